@@ -1,0 +1,166 @@
+"""Atari games on bare emulators, with DeepMind's preprocessing done for all of them at once."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import cv2
+import numpy as np
+from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
+
+from kraal.envs._base import STACKED_FRAMES, EnvOptions, Scoreboard, Spaces, Step
+
+MAX_NOOPS = 30
+
+
+def shrink(
+    screens: np.ndarray,  # [N, height, width] uint8
+    side: int,
+) -> np.ndarray:  # [N, side, side] uint8
+    """Resize by area. Stacking the screens into one tall picture makes it a single native call."""
+    count, height, width = screens.shape
+    size = (side, count * side)
+    if height % side:
+        tall = cv2.resize(screens.reshape(-1, width), size, interpolation=cv2.INTER_AREA)
+    else:  # whole rows merge, and adding them up first is much cheaper than a general resize
+        bands = screens.reshape(count * side, -1, width).sum(axis=1, dtype=np.uint16)
+        sums = cv2.resize(bands.astype(np.float32), size, interpolation=cv2.INTER_AREA)
+        tall = cv2.convertScaleAbs(sums, alpha=side / height)
+    return tall.reshape(count, side, side)
+
+
+def load_game(game: Mapping[str, Any], seed: int) -> tuple[ALEInterface, list[Action]]:
+    """Start an emulator from the keywords of a Gymnasium id, and list its actions."""
+    ALEInterface.setLoggerMode(LoggerMode.Error)
+    ale = ALEInterface()
+    ale.setInt("random_seed", seed)
+    ale.setFloat("repeat_action_probability", 0.0)
+    ale.setInt("max_num_frames_per_episode", game.get("max_num_frames_per_episode") or 0)
+    ale.loadROM(str(roms.get_rom_path(game["game"])))
+    if game.get("mode") is not None:
+        ale.setMode(game["mode"])
+    if game.get("difficulty") is not None:
+        ale.setDifficulty(game["difficulty"])
+    full = game.get("full_action_space")
+    return ale, ale.getLegalActionSet() if full else ale.getMinimalActionSet()
+
+
+class AtariEnvs:
+    """A `VectorEnv` of Atari games.
+
+    Actions are made sticky here and not in the emulator, whose snapshots leave out the held action.
+    """
+
+    def __init__(
+        self, options: EnvOptions, game: Mapping[str, Any], count: int, rng: np.random.Generator
+    ) -> None:
+        cv2.setNumThreads(1)
+        self._rng = rng
+        self._side = options.env_dim
+        self._frame_skip = options.frame_skip or 4
+        self._life_loss_ends = options.life_loss_ends is not False
+        self._clip_rewards = options.clip_rewards is not False
+        self._stickiness = game.get("repeat_action_probability", 0.25)
+        loaded = [load_game(game, int(rng.integers(2**31))) for _ in range(count)]
+        self._games = [ale for ale, _ in loaded]
+        self._actions = loaded[0][1]
+        self._held = [0] * count
+        self._screens = np.zeros((2, count, *self._games[0].getScreenDims()), np.uint8)
+
+        self.spaces = Spaces((STACKED_FRAMES, self._side, self._side), len(self._actions))
+        self.scores = Scoreboard(count)
+        self.obs = np.zeros((count, *self.spaces.obs_shape), np.uint8)
+        for index in range(count):
+            self._reset(index)
+
+    def step(self, actions: np.ndarray) -> Step:
+        count = len(self._games)
+        if actions.shape != (count,) or actions.min() < 0 or actions.max() >= len(self._actions):
+            raise ValueError(
+                f"Got actions {actions}. Give {count} indices below {len(self._actions)}."
+            )
+        step = Step(np.zeros(count, np.float32), np.zeros(count, bool), np.zeros(count, bool), {})
+        sticks = (self._rng.random((count, self._frame_skip)) < self._stickiness).tolist()
+        finished = []
+        for index, (ale, action) in enumerate(zip(self._games, actions.tolist(), strict=True)):
+            lives = ale.lives()
+            step.rewards[index] = reward = self._play(index, action, sticks[index])
+            over = ale.game_over()
+            ended = ale.game_over(with_truncation=False) or (
+                self._life_loss_ends and 0 < ale.lives() < lives
+            )
+            step.dones[index], step.truncated[index] = over or ended, over and not ended
+            self.scores.add(index, reward, over)
+            if over:
+                finished.append(index)
+
+        self.obs[:, :-1] = self.obs[:, 1:]
+        self.obs[:, -1] = shrink(np.maximum(*self._screens, out=self._screens[0]), self._side)
+        for index in finished:
+            step.final_obs[index] = self.obs[index].copy()
+            self._reset(index)
+        if self._clip_rewards:
+            np.sign(step.rewards, out=step.rewards)
+        return step
+
+    def _play(self, index: int, action: int, sticks: list[bool]) -> float:
+        """Run one step's frames and keep the last two screens, since sprites flicker."""
+        ale, (earlier, later) = self._games[index], self._screens[:, index]
+        reward, has_earlier = 0, False
+        for frame, stuck in enumerate(sticks):
+            if not stuck:
+                self._held[index] = action
+            reward += ale.act(self._actions[self._held[index]])
+            if ale.game_over():
+                break
+            if frame == len(sticks) - 2:
+                ale.getScreenGrayscale(earlier)
+                has_earlier = True
+        ale.getScreenGrayscale(later)
+        if not has_earlier:
+            earlier[:] = later
+        return reward
+
+    def _reset(self, index: int) -> None:
+        """Start a game, idle for a random number of frames, and press FIRE if there is one."""
+        ale = self._games[index]
+        ale.reset_game()
+        opening = [Action.NOOP] * int(self._rng.integers(1, MAX_NOOPS + 1))
+        if Action.FIRE in self._actions:
+            opening += [Action.FIRE] * self._frame_skip
+        for action in opening:
+            self.scores.rewards[index] += ale.act(action)
+            if ale.game_over():
+                ale.reset_game()
+        self._held[index] = 0
+        self.obs[index] = shrink(ale.getScreenGrayscale()[None], self._side)
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "games": [ale.cloneState(include_rng=True).serialize() for ale in self._games],
+            "held": list(self._held),
+            "obs": self.obs.copy(),
+            "rewards": list(self.scores.rewards),
+            "steps": list(self.scores.steps),
+            "rng": self._rng.bit_generator.state,
+        }
+
+    def set_state(self, state: Mapping[str, Any]) -> bool:
+        self._rng.bit_generator.state = state["rng"]
+        try:
+            for ale, snapshot in zip(self._games, state["games"], strict=True):
+                ale.restoreState(ALEState(snapshot))
+        except RuntimeError:  # a snapshot of another ROM or emulator version
+            self.scores = Scoreboard(len(self._games))
+            for index in range(len(self._games)):
+                self._reset(index)
+            return False
+        self._held = list(state["held"])
+        self.obs[:] = state["obs"]
+        self.scores.rewards, self.scores.steps = list(state["rewards"]), list(state["steps"])
+        return True
+
+    def render(self) -> np.ndarray:
+        return self._games[0].getScreenRGB()
+
+    def close(self) -> None:
+        self._games.clear()

@@ -1,0 +1,1 @@
+"""What every recipe shares: settings, the actor pool, metrics, checkpoints and the run loop."""

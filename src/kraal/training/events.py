@@ -1,0 +1,52 @@
+"""TensorBoard event files, written without any deep-learning framework."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+
+class EventWriter:
+    """Writes in the caller's thread, so that a full disk raises where it can be reported."""
+
+    def __init__(self, folder: str | Path) -> None:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+        path = Path(folder, f"events.out.tfevents.{seconds}.{nanoseconds:09}")
+        self._records = RecordWriter(path.open("xb"))
+        self._write(file_version="brain.Event:2")
+
+    def add_scalar(self, tag: str, value: float, step: int) -> None:
+        entry = Summary.Value(tag=tag, simple_value=float(value))
+        self._write(step=step, summary=Summary(value=[entry]))
+
+    def add_histogram(self, tag: str, values: Any, step: int) -> None:
+        flat = np.asarray(values, np.float64).ravel()
+        counts, edges = np.histogram(flat, bins=30)
+        histogram = HistogramProto(
+            min=flat.min(),
+            max=flat.max(),
+            num=flat.size,
+            sum=flat.sum(),
+            sum_squares=flat @ flat,
+            bucket_limit=edges[1:].tolist(),
+            bucket=counts.tolist(),
+        )
+        self._write(step=step, summary=Summary(value=[Summary.Value(tag=tag, histo=histogram)]))
+
+    def forget_from(self, step: int) -> None:
+        """Tell TensorBoard to drop what earlier files hold from `step` on."""
+        self._write(step=step, session_log=SessionLog(status=SessionLog.START))
+
+    def flush(self) -> None:
+        self._records.flush()
+
+    def close(self) -> None:
+        self._records.close()
+
+    def _write(self, **fields: Any) -> None:
+        self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
