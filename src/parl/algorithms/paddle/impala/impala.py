@@ -1,0 +1,5 @@
+"""PARL's path to `IMPALA`. One class serves both frameworks."""
+
+from parl.algorithms._impala import IMPALA
+
+__all__ = ["IMPALA"]

@@ -1,0 +1,5 @@
+"""PARL's path to `Agent`. One class serves both frameworks."""
+
+from parl.core._agent import Agent
+
+__all__ = ["Agent"]

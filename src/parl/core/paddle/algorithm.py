@@ -1,0 +1,5 @@
+"""PARL's path to `Algorithm`. One class serves both frameworks."""
+
+from parl.core._algorithm import Algorithm
+
+__all__ = ["Algorithm"]
