@@ -1,0 +1,1 @@
+"""The local engine: processes, Unix sockets and anonymous shared memory."""

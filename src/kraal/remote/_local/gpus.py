@@ -1,0 +1,48 @@
+"""This machine's GPUs, each lent to one actor at a time."""
+
+import os
+import subprocess
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+def _visible_devices() -> list[str]:
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return [name for name in map(str.strip, listed.split(",")) if name and name != "-1"]
+    try:
+        query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
+        return subprocess.check_output(query, text=True, timeout=30).split()
+    except (OSError, subprocess.SubprocessError):
+        return []
+
+
+class Gpus:
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._held: set[str] = set()
+
+    @contextmanager
+    def hold(self, count: int, withdrawn: Callable[[], bool]) -> Iterator[list[str]]:
+        """Wait for `count` free GPUs. Yields none if the request is withdrawn meanwhile."""
+        devices = _visible_devices() if count else []
+        if count > len(devices):
+            raise RuntimeError(
+                f"it asks for n_gpu={count}, and this process sees {len(devices)} GPUs. "
+                "Lower n_gpu, or connect to a cluster that has them"
+            )
+        with self._changed:
+            self._changed.wait_for(lambda: withdrawn() or len({*devices} - self._held) >= count)
+            taken = [] if withdrawn() else [d for d in devices if d not in self._held][:count]
+            self._held.update(taken)
+        try:
+            yield taken
+        finally:
+            with self._changed:
+                self._held.difference_update(taken)
+                self._changed.notify_all()
+
+    def wake(self) -> None:
+        """Make waiting requests check whether they have been withdrawn."""
+        with self._changed:
+            self._changed.notify_all()

@@ -1,0 +1,100 @@
+"""The main loop of a local actor."""
+
+import os
+import select
+import socket
+import sys
+
+from kraal.remote import _pickling
+from kraal.remote._host import Host
+from kraal.remote._local import memory
+from kraal.remote._local.channel import Channel, Message, peer_is_same_user
+
+_IMPORT_REMEDY = "Install that module, or put its folder on sys.path before creating the actor."
+
+
+class Worker:
+    """Serves its creator, whose first two messages build the instance, and then other actors."""
+
+    def __init__(self, owner: socket.socket, listener: socket.socket) -> None:
+        self._owner = Channel(owner)
+        self._listener = listener
+        self._channels = {owner.fileno(): self._owner}
+        self._readable = select.poll()
+        self._readable.register(owner, select.POLLIN)
+        self._host: Host | None = None
+
+    def run(self) -> None:
+        """Return when the creator hangs up or the constructor fails."""
+        while True:
+            for fd, _ in self._readable.poll():
+                channel = self._channels.get(fd)
+                if channel is None:
+                    self._accept()
+                    continue
+                try:
+                    messages = channel.receive()
+                except EOFError:
+                    if channel is self._owner:
+                        return
+                    self._readable.unregister(fd)
+                    self._channels.pop(fd).close()
+                    continue
+                while messages:
+                    if not self._answer(channel, messages.pop(0)):
+                        return
+
+    def _answer(self, channel: Channel, message: Message) -> bool:
+        if self._host is None:
+            self._host = Host(_pickling.loads(message.parts), _pickling.loads, _IMPORT_REMEDY)
+            channel.send(message.number, [b""])
+            return True
+        shared = [memory.fetch(file) for file in message.files]
+        if channel is self._owner and message.number == 1:
+            answer = self._host.construct(message.parts, shared)
+            self._readable.register(self._listener, select.POLLIN)
+        else:
+            answer = self._host.call(message.parts, shared)
+        channel.send(message.number, answer)
+        return not self._host.failed
+
+    def _accept(self) -> None:
+        sock, _ = self._listener.accept()
+        if peer_is_same_user(sock):
+            self._channels[sock.fileno()] = Channel(sock)
+            self._readable.register(sock, select.POLLIN)
+        else:
+            sock.close()
+
+    def close_sockets(self) -> None:
+        """A forked child that kept them would hide this process's death from its callers."""
+        self._listener.close()
+        for channel in self._channels.values():
+            channel.sock.close()
+
+    def finish(self) -> None:
+        self._owner.flush(timeout=5)
+        self._host = None  # the instance closes its files now, not in the interpreter's teardown
+
+
+def main() -> None:
+    owner, listener = (socket.socket(fileno=int(fd)) for fd in sys.argv[-2:])
+    owner.set_inheritable(False)
+    listener.set_inheritable(False)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    worker = Worker(owner, listener)
+    os.register_at_fork(after_in_child=worker.close_sockets)
+    pid = os.getpid()
+    try:
+        worker.run()
+    except BaseException as error:
+        if os.getpid() != pid:
+            raise
+        # Threads that the instance started must not keep a dead actor's callers waiting.
+        code = error.code if isinstance(error, SystemExit) else None
+        if not isinstance(error, SystemExit) or isinstance(code, str):
+            sys.excepthook(type(error), error, error.__traceback__)
+        sys.stdout.flush()
+        os._exit(code if isinstance(code, int) else 1)
+    worker.finish()
+    worker.close_sockets()
