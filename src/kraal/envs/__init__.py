@@ -1,6 +1,15 @@
 """Vector environments: several copies of a task, stepped together as arrays."""
 
-from kraal.envs._base import EnvOptions, EnvOutputError, Spaces, Step, VectorEnv
+from kraal.envs._base import STACKED_FRAMES, EnvOptions, EnvOutputError, Spaces, Step, VectorEnv
 from kraal.envs._make import describe, make_envs
 
-__all__ = ["EnvOptions", "EnvOutputError", "Spaces", "Step", "VectorEnv", "describe", "make_envs"]
+__all__ = [
+    "STACKED_FRAMES",
+    "EnvOptions",
+    "EnvOutputError",
+    "Spaces",
+    "Step",
+    "VectorEnv",
+    "describe",
+    "make_envs",
+]

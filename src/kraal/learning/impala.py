@@ -59,7 +59,7 @@ def policy_weights(
 class Impala:
     """Trains a model that has `policy_and_value(obs)`, or `policy(obs)` and `value(obs)`.
 
-    A recurrent model has `unroll(obs, memory)` instead, which also returns its state after each row.
+    A recurrent one has `unroll(obs, memory)`, which also returns its state after each row.
     """
 
     def __init__(

@@ -1,0 +1,94 @@
+"""The actor: a process that steps its environments and returns unrolls."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+import parl
+from atari_agent import AtariAgent
+from kraal.envs import STACKED_FRAMES, EnvOptions, make_envs
+from kraal.learning.unrolls import pack
+from kraal.training.stopwatch import Stopwatch
+
+
+@parl.remote_class
+class Actor:
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        self.config = config
+        rng = np.random.default_rng(config.get("actor_seed"))
+        self.envs = make_envs(
+            EnvOptions.from_config(config),
+            config["env_num"],
+            seed=int(rng.integers(2**63)),
+            restorable=config.get("deterministic", False),
+        )
+        spaces = self.envs.spaces
+        self.agent = AtariAgent.build(config, spaces.obs_shape, spaces.act_dim, seed=rng)
+        self.version = 0
+        self.stopwatch = Stopwatch()
+
+        model = self.agent.alg.model
+        self.hints = model.hints
+        size = self.hints.size + 2 * model.lstm.size if config["lstm"] else 0
+        self.memory = np.zeros((config["env_num"], size), np.float32)
+
+    def sample(self) -> dict[str, Any]:
+        """Return `env_num * sample_batch_steps` rows, one environment after another."""
+        envs, recurrent = self.envs, self.config["lstm"]
+        shape = (self.config["env_num"], self.config["sample_batch_steps"])
+        rows: dict[str, np.ndarray] = {
+            "obs": np.empty((*shape, *envs.spaces.obs_shape), envs.obs.dtype),
+            "actions": np.empty(shape, np.int64),
+            "behaviour_logits": np.empty((*shape, envs.spaces.act_dim), np.float32),
+            "rewards": np.empty(shape, np.float32),
+            "dones": np.empty(shape, bool),
+            "truncated": np.empty(shape, bool),
+        }
+        first_memory, final_obs = self.memory, {}
+
+        for t in range(shape[1]):
+            rows["obs"][:, t] = envs.obs
+            with self.stopwatch("inference"):
+                if recurrent:
+                    actions, logits, state = self.agent.sample_with_memory(envs.obs, self.memory)
+                else:
+                    actions, logits = self.agent.sample(envs.obs)
+            with self.stopwatch("environment"):
+                step = envs.step(actions)
+            rows["actions"][:, t], rows["behaviour_logits"][:, t] = actions, logits
+            rows["rewards"][:, t], rows["dones"][:, t] = step.rewards, step.dones
+            rows["truncated"][:, t] = step.truncated
+            final_obs |= {(i, t): obs for i, obs in step.final_obs.items() if step.truncated[i]}
+            if recurrent:
+                self.memory = np.hstack([self.hints.after(actions, step.rewards), state])
+                self.memory[step.dones] = 0
+
+        batch = {key: array.reshape(-1, *array.shape[2:]) for key, array in rows.items()}
+        finals = np.array([final_obs[place] for place in sorted(final_obs)], envs.obs.dtype)
+        batch["final_obs"] = finals.reshape(-1, *envs.spaces.obs_shape)
+        batch["bootstrap_obs"] = envs.obs.copy()
+        batch["policy_version"] = np.full(shape[0], self.version)
+        if recurrent:
+            batch["memory"] = first_memory
+        packed = self.config.get("pack_frames") and envs.spaces.pixels
+        return pack(batch, STACKED_FRAMES) if packed else batch
+
+    def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
+        self.agent.set_weights(weights)
+        self.version = getattr(weights, "version", self.version + 1)
+
+    def get_metrics(self) -> dict[str, Any]:
+        """Return the true scores and lengths of the games that ended since the last call."""
+        return {**self.envs.scores.take(), "seconds": self.stopwatch.take()}
+
+    def get_state(self) -> dict[str, Any]:
+        rng = self.agent.rng.bit_generator.state
+        return {"envs": self.envs.get_state(), "rng": rng, "memory": self.memory}
+
+    def set_state(self, state: Mapping[str, Any]) -> bool:
+        """Continue exactly from `state`, or say False and play fresh episodes."""
+        self.agent.rng.bit_generator.state = state["rng"]
+        restored = self.envs.set_state(state["envs"])
+        self.memory = state["memory"] if restored else np.zeros_like(self.memory)
+        return restored

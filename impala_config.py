@@ -1,0 +1,95 @@
+"""IMPALA's settings. Edit them here, or give any key as a flag: `python train.py --help`."""
+
+from typing import Any
+
+from kraal.training.settings import available_cores
+
+CORES = available_cores()
+# An actor on every core while cores are few: the learner needs only part of one.
+ACTORS = CORES if CORES <= 4 else min(8, CORES - CORES // 3)
+
+config: dict[str, Any] = {
+    # The run
+    "master_address": "auto",
+    "env_name": "PongNoFrameskip-v4",
+    "env_dim": 42,
+    "total_steps": 2_000_000,
+    "framework": "torch",
+    "log_metrics_interval_s": 10,
+    # Acting
+    "actor_num": ACTORS,
+    "env_num": max(4, 16 // ACTORS),
+    "sample_batch_steps": 20,
+    "sample_queue_max_size": 1,
+    "params_broadcast_interval": 1,
+    "get_remote_metrics_interval": 1,
+    "pack_frames": None,
+    # The network
+    "network": "fast",
+    "hidden_size": 256,
+    "lstm": False,
+    "lstm_last_action": True,
+    "lstm_last_reward": True,
+    "warmup_steps": 5_000,
+    "normalise_steps": 200_000,
+    # The loss
+    "gamma": 0.99,
+    "vtrace_lambda": 0.9,
+    "clip_rho_threshold": 1.0,
+    "clip_pg_rho_threshold": 1.0,
+    "clip_ratio": 0.2,
+    "standardise_advantages": True,
+    "mean_losses": True,
+    "vf_loss_coeff": 0.5,
+    "entropy_coeff_scheduler": [(0, -0.01)],
+    # The update
+    "train_batch_size": 160,
+    "learner_threads": min(4, max(1, CORES // 3)),
+    "lr_scheduler": [(0, 9e-4)],
+    "lr_decay_steps": 1_200_000,
+    "optimizer": "adam",
+    "optimizer_epsilon": 1e-5,
+    "max_grad_norm": 0.5,
+}
+
+# These take over when observations are vectors and not pictures.
+vector_config: dict[str, Any] = {
+    "total_steps": 300_000,
+    "actor_num": min(2, CORES),
+    "env_num": 16,
+    "hidden_size": 64,
+    "warmup_steps": 0,
+    "normalise_steps": None,
+    "vtrace_lambda": 0.95,
+    "train_batch_size": 160,
+    "learner_threads": 1,
+    "lr_scheduler": [(0, 2e-3)],
+    "lr_decay_steps": 300_000,
+}
+
+PARL_ACTORS = CORES if CORES <= 4 else min(32, CORES - CORES // 3)
+
+presets: dict[str, dict[str, Any]] = {
+    # PARL's published Pong workload, which is IMPALA as in the paper.
+    "parl": {
+        "total_steps": 10_000_000,
+        "actor_num": PARL_ACTORS,
+        "env_num": max(5, 20 // PARL_ACTORS),
+        "sample_batch_steps": 50,
+        "sample_queue_max_size": 8,
+        "network": "parl",
+        "hidden_size": 256,
+        "warmup_steps": 0,
+        "normalise_steps": 0,
+        "vtrace_lambda": 1.0,
+        "clip_ratio": None,
+        "standardise_advantages": False,
+        "mean_losses": False,
+        "train_batch_size": 1000,
+        "learner_threads": max(1, CORES // 3),
+        "lr_scheduler": [(0, 1e-3), (20_000, 5e-4), (40_000, 1e-4)],
+        "lr_decay_steps": None,
+        "optimizer_epsilon": 1e-8,
+        "max_grad_norm": 40.0,
+    },
+}

@@ -1,0 +1,102 @@
+"""The learner: takes the actors' samples, updates the network, and offers new weights."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from actor import Actor
+from atari_agent import AtariAgent
+from kraal.learning import unrolls
+from kraal.learning.schedules import linear_decay, piecewise
+from kraal.training import Run, SampleStream
+
+
+class Learner:
+    def __init__(self, run: Run) -> None:
+        self.config = config = run.config
+        self.metrics = run.metrics
+        pack_frames = not run.local if config["pack_frames"] is None else config["pack_frames"]
+        self.stream = SampleStream(
+            run,
+            run.start_actors(Actor, pack_frames=pack_frames),
+            queue_size=config["sample_queue_max_size"],
+            metrics_interval=config["get_remote_metrics_interval"],
+        )
+
+        self.agent = AtariAgent.build(config, run.spaces.obs_shape, run.spaces.act_dim)
+        self.agent.alg.backend.place(self.agent.alg.model, run.device)
+        self.upload = self.agent.alg.backend.uploader(run.device)
+        self.updates = 0
+        self.samples_since_broadcast = 0
+        self.pending: list[unrolls.Batch] = []  # taken, but not yet a whole batch
+        self.broadcast()
+
+    def step(self) -> None:
+        sample = self.stream.get()
+        if sample is None:
+            return
+        with self.metrics.stopwatch("transfer"):
+            batch = unrolls.unpack(sample.data)
+        steps = len(batch["actions"])
+        self.metrics.steps += steps
+        self.samples_since_broadcast += 1
+        count = steps // self.config["sample_batch_steps"]
+        batch.setdefault("policy_version", np.full(count, sample.version))  # PARL's actor has none
+
+        updates = self.updates
+        with self.metrics.stopwatch("learning"):
+            self.observe(batch["obs"])
+            if self.metrics.steps > self.config["warmup_steps"]:
+                self.pending.append(batch)
+                self.learn_whole_batches()
+        due = self.samples_since_broadcast >= self.config["params_broadcast_interval"]
+        if due and self.updates > updates:
+            with self.metrics.stopwatch("transfer"):
+                self.broadcast()
+
+    def observe(self, obs: np.ndarray) -> None:
+        standardise, limit = self.agent.alg.model.standardise, self.config["normalise_steps"]
+        if standardise is not None and (limit is None or self.metrics.steps - len(obs) < limit):
+            standardise.observe(obs)
+
+    def learn_whole_batches(self) -> None:
+        config, size = self.config, self.config["train_batch_size"]
+        while sum(len(batch["actions"]) for batch in self.pending) >= size:
+            waiting = unrolls.join(self.pending)
+            batch, rest = unrolls.split(waiting, size, config["sample_batch_steps"])
+            self.pending = [rest] if len(rest["actions"]) else []
+
+            rate = piecewise(config["lr_scheduler"], self.updates)
+            rate *= linear_decay(self.metrics.steps, config["lr_decay_steps"])
+            entropy_coeff = piecewise(config["entropy_coeff_scheduler"], self.updates)
+            batch["obs"] = self.upload(batch["obs"])
+            losses = self.agent.learn(batch, rate, entropy_coeff)
+            self.metrics.add(**losses, policy_lag=self.updates - batch["policy_version"].mean())
+            self.updates += 1
+            self.metrics.set(lr=rate, entropy_coeff=entropy_coeff, updates=self.updates)
+
+    def broadcast(self) -> None:
+        self.stream.publish(self.policy_weights(), self.updates)
+        self.samples_since_broadcast = 0
+
+    def policy_weights(self) -> Mapping[str, np.ndarray]:
+        return self.agent.get_weights()
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "weights": self.policy_weights(),
+            "optimiser": self.agent.alg.stepper.get_state(),
+            "updates": self.updates,
+            "samples_since_broadcast": self.samples_since_broadcast,
+            "pending": self.pending,
+            "stream": self.stream.get_state(),
+        }
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self.agent.set_weights(state["weights"])
+        self.agent.alg.stepper.set_state(state["optimiser"])
+        self.updates, self.pending = state["updates"], state["pending"]
+        self.broadcast()
+        self.samples_since_broadcast = state["samples_since_broadcast"]
+        self.stream.set_state(state["stream"])

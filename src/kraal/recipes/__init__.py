@@ -1,0 +1,1 @@
+"""Training systems built on the shared pool, settings, metrics and checkpoints."""

@@ -1,0 +1,97 @@
+"""Types and limits of IMPALA's settings. Their values are in the application's `impala_config`."""
+
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import Any, Literal
+
+from pydantic import Field, create_model
+
+from kraal.envs import Spaces
+from kraal.training.settings import Problem, RunSettings
+
+__all__ = ["ImpalaSettings", "schema_for"]
+
+
+class ImpalaSettings(RunSettings):
+    framework: Literal["torch", "paddle"]
+    """torch or paddle."""
+    sample_batch_steps: int = Field(ge=1)
+    """Steps in an unroll."""
+    train_batch_size: int = Field(ge=2)
+    """Steps in an update."""
+    sample_queue_max_size: int = Field(ge=1)
+    """Samples that may wait for the learner before actors have to."""
+    params_broadcast_interval: int = Field(ge=1)
+    """Samples that the learner takes before it offers newer weights."""
+    get_remote_metrics_interval: int = Field(ge=1)
+    """Samples between an actor's reports of scores."""
+    pack_frames: bool | None
+    """Send each frame once, compressed. none: only on a cluster."""
+
+    network: Literal["fast", "parl"]
+    """fast, or parl for the published network on raw inputs."""
+    hidden_size: int = Field(ge=1)
+    """Width of the dense layers and of the LSTM."""
+    lstm: bool
+    """Give the policy a memory."""
+    lstm_last_action: bool
+    """Tell the LSTM the previous action."""
+    lstm_last_reward: bool
+    """Tell the LSTM the previous reward."""
+    warmup_steps: int = Field(ge=0)
+    """Steps that only gather input statistics, before the first update."""
+    normalise_steps: int | None = Field(ge=0)
+    """Input statistics freeze after this many steps. none: never."""
+
+    gamma: float = Field(ge=0, le=1)
+    """Discount."""
+    vtrace_lambda: float = Field(ge=0, le=1)
+    """Shortens V-trace's traces; 1 is the published algorithm."""
+    clip_rho_threshold: float = Field(gt=0)
+    """Cap on importance ratios in value targets."""
+    clip_pg_rho_threshold: float = Field(gt=0)
+    """Cap on importance ratios in the policy gradient, when clip_ratio is none."""
+    clip_ratio: float | None = Field(gt=0)
+    """Use PPO's clipped objective with this range. none: V-trace's own gradient."""
+    standardise_advantages: bool
+    """Give each batch's advantages mean 0 and deviation 1."""
+    mean_losses: bool
+    """Average the losses over a batch instead of summing them."""
+    vf_loss_coeff: float = Field(ge=0)
+    """Weight of half the squared value error."""
+    entropy_coeff_scheduler: list[tuple[int, float]] = Field(min_length=1)
+    """[(first update, coefficient), ...]. A bonus is negative."""
+    lr_scheduler: list[tuple[int, float]] = Field(min_length=1)
+    """[(first update, learning rate), ...], such as "[(0, 1e-3), (20000, 5e-4)]"."""
+    lr_decay_steps: int | None = Field(ge=1)
+    """The rate also falls linearly over this many steps, to 5% of itself. none: it does not."""
+    optimizer: Literal["adam", "rmsprop"]
+    """adam or rmsprop."""
+    optimizer_epsilon: float = Field(gt=0)
+    """Added to the optimiser's denominator."""
+    max_grad_norm: float = Field(gt=0)
+    """Longer gradients are scaled down to this norm."""
+
+    def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
+        if spare := self.train_batch_size % self.sample_batch_steps:
+            whole = self.train_batch_size - spare + self.sample_batch_steps
+            yield Problem(
+                ("train_batch_size", "sample_batch_steps"),
+                f"a batch would cut an unroll in two. Use a multiple, such as {whole}",
+            )
+        for key in ("lr_scheduler", "entropy_coeff_scheduler"):
+            starts = [start for start, _ in getattr(self, key)]
+            if starts[0] != 0 or any(a >= b for a, b in pairwise(starts)):
+                yield Problem((key,), "start at update 0, and list the updates in rising order")
+        if any(rate < 0 for _, rate in self.lr_scheduler):
+            yield Problem(("lr_scheduler",), "a rate is negative. Use a small positive one")
+
+
+def schema_for(config: Mapping[str, Any]) -> type[ImpalaSettings]:
+    """Make any key that a user added to the config a setting too, typed like its value."""
+    added: dict[str, Any] = {
+        key: (Any if value is None else type(value), value)
+        for key, value in config.items()
+        if key not in ImpalaSettings.model_fields
+    }
+    return create_model("Settings", __base__=ImpalaSettings, **added)

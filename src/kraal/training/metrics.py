@@ -1,0 +1,110 @@
+"""The figures of a run, gathered into one row for each interval."""
+
+import math
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any
+
+from kraal.training.bottleneck import TimeUse
+from kraal.training.pool import ActorPool
+from kraal.training.stopwatch import Stopwatch
+
+EPISODE_WINDOW = 20
+
+Row = dict[str, float | None]
+
+
+class Metrics:
+    """Used from the learner's thread alone."""
+
+    def __init__(self) -> None:
+        self.steps = 0  # a learner adds to this
+        self.episodes = 0
+        self.stopwatch = Stopwatch()  # the learner's "waiting", "learning" and so on
+        self.interval_use, self.total_use = TimeUse(), TimeUse()
+        self._rewards: deque[float] = deque(maxlen=EPISODE_WINDOW)
+        self._lengths: deque[float] = deque(maxlen=EPISODE_WINDOW)
+        self._sums: dict[str, float] = defaultdict(float)
+        self._counts: Counter[str] = Counter()
+        self._latest: Row = {"policy_lag": None}
+        self._actor_seconds: Counter[str] = Counter()
+        self._earlier_restarts = 0
+        self._started = self._row_at = time.monotonic()
+        self._row_steps = 0
+
+    def add(self, **values: float) -> None:
+        """Record values of which the next row shows the mean."""
+        for name, value in values.items():
+            self._sums[name] += float(value)
+            self._counts[name] += 1
+
+    def set(self, **values: float | None) -> None:
+        """Record values that rows show as they are, until they are set again."""
+        self._latest.update(values)
+
+    def add_report(self, report: Mapping[str, Any]) -> None:
+        """Take in what an actor's `get_metrics` returned."""
+        rewards = report.get("episode_rewards", ())
+        self.episodes += len(rewards)
+        self._rewards.extend(map(float, rewards))
+        self._lengths.extend(map(float, report.get("episode_steps", ())))
+        self._actor_seconds.update(report.get("seconds", {}))
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def score(self) -> float | None:
+        """The mean true score of the last episodes."""
+        return fmean(self._rewards) if self._rewards else None
+
+    def reached(self, target: float | None) -> bool:
+        full = len(self._rewards) == EPISODE_WINDOW
+        return target is not None and full and fmean(self._rewards) >= target
+
+    def take_row(self, pool: ActorPool | None) -> Row:
+        """Close the current interval."""
+        now = time.monotonic()
+        self._latest |= {name: self._sums[name] / count for name, count in self._counts.items()}
+        self.interval_use = TimeUse(Counter(self.stopwatch.take()), self._actor_seconds)
+        self.total_use += self.interval_use
+        row: Row = {
+            "sample_steps": self.steps,
+            "elapsed_time_s": round(self.elapsed_s, 3),
+            "steps_per_second": (self.steps - self._row_steps) / max(now - self._row_at, 1e-9),
+            "episodes": self.episodes,
+        }
+        for name, window in (("rewards", self._rewards), ("steps", self._lengths)):
+            for prefix, summarise in (("mean", fmean), ("min", min), ("max", max)):
+                row[f"{prefix}_episode_{name}"] = summarise(window) if window else None
+        row |= self._latest
+        row["actors_alive"] = pool.alive if pool else 0
+        row["actor_restarts"] = self._restarts(pool)
+        row |= self.interval_use.columns()
+        self._sums, self._counts, self._actor_seconds = defaultdict(float), Counter(), Counter()
+        self._row_at, self._row_steps = now, self.steps
+        return {k: v if v is not None and math.isfinite(v) else None for k, v in row.items()}
+
+    def _restarts(self, pool: ActorPool | None) -> int:
+        return self._earlier_restarts + (pool.restarts if pool else 0)
+
+    def get_state(self, pool: ActorPool | None) -> dict[str, Any]:
+        return {
+            "steps": self.steps,
+            "episodes": self.episodes,
+            "elapsed_s": self.elapsed_s,
+            "rewards": list(self._rewards),
+            "lengths": list(self._lengths),
+            "restarts": self._restarts(pool),
+        }
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self.steps = self._row_steps = state["steps"]
+        self.episodes = state["episodes"]
+        self._started = time.monotonic() - state["elapsed_s"]
+        self._rewards.extend(state["rewards"])
+        self._lengths.extend(state["lengths"])
+        self._earlier_restarts = state["restarts"]

@@ -1,0 +1,164 @@
+"""The actor pool: a fixed number of places, each refilled when its actor fails."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from kraal import remote
+from kraal.envs import EnvOutputError
+from kraal.training.errors import ActorsFailedError
+
+log = logging.getLogger("kraal")
+
+# Failures in a row, with no work done between them, that stop the run. A death may well be
+# someone else's doing (a lost machine, a pre-empted job), so it gets more patience.
+PATIENCE = {"raised an error": 3, "hung": 3, "died": 20}
+MIN_START_TIMEOUT_S = 120.0  # imports can take far longer than a call
+
+
+class ActorLostError(Exception):
+    """This actor is gone, and with it the calls in flight. `Member.poll` starts another."""
+
+
+class Member:
+    """One place in the pool, used by one thread: `poll` until True, then `submit` and `results`."""
+
+    def __init__(
+        self,
+        index: int,
+        spawn: Callable[[int, int], remote.ActorRef],
+        timeout_s: float,
+        needed: bool,
+    ) -> None:
+        self.index = index
+        self.life = 0  # how many actors have been lost here; a new one has no weights or state
+        self.alive = False
+        self._spawn, self._timeout_s, self._needed = spawn, timeout_s, needed
+        self._failures: Counter[str] = Counter()
+        self._lock = threading.Lock()  # between replacing and closing
+        self._closed = False
+        self._start()
+
+    def _start(self) -> None:
+        self._actor = self._spawn(self.index, self.life)
+        self._placed, self._since = False, time.monotonic()
+
+    @property
+    def status(self) -> str:
+        if self.alive:
+            return "running"
+        return (
+            "starting" if self._placed else "waiting for a free slot (add one with xparl connect)"
+        )
+
+    def poll(self, timeout: float = 0.0) -> bool:
+        """Return whether the actor takes calls, after waiting up to `timeout` for it to start."""
+        if self.alive:
+            return True
+        try:
+            try:
+                self.alive = self._actor.ready(timeout)
+            except remote.RemoteError as error:
+                self._fail_with(error)
+            if not self.alive:
+                self._check_start()
+        except ActorLostError:
+            return False
+        if self.alive and self.life:
+            log.info("Actor %d is back (%s).", self.index, self._actor.location)
+        return self.alive
+
+    def _check_start(self) -> None:
+        if not self._placed and self._actor.placed():
+            self._placed, self._since = True, time.monotonic()
+        waited = time.monotonic() - self._since
+        if self._placed and waited > max(self._timeout_s, MIN_START_TIMEOUT_S):
+            self._fail("hung", f"It did not start in {waited:.0f} s. Raise actor_timeout_s if due.")
+        if not self._placed and self._needed and self.life and waited > self._timeout_s:
+            raise ActorsFailedError(
+                f"Actor {self.index} found no free slot in {waited:.0f} s, and a deterministic run "
+                "needs every actor. Add a machine with xparl connect, then resume."
+            )
+
+    def submit(self, method: str, *args: Any) -> remote.Future:
+        """Queue a call. Calls run in order."""
+        try:
+            return self._actor.submit(method, *args)
+        except remote.RemoteError as error:
+            self._fail_with(error)
+
+    def results(self, futures: Sequence[remote.Future]) -> list[Any]:
+        """Wait for the calls that make up one piece of work, or raise ActorLostError."""
+        try:
+            values = [future.get(self._timeout_s) for future in futures]
+        except remote.RemoteError as error:
+            self._fail_with(error)
+        except TimeoutError:
+            self._fail(
+                "hung",
+                f"It gave no answer in {self._timeout_s:g} s. "
+                "If its work takes that long, raise actor_timeout_s.",
+            )
+        self._failures.clear()
+        return values
+
+    def _fail_with(self, error: remote.RemoteError) -> NoReturn:
+        if isinstance(error, remote.ActorDiedError):
+            self._fail("died", str(error))
+        if error.cause_type == EnvOutputError.__name__:
+            reason = str(error).rpartition(f"{EnvOutputError.__name__}: ")[2].strip()
+            raise ActorsFailedError(f"In actor {self.index}, {reason}") from error
+        self._fail("raised an error", str(error))
+
+    def _fail(self, how: str, details: str) -> NoReturn:
+        with self._lock:
+            self.alive = False
+            if not self._closed:
+                name = f"Actor {self.index} ({self._actor.location})"
+                self._actor.kill()
+                self._failures[how] += 1
+                if self._failures[how] >= PATIENCE[how]:
+                    raise ActorsFailedError(
+                        f"{name} {how} {PATIENCE[how]} times in a row. The last time:\n{details}"
+                    )
+                log.warning("%s %s and is being replaced. %s", name, how, details)
+                self.life += 1
+                self._start()
+        raise ActorLostError
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._actor.kill()
+
+
+class ActorPool:
+    """Every place asks for a slot at once, so the pool grows by itself as machines join."""
+
+    def __init__(
+        self,
+        spawn: Callable[[int, int], remote.ActorRef],  # from a place's index and life
+        size: int,
+        timeout_s: float,
+        all_needed: bool = False,
+    ) -> None:
+        self.members = [Member(index, spawn, timeout_s, all_needed) for index in range(size)]
+
+    @property
+    def alive(self) -> int:
+        return sum(member.alive for member in self.members)
+
+    @property
+    def restarts(self) -> int:
+        return sum(member.life for member in self.members)
+
+    def status(self) -> str:
+        counts = Counter(member.status for member in self.members)
+        return ", ".join(f"{count} {status}" for status, count in counts.items())
+
+    def close(self) -> None:
+        for member in self.members:
+            member.close()
