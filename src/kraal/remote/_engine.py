@@ -193,5 +193,8 @@ class Engine(Protocol):
     def put(self, parts: Parts) -> Shared:
         """Keep one copy of a pickled value."""
 
+    def capacity(self) -> tuple[float, int]:
+        """CPU slots and GPUs, in use or not."""
+
     def close(self) -> None:
         """End every actor that this process started."""

@@ -26,5 +26,9 @@ class ClusterError(ConnectionError):
     """The cluster is unreachable, refused us, runs other versions, or has lost its head."""
 
 
+class VersionError(ClusterError):
+    """The cluster runs another version of Kraal, Python or Ray."""
+
+
 class SerializationError(TypeError):
     """The caller could not pickle an argument or unpickle a result. The actor is unharmed."""

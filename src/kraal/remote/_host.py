@@ -1,5 +1,6 @@
 """The inside of an actor, the same on both engines: build the instance and run its calls."""
 
+import gc
 import os
 import socket
 import sys
@@ -76,6 +77,11 @@ class Host:
             return _pickling.dumps(result)
         except Exception as error:
             return self._failure(target if isinstance(target, str) else args[0], stage, error)
+
+    def drop_instance(self) -> None:
+        """Let it close its files now, since the process will not end as a script does."""
+        self._instance = None
+        gc.collect()
 
     def _unpack(self, parts: Parts, shared: Sequence[Parts]) -> tuple[Any, Any, Any]:
         target, args, kwargs, gaps = self._load(parts)

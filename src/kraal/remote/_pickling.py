@@ -1,8 +1,10 @@
 """Values as they cross between processes: a pickle, with large buffers kept beside it."""
 
 import io
+import marshal
 import pickle
 import sys
+import types
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -20,6 +22,8 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(value, type):
             if "_kraal_options" in vars(value) and not found_by_name(value):
                 return value._kraal_reduce_class()  # type: ignore[attr-defined]
+        elif type(value) is types.CodeType:  # cloudpickle would drop the file name from tracebacks
+            return marshal.loads, (marshal.dumps(value),)
         elif (numpy := sys.modules.get("numpy")) and type(value) is getattr(numpy, "ndarray", None):
             # Pickle would carry the read-only flag across, and arrays must arrive writable.
             return (value if value.flags.writeable else value.copy("K")).__reduce_ex__(5)

@@ -11,9 +11,11 @@ from kraal.remote import _host, _pickling
 from kraal.remote._engine import ActorRef, Blueprint, Engine, Options, Shared, pack_call
 from kraal.remote._errors import ClusterError, SerializationError
 
+_FORKED = "A process forked after connect() cannot use the cluster."
+
 _lock = threading.RLock()
 _engine: Engine | None = None
-_inherited_address = "local"  # what a forked child connects to on first use
+_parents_address: str | None = None  # in a forked child, the address that its parent used
 
 
 def connect(address: str = "local", distributed_files: Iterable[str] = ()) -> str:
@@ -37,7 +39,7 @@ def connect(address: str = "local", distributed_files: Iterable[str] = ()) -> st
         address = _addresses.resolve(address)
         if _engine is None:
             _engine = _start(address, files)
-        elif _engine.address != address:
+        elif not _addresses.same(_engine.address, address):
             raise ClusterError(
                 f"Cannot connect to {address}: this process already uses {_engine.address}. "
                 "Connect before creating any actor, or call disconnect() first."
@@ -51,10 +53,15 @@ def _start(address: str, files: list[str]) -> Engine:
         from kraal.remote._local.engine import LocalEngine
 
         engine = LocalEngine()
+    elif _parents_address not in (None, "local"):
+        raise ClusterError(f'{_FORKED} Use the "spawn" start method of multiprocessing.')
     else:
-        from kraal.remote._ray.engine import RayEngine
+        from kraal.remote._ray.gcs import Head
 
-        engine = RayEngine(address, files)
+        head = Head(address)  # imports Ray, once its settings are in place
+        from kraal.remote._ray.driver import Driver
+
+        engine = Driver(head, files)
     # Registered last so that it runs first, while the engine's own libraries still work.
     atexit.unregister(disconnect)
     atexit.register(disconnect)
@@ -81,9 +88,15 @@ def current() -> Engine:
         return engine
     with _lock:
         if _engine is None:
-            connect(_inherited_address)
+            if _parents_address not in (None, "local"):
+                print(f"{_FORKED} Its actors run on this machine instead.", file=sys.stderr)
+            connect()
         assert _engine is not None
         return _engine
+
+
+def address_in_use() -> str | None:
+    return _parents_address if _engine is None else _engine.address
 
 
 def spawn(cls: type, /, *args: Any, **kwargs: Any) -> ActorRef:
@@ -93,13 +106,6 @@ def spawn(cls: type, /, *args: Any, **kwargs: Any) -> ActorRef:
     """
     if not isinstance(cls, type):
         raise TypeError(f"spawn() takes a class, not {cls!r}.")
-    return start_actor(cls, cls, args, kwargs)
-
-
-def start_actor(
-    cls: type, factory: object, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> ActorRef:
-    """Start an actor with the name and options of `cls`, which unpickles `factory` and calls it."""
     if _host.loading_class:
         raise RuntimeError(
             f"A {cls.__name__} is created while an actor imports its own class, which would never "
@@ -109,7 +115,7 @@ def start_actor(
     options: Options = getattr(cls, "_kraal_options", Options())
     environ = {"PARL_BACKEND": os.environ.get("PARL_BACKEND"), "XPARL": "True"}
     blueprint = Blueprint(cls.__name__, options.n_gpu, options.max_memory, environ, sys.argv[:])
-    constructor = pack_call(factory, args, kwargs, f"{cls.__name__}()")
+    constructor = pack_call(cls, args, kwargs, f"{cls.__name__}()")
     return current().spawn(blueprint, constructor)
 
 
@@ -123,9 +129,9 @@ def put(value: object) -> Shared:
 
 
 def _forget_after_fork() -> None:
-    global _engine, _inherited_address, _lock
+    global _engine, _parents_address, _lock
     if _engine is not None:
-        _inherited_address = _engine.address
+        _parents_address = _engine.address
     _engine, _lock = None, threading.RLock()
 
 

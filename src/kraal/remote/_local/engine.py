@@ -25,7 +25,7 @@ from kraal.remote._errors import ActorDiedError
 from kraal.remote._local import memory
 from kraal.remote._local.channel import peer_is_same_user
 from kraal.remote._local.client import Client, LocalReply
-from kraal.remote._local.gpus import Gpus
+from kraal.remote._local.gpus import Gpus, visible_devices
 from kraal.remote._local.process import ActorProcess, Reaper
 from kraal.remote._pickling import Parts
 
@@ -52,6 +52,9 @@ class LocalEngine:
 
     def put(self, parts: Parts) -> Shared:
         return LocalShared(parts)
+
+    def capacity(self) -> tuple[float, int]:
+        return float("inf"), len(visible_devices())
 
     def close(self) -> None:
         with self._lock:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
-def _visible_devices() -> list[str]:
+def visible_devices() -> list[str]:
     if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [name for name in map(str.strip, listed.split(",")) if name and name != "-1"]
     try:
@@ -25,7 +25,7 @@ class Gpus:
     @contextmanager
     def hold(self, count: int, withdrawn: Callable[[], bool]) -> Iterator[list[str]]:
         """Wait for `count` free GPUs. Yields none if the request is withdrawn meanwhile."""
-        devices = _visible_devices() if count else []
+        devices = visible_devices() if count else []
         if count > len(devices):
             raise RuntimeError(
                 f"it asks for n_gpu={count}, and this process sees {len(devices)} GPUs. "

@@ -74,7 +74,8 @@ class Worker:
 
     def finish(self) -> None:
         self._owner.flush(timeout=5)
-        self._host = None  # the instance closes its files now, not in the interpreter's teardown
+        if self._host is not None:
+            self._host.drop_instance()
 
 
 def main() -> None:

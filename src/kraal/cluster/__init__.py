@@ -1,0 +1,1 @@
+"""The `xparl` command: start, join, inspect and stop clusters."""

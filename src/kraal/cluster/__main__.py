@@ -1,0 +1,3 @@
+from kraal.cluster.cli import main
+
+main(prog_name="xparl")

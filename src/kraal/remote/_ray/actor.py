@@ -1,0 +1,173 @@
+"""References to actors on a cluster, and their answers."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import ray
+from ray.core.generated.gcs_pb2 import ActorTableData
+
+from kraal.remote import _janitor, _pickling, _session
+from kraal.remote._engine import ActorRef, Blueprint, Call, Failure, Future, Reply, Shared
+from kraal.remote._errors import ActorDiedError, ClusterError
+from kraal.remote._pickling import Parts
+from kraal.remote._ray.watch import SLICE_S, Gate
+from kraal.remote._ray.worker import from_wire, to_wire
+
+_GRACE_S = 1.0  # for a released actor to finish its calls and exit by itself
+
+
+class RayShared(Shared):
+    def __init__(self, ref: Any, gate: Gate) -> None:
+        self.ref, self.gate = ref, gate
+
+
+def arguments(call: Call, gate: Gate) -> list[Any]:
+    if not all(isinstance(value, RayShared) and value.gate is gate for value in call.shared):
+        raise ValueError("That value was put() before this connection. Call put() again.")
+    return [to_wire(call.parts), *(value.ref for value in call.shared)]
+
+
+class Link:
+    """All that is known of one actor. Replies hold this, and not the reference that releases it."""
+
+    def __init__(self, blueprint: Blueprint, handle: Any, gate: Gate) -> None:
+        self.blueprint, self.handle, self.gate = blueprint, handle, gate
+        self.fate: str | None = None  # completes "The actor ..."
+        self._location: str | None = None
+        with gate:
+            self._located = handle.locate.remote()
+            self.construction = handle.construct.remote()
+
+    def location(self) -> str | None:
+        if self._location is None:
+            with suppress(ray.exceptions.RayError, ActorDiedError, ClusterError), self.gate:
+                self._location = ray.get(self._located, timeout=0)
+        return self._location
+
+    def kill(self, fate: str) -> None:
+        self.location()
+        self.fate = self.fate or fate
+        with suppress(ActorDiedError, ClusterError, TimeoutError):
+            self.gate.run(partial(ray.kill, self.handle), timeout=1)
+
+    def death(self, error: Exception | None = None) -> Exception:
+        self.gate.look_now()
+        with self.gate, suppress(ray.exceptions.RayError):
+            answer = _pickling.loads_copy(from_wire(ray.get(self.construction, timeout=0)))
+            if isinstance(answer, Failure):
+                return answer.error()
+        if self.fate is None:  # one that is merely unreachable must not come back and hold a slot
+            self.kill(self._describe(error))
+        return ActorDiedError(
+            f"{self.blueprint.name} ({self.location() or 'not placed'}) {self.fate}."
+        )
+
+    def _describe(self, error: Exception | None) -> str:
+        fate = "has died"
+        if self.blueprint.max_memory is not None:
+            fate += f", perhaps by outgrowing its max_memory={self.blueprint.max_memory:g} MB"
+        lines = [line for line in str(error or "").splitlines() if not line.startswith("\t")]
+        detail = " ".join(lines[1:] or lines).partition(" Some common causes")[0].rstrip(". ")
+        return f"{fate}. {detail}" if detail else fate
+
+
+def release(links: list[Link], gate: Gate, fate: str) -> None:
+    """Let idle actors exit in good order, and end the others."""
+    placed = [link for link in links if link.fate is None and link.location()]
+    with suppress(ActorDiedError, ClusterError), gate:
+        if leaving := [link.handle.leave.remote(False) for link in placed]:
+            ray.wait(leaving, num_returns=len(leaving), timeout=_GRACE_S)
+    for link in links:
+        if link.fate is None:
+            link.kill(fate)
+
+
+class RayReply:
+    __slots__ = ("_link", "_ref")
+
+    def __init__(self, link: Link, ref: Any) -> None:
+        self._link, self._ref = link, ref  # no ref: the actor was known to be dead
+
+    def take(self, timeout: float | None) -> Parts | None:
+        link = self._link
+        if self._ref is None:
+            raise link.death()
+        deadline = float("inf") if timeout is None else time.monotonic() + timeout
+        arrived = True  # worth a try, which saves a separate wait
+        while True:
+            dead = link.fate is not None
+            left = 0 if dead else min(max(deadline - time.monotonic(), 0), SLICE_S)
+            try:
+                with link.gate:
+                    # A `get` that times out abandons a transfer between nodes; a `wait` does not.
+                    if arrived or ray.wait([self._ref], timeout=left)[0]:
+                        with suppress(ray.exceptions.GetTimeoutError):
+                            parts = from_wire(ray.get(self._ref, timeout=left))
+                            return [parts[0], *map(bytearray, parts[1:])]
+            except ray.exceptions.RayError as error:
+                raise link.death(error) from None
+            if dead:
+                raise link.death()
+            if not left and not arrived:
+                return None
+            arrived = False
+
+
+class RayActor(ActorRef):
+    def __init__(self, link: Link, on_drop: Callable[[], None] | None = None) -> None:
+        self.name = link.blueprint.name
+        self._link = link
+        self._constructed = Future(RayReply(link, link.construction), f"{self.name}()")
+        self._release = _janitor.when_dropped(self, on_drop) if on_drop else None
+
+    @property
+    def location(self) -> str:
+        return self._link.location() or "not placed"
+
+    def placed(self) -> bool:
+        if self._link.gate.lost is not None:
+            self._link.gate.check()
+        return self._link.location() is not None
+
+    def _awaited_slot(self) -> str:
+        gpus = self._link.blueprint.n_gpu
+        need, flag = (
+            (f"{gpus} GPUs on one machine", "--gpu") if gpus else ("a CPU slot", "--cpu_num")
+        )
+        address = _session.current().address
+        return (
+            f"{need} in the cluster at {address}. See what is in use with `xparl status`, and "
+            f"release an actor or add a machine: `xparl connect --address {address} {flag} ...`."
+        )
+
+    def kill(self) -> None:
+        self._link.kill("was ended by kill()")
+
+    def _send(self, call: Call) -> Reply:
+        link = self._link
+        if link.fate is not None or link.gate.closed.is_set():
+            return RayReply(link, None)
+        with link.gate:
+            return RayReply(link, link.handle.call.remote(*arguments(call, link.gate)))
+
+    def _check_alive(self) -> None:
+        with self._link.gate:
+            state = self._link.handle._get_local_state()
+        if self._link.fate is not None or state == ActorTableData.DEAD:
+            raise self._link.death()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._release is not None:
+            self._release.detach()
+        with self._link.gate:
+            return _borrow, (self._link.blueprint, ray.cloudpickle.dumps(self._link.handle))
+
+
+def _borrow(blueprint: Blueprint, handle: bytes) -> RayActor:
+    gate = getattr(_session.current(), "gate", None)
+    if gate is None:
+        raise ClusterError(f"{blueprint.name} runs on a cluster that this process has not joined.")
+    return RayActor(Link(blueprint, ray.cloudpickle.loads(handle), gate))

@@ -1,0 +1,113 @@
+"""What a machine remembers between commands: its token, and the nodes that it runs."""
+
+import dataclasses
+import json
+import os
+import secrets
+import shutil
+import socket
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from kraal.remote._errors import ClusterError
+
+
+def folder() -> Path:
+    return Path(os.environ.get("KRAAL_HOME") or "~/.kraal").expanduser().absolute()
+
+
+def token_path() -> Path:
+    return folder() / "token"
+
+
+def token_source() -> str:
+    return "KRAAL_TOKEN" if os.environ.get("KRAAL_TOKEN") else str(token_path())
+
+
+TOKEN_REMEDY = "Copy ~/.kraal/token from the machine that ran `xparl start`, or set KRAAL_TOKEN."
+
+
+def token(create: bool = False) -> str:
+    if value := os.environ.get("KRAAL_TOKEN", "").strip():
+        return value
+    path = token_path()
+    try:
+        if create and not path.exists():
+            folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile("w", dir=folder()) as draft:  # mode 600
+                print(secrets.token_hex(32), file=draft, flush=True)
+                with suppress(FileExistsError):  # another start won the race
+                    os.link(draft.name, path)
+        if path.stat().st_mode & 0o077:
+            with suppress(OSError):  # a copy that lost its mode; a mounted secret is read-only
+                path.chmod(0o600)
+        value = path.read_text(errors="replace").strip()
+    except OSError as error:
+        raise ClusterError(
+            f"No cluster token at {path} ({error.strerror}). {TOKEN_REMEDY}"
+        ) from None
+    if not (value and value.isascii() and value.isprintable()):
+        raise ClusterError(f"{path} does not hold a token. Delete it. {TOKEN_REMEDY}")
+    return value
+
+
+@dataclasses.dataclass
+class NodeRecord:
+    address: str  # of the cluster
+    head: bool
+    pid: int
+    folder: str  # sockets and logs; unique, and named on the process's command line
+    node_id: str = ""  # empty until the node is up
+
+    @property
+    def port(self) -> int:
+        return int(self.address.rpartition(":")[2])
+
+    @property
+    def ray_folder(self) -> str:
+        return str(Path(self.folder, "r"))  # Ray opens its own folder to all, so it sits in ours
+
+    def process(self) -> psutil.Process | None:
+        """The node's process, unless it has ended and its id has perhaps been reused."""
+        with suppress(psutil.Error):
+            process = psutil.Process(self.pid)
+            if self.folder in process.cmdline():
+                return process
+        return None
+
+    def save(self) -> None:
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        _records().mkdir(parents=True, exist_ok=True)
+        draft = self._path().with_suffix(".draft")
+        draft.write_text(json.dumps(dataclasses.asdict(self)))
+        draft.replace(self._path())
+
+    def erase(self) -> None:
+        if Path(self.folder).name.startswith("kraal-"):
+            shutil.rmtree(self.folder, ignore_errors=True)
+        self._path().unlink(missing_ok=True)
+
+    def _path(self) -> Path:
+        return _records() / f"{Path(self.folder).name}.json"
+
+
+def _records() -> Path:
+    return folder() / "nodes" / socket.gethostname()  # machines may share a home folder
+
+
+def records() -> list[NodeRecord]:
+    """Every node that `xparl` has started here and not stopped, running or not."""
+    found = []
+    for path in sorted(_records().glob("*.json")):
+        with suppress(OSError, ValueError, TypeError):
+            record = NodeRecord(**json.loads(path.read_text()))
+            if record.port > 0 and record.pid > 0:
+                found.append(record)
+    return found
+
+
+def running() -> list[NodeRecord]:
+    return [record for record in records() if record.node_id and record.process()]

@@ -1,0 +1,129 @@
+"""Start and stop the process that keeps one node running."""
+
+import json
+import os
+import select
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from kraal.remote._engine import THREAD_VARIABLES
+from kraal.remote._errors import ClusterError
+from kraal.remote._ray import gcs
+from kraal.remote._ray.home import NodeRecord
+
+_START_TIMEOUT_S = 120
+_LONGEST_TEMP_PATH = 16  # Ray's socket paths must fit in 103 bytes
+
+
+class NodeSpec(NamedTuple):
+    address: str  # of the head, as "ip:port"
+    head: bool
+    ip: str
+    cpus: int
+    gpus: list[str]
+    for_driver: bool = False  # ends with the process that started it, and is not recorded
+
+
+class Launched(NamedTuple):
+    record: NodeRecord
+    process: "subprocess.Popen[bytes]"
+
+
+def start(spec: NodeSpec, token: str) -> Launched:
+    """Return once the node has joined its cluster, or raise with the cause."""
+    short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH
+    folder = tempfile.mkdtemp(prefix="kraal-", dir=None if short else "/tmp")
+    python = os.environ.get("XPARL_PYTHON", "").split() or [sys.executable]
+    log = Path(folder, "node.log")
+    record = NodeRecord(spec.address, spec.head, 0, folder)
+    try:
+        with log.open("wb") as errors:
+            process = subprocess.Popen(
+                [*python, "-P", "-m", "kraal.remote._ray.node", folder, json.dumps(spec)],
+                stdin=subprocess.PIPE if spec.for_driver else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                env=_environ(spec, token, folder),
+                start_new_session=True,
+            )
+    except OSError as error:
+        record.erase()
+        raise ClusterError(
+            f"Cannot run {python[0]}: {error.strerror}. Check XPARL_PYTHON."
+        ) from None
+    record.pid = process.pid
+    try:
+        if not spec.for_driver:
+            record.save()
+        record.node_id = _await_node_id(process, log)
+        if not spec.for_driver:
+            record.save()
+    except BaseException:
+        stop(record)
+        raise
+    return Launched(record, process)
+
+
+def _environ(spec: NodeSpec, token: str, folder: str) -> dict[str, str]:
+    own = gcs.CLIENT_ENVIRON | gcs.PATIENT_ENVIRON
+    return {
+        **dict.fromkeys(THREAD_VARIABLES, "1"),
+        **{name: value for name, value in os.environ.items() if own.get(name) != value},
+        **gcs.ENVIRON,
+        **(gcs.PATIENT_ENVIRON if spec.for_driver else {}),
+        "RAY_AUTH_TOKEN": token,
+        "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",
+        "CUDA_VISIBLE_DEVICES": ",".join(spec.gpus),
+        "KRAAL_NODE_FOLDER": folder,
+    }
+
+
+def _await_node_id(process: "subprocess.Popen[bytes]", log: Path) -> str:
+    assert process.stdout is not None
+    with process.stdout as pipe:
+        answer = select.poll()
+        answer.register(pipe, select.POLLIN)
+        deadline = time.monotonic() + _START_TIMEOUT_S
+        line = b"\n"
+        while line and answer.poll(max(deadline - time.monotonic(), 0) * 1000):
+            if (line := pipe.raw.readline()).startswith(b"node "):  # type: ignore[attr-defined]
+                return line.split()[1].decode()
+    cause = "\n".join(log.read_text(errors="replace").splitlines()[-15:])
+    outcome = f"did not come up in {_START_TIMEOUT_S} s" if line else "failed to start"
+    raise ClusterError(f"The node {outcome}.\n{cause}".rstrip())
+
+
+def stop(record: NodeRecord) -> bool:
+    """End a node and all that it started. False if it had already ended."""
+    process = record.process()
+    if process is not None:
+        with suppress(psutil.NoSuchProcess):
+            family = [*process.children(recursive=True), process]
+            process.terminate()
+            await_exit([process], 10)
+            kill_all(family)
+    record.erase()
+    return process is not None
+
+
+def kill_all(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()  # psutil checks that the id has not been reused
+    await_exit(processes, 5)
+
+
+def await_exit(processes: list[psutil.Process], timeout: float) -> None:
+    """Unlike `psutil.wait_procs`, this does not wait for zombies that nobody reaps."""
+    deadline = time.monotonic() + timeout
+    for process in processes:
+        with suppress(psutil.Error):
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.02)

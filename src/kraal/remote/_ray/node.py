@@ -1,0 +1,124 @@
+"""The process that keeps one node running. Run by `launch.start`, which sets its environment.
+
+`ray start` is of no use here: it probes cloud metadata services, opens further ports, and
+cannot join a cluster on loopback. So this module builds on Ray's private `Node`.
+"""
+
+import json
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+from kraal.remote._ray import gcs, launch
+from kraal.remote._ray.home import NodeRecord
+from kraal.remote._ray.launch import NodeSpec
+
+_SYSTEM_CONFIG = {
+    "worker_niceness": 0,
+    # A silent machine is given up after about 15 s rather than 65.
+    "health_check_period_ms": 1000,
+    "health_check_timeout_ms": 2000,
+    "health_check_failure_threshold": 5,
+    "kill_worker_timeout_milliseconds": 1000,  # then SIGKILL, for an actor that is stuck
+    "process_group_cleanup_enabled": True,
+    # Idle workers, metrics and task histories cost memory and time, and nothing reads them.
+    "enable_worker_prestart": False,
+    "prestart_worker_first_driver": False,
+    "enable_metrics_collection": False,
+    "task_events_report_interval_ms": 0,
+}
+
+
+class _QuietNode(Node):
+    def start_api_server(self, *args: Any, **kwargs: Any) -> None:
+        """Even without a dashboard, this server reports usage and probes for clouds."""
+
+
+def _start(spec: NodeSpec, record: NodeRecord) -> Any:
+    role = (
+        {"gcs_server_port": record.port, "_system_config": _SYSTEM_CONFIG}
+        if spec.head
+        else {"gcs_address": spec.address}
+    )
+    params = RayParams(
+        node_ip_address=spec.ip,
+        num_cpus=spec.cpus,
+        num_gpus=len(spec.gpus),
+        resources={"TPU": 0},  # looking for them may ask a cloud's metadata service
+        temp_dir=record.ray_folder,
+        include_dashboard=False,
+        include_log_monitor=bool(spec.cpus or spec.gpus),
+        dashboard_agent_listen_port=0,
+        no_monitor=True,
+        webui="",
+        **role,
+    )
+    node = _QuietNode(params, head=spec.head, shutdown_at_exit=False, spawn_reaper=True)
+    if spec.head:
+        versions = json.dumps(gcs.versions()).encode()
+        node.get_gcs_client().internal_kv_put(gcs.VERSIONS_KEY, versions, True, None)
+    return node
+
+
+def _sweep(actors: Path) -> None:
+    """Remove the working folders of actors that have ended."""
+    for folder in actors.glob("*"):
+        if not psutil.pid_exists(int(folder.name.partition("-")[0])):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _leave(node: Any) -> None:
+    family = psutil.Process().children(recursive=True)
+    if node is not None and not node.head:  # a raylet that is asked to go tells the head
+        with suppress(psutil.Error):
+            raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
+            raylet.terminate()
+            launch.await_exit([raylet], 2)
+    launch.kill_all(family)
+
+
+def _end_with_driver() -> None:
+    while os.read(0, 1):
+        pass
+    time.sleep(0.2)  # the raylet first reports the driver's end, which frees its actors
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def main() -> None:
+    spec = NodeSpec(*json.loads(sys.argv[2]))
+    record = NodeRecord(spec.address, spec.head, os.getpid(), sys.argv[1])
+    os.chdir(record.folder)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    if spec.for_driver:
+        threading.Thread(target=_end_with_driver, daemon=True).start()
+    node = None
+    try:
+        answer = os.dup(1)
+        os.dup2(2, 1)
+        node = _start(spec, record)
+        os.write(answer, f"node {node.node_id}\n".encode())
+        os.close(answer)
+        while not (dead := [name for name, _ in node.dead_processes() if name != "log_monitor"]):
+            _sweep(Path(record.folder, "actors"))
+            time.sleep(0.5)
+        print(f"Ray's {dead[0]} has ended, so this node stops.", file=sys.stderr)
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        _leave(node)
+        if spec.for_driver and (node is not None or isinstance(sys.exception(), SystemExit)):
+            record.erase()
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

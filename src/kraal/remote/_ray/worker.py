@@ -1,0 +1,74 @@
+"""The Ray actor that holds a remote instance."""
+
+import os
+import pickle
+import sys
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from kraal.remote import _pickling, _session, _shipping
+from kraal.remote._engine import Blueprint
+from kraal.remote._host import Host
+from kraal.remote._pickling import Parts
+
+_IMPORT_REMEDY = (
+    "Only the *.py files next to the script are shipped by default. Name the module's file or "
+    "folder in connect(..., distributed_files=[...]), or install it on every machine."
+)
+
+
+def to_wire(parts: Parts) -> Any:
+    """Ray sends bytes without pickling them, and buffers without copying them first."""
+    return parts[0] if len(parts) == 1 else [parts[0], *map(pickle.PickleBuffer, parts[1:])]
+
+
+def from_wire(value: Any) -> Parts:
+    """Read-only views, perhaps of the object store."""
+    return [value] if isinstance(value, bytes) else value
+
+
+class Worker:
+    """Builds the instance at the first call, so that `locate` can answer before it does."""
+
+    def __init__(
+        self, blueprint: Blueprint, address: str, bundle: list[Any], constructor: Any, *shared: Any
+    ) -> None:
+        from kraal.remote._ray.engine import RayEngine
+
+        for stream in (sys.stdout, sys.stderr):  # Ray's mark for the prefix of forwarded lines
+            print(f":actor_name:{blueprint.name}", file=stream, flush=True)
+        self._host = Host(blueprint, _pickling.loads_copy, _IMPORT_REMEDY)
+        self._bundle = bundle[0]
+        self._constructor: tuple[Parts, list[Parts]] | None = (
+            from_wire(constructor),
+            [*map(from_wire, shared)],
+        )
+        self._construction: Any = None
+        _session.adopt(RayEngine(address, self._bundle))
+
+    def locate(self) -> str:
+        return self._host.location
+
+    def construct(self) -> Any:
+        if self._constructor is not None:
+            constructor, self._constructor = self._constructor, None
+            actors = Path(os.environ["KRAAL_NODE_FOLDER"], "actors")
+            _shipping.unpack(ray.get(self._bundle), actors)
+            self._construction = to_wire(self._host.construct(*constructor))
+        return self._construction
+
+    def call(self, call: Any, *shared: Any) -> Any:
+        self.construct()
+        if self._host.failed:
+            return self._construction
+        return to_wire(self._host.call(from_wire(call), [*map(from_wire, shared)]))
+
+    def leave(self, only_if_failed: bool) -> None:
+        if self._host.failed or not only_if_failed:
+            self._host.drop_instance()
+            ray.actor.exit_actor()
+
+
+RemoteWorker = ray.remote(enable_task_events=False)(Worker)
