@@ -4,6 +4,8 @@
 """
 
 import math
+import signal
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -40,6 +42,9 @@ def prepare(device: str, threads: int, seed: int) -> str:
     """Set this process up for learning, and return the device that `device` stands for."""
     paddle.base.core.set_num_threads(threads)
     paddle.seed(seed)
+    # Importing Paddle replaces the SIGTERM handler with one that reports a crash and dies.
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
     gpus = paddle.device.cuda.device_count()
     if device == "auto":
         device = "cuda" if gpus else "cpu"

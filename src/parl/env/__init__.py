@@ -1,0 +1,34 @@
+"""Environment wrappers in gym's old style: `reset` gives the observation, `step` four values.
+
+They take gym and Gymnasium environments alike. If gym is installed, importing this package also
+makes it work with NumPy 2 and with today's Atari emulator.
+"""
+
+from typing import Any
+
+from parl import _imports
+from parl.env import _old_gym
+from parl.env.compat_wrappers import (
+    V_GYM_CHANGED,
+    V_NPRANDOM_CHANGED,
+    CompatWrapper,
+    is_gym_version_ge,
+)
+from parl.env.continuous_wrappers import ActionMappingWrapper
+from parl.env.vector_env import VectorEnv
+
+__all__ = [
+    "V_GYM_CHANGED",
+    "V_NPRANDOM_CHANGED",
+    "ActionMappingWrapper",
+    "CompatWrapper",
+    "VectorEnv",
+    "is_gym_version_ge",
+]
+
+if _imports.installed("gym"):
+    _old_gym.repair()
+
+
+def __getattr__(name: str) -> Any:
+    return _imports.load(__name__, name, {})

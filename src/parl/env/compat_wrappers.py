@@ -1,0 +1,42 @@
+"""gym 0.26 and Gymnasium, in the old style."""
+
+import re
+from typing import Any
+
+from parl._imports import installed
+from parl.env._wrapper import Step, Wrapper
+
+__all__ = ["V_GYM_CHANGED", "V_NPRANDOM_CHANGED", "CompatWrapper", "is_gym_version_ge"]
+
+V_GYM_CHANGED = "0.26.0"  # `reset` and `step` return more values
+V_NPRANDOM_CHANGED = "0.22.0"  # `np_random` is a Generator
+
+
+def is_gym_version_ge(compare_version: str) -> bool:
+    """Say whether gym, or Gymnasium when gym is absent, is at least that version."""
+    library = __import__("gym" if installed("gym") else "gymnasium")
+    return _release(library.__version__) >= _release(compare_version)
+
+
+def _release(version: str) -> list[int]:
+    return [*map(int, re.findall(r"\d+", version)), 0, 0][:3]
+
+
+class CompatWrapper(Wrapper):
+    """Adds `seed`, counts each episode's steps, and reports done at `_max_episode_steps`."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self._max_episode_steps: int | None = getattr(self, "_max_episode_steps", None)
+        self._elapsed_steps = 0
+
+    def reset(self, **kwargs: Any) -> Any:
+        self._elapsed_steps = 0
+        return super().reset(**kwargs)
+
+    def step(self, action: Any) -> Step:
+        obs, reward, done, info = super().step(action)
+        self._elapsed_steps += 1
+        if not done and self._max_episode_steps and self._elapsed_steps >= self._max_episode_steps:
+            return obs, reward, True, {**info, "TimeLimit.truncated": True}
+        return obs, reward, done, info

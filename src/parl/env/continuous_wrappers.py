@@ -1,0 +1,30 @@
+"""Wrappers for continuous actions."""
+
+from typing import Any
+
+import numpy as np
+
+from parl._checks import require
+from parl.env._wrapper import Step, Wrapper
+
+__all__ = ["ActionMappingWrapper"]
+
+
+class ActionMappingWrapper(Wrapper):
+    """Takes actions in [-1, 1], and stretches each dimension to its own bounds."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        space = env.action_space
+        require(
+            hasattr(space, "low") and np.isfinite([space.low, space.high]).all(),
+            f"The action space is {space}. ActionMappingWrapper needs a Box with finite bounds.",
+        )
+        self.low_bound, self.high_bound = space.low, space.high
+
+    def step(self, action: Any) -> Step:
+        action = np.asarray(action)
+        if not (np.abs(action) <= 1.001).all():
+            raise AssertionError(f"The action is {action}. Keep it in [-1, 1], as tanh does.")
+        low, high = self.low_bound, self.high_bound
+        return super().step(np.clip(low + (action + 1) * (high - low) / 2, low, high))

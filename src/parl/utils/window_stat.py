@@ -1,0 +1,36 @@
+"""Statistics of the latest values."""
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from parl._checks import require
+
+__all__ = ["WindowStat"]
+
+
+class WindowStat:
+    """`mean`, `min` and `max` cover the last `window_size` values; `count` counts them all."""
+
+    def __init__(self, window_size: int) -> None:
+        require(window_size >= 1, f"window_size is {window_size}. Give 1 or more.")
+        self._window: deque[Any] = deque(maxlen=int(window_size))
+        self.count = 0
+
+    def add(self, obj: Any) -> None:
+        self._window.append(obj)
+        self.count += 1
+
+    # Each takes a list first, since a learner's thread may add while another thread reports.
+    @property
+    def mean(self) -> Any:
+        return np.mean(list(self._window)) if self._window else None
+
+    @property
+    def min(self) -> Any:
+        return np.min(list(self._window)) if self._window else None
+
+    @property
+    def max(self) -> Any:
+        return np.max(list(self._window)) if self._window else None

@@ -1,0 +1,242 @@
+"""`parl.env` on old gym and on Gymnasium, with the real emulator."""
+
+import cv2
+import gymnasium
+import numpy as np
+import pytest
+
+from parl.env import (
+    V_GYM_CHANGED,
+    V_NPRANDOM_CHANGED,
+    ActionMappingWrapper,
+    CompatWrapper,
+    is_gym_version_ge,
+)
+from parl.env import atari_wrappers as atari
+from parl.env.atari_wrappers import MonitorEnv, get_wrapper_by_cls, wrap_deepmind
+from parl.env.mujoco_wrappers import get_ob_rms, wrap_rms
+from parl.env.vector_env import VectorEnv
+
+
+@pytest.fixture(params=["gym", "gymnasium"])
+def library(request):
+    return pytest.importorskip(request.param)
+
+
+class OldCounter:
+    """In the style of gym 0.21. Its observation and reward are the episode's step count."""
+
+    observation_space = gymnasium.spaces.Box(0, 255, (1,))
+    action_space = gymnasium.spaces.Box(np.float32([-2, 10]), np.float32([2, 11]))
+
+    def __init__(self, length=3):
+        self.length = length
+
+    def seed(self, seed):
+        self.seeded = seed
+
+    def reset(self):
+        self.steps = 0
+        return np.zeros(1)
+
+    def step(self, action):
+        self.steps, self.action = self.steps + 1, action
+        return np.full(1, float(self.steps)), self.steps, self.steps == self.length, {}
+
+
+def play(env, action=0):
+    """Play one episode, and return its steps."""
+    env.reset()
+    steps = [env.step(action)]
+    while not steps[-1][2]:
+        steps.append(env.step(action))
+    return steps
+
+
+def stages(env):
+    inner = stages(env.env) if type(env.env).__module__.startswith("parl.env") else []
+    return [*inner, type(env).__name__]
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "Acrobot-v1", "PongNoFrameskip-v4", "ALE/Pong-v5"])
+def test_old_gym_works_on_numpy_2(name):
+    gym = pytest.importorskip("gym")
+    env = gym.make(name)
+    env.reset(seed=0)
+    assert env.observation_space.contains(env.step(env.action_space.sample())[0])
+    assert isinstance(env.action_space, gym.spaces.Discrete)
+    assert not hasattr(np, "bool8")
+
+
+def test_every_episode_runs_to_the_step_limit(library):
+    env = CompatWrapper(library.make("MountainCar-v0", max_episode_steps=7))
+    assert env._max_episode_steps == 7
+    for limit in (7, 7, 4, 4):
+        env._max_episode_steps = limit
+        steps = play(env)
+        assert len(steps) == env._elapsed_steps == limit
+        assert steps[-1][3]["TimeLimit.truncated"] is True
+    assert "TimeLimit.truncated" not in play(CompatWrapper(library.make("CartPole-v1")))[-1][3]
+
+
+def test_a_seed_fixes_the_stream_and_not_every_start(library):
+    def starts():
+        env = MonitorEnv(CompatWrapper(library.make("CartPole-v1")))
+        env.seed(np.int64(3))
+        return [tuple(env.reset()) for _ in range(3)]
+
+    assert starts() == starts() and len(set(starts())) == 3
+
+
+def test_wrappers_pass_attributes_on(library):
+    with CompatWrapper(library.make("CartPole-v1", render_mode="rgb_array")) as env:
+        env.reset()
+        assert env.gravity == 9.8 and env.spec.id == "CartPole-v1" and env.action_space.n == 2
+        assert MonitorEnv(env).render(mode="rgb_array").ndim == 3
+        assert not hasattr(env, "anything")
+
+
+def test_old_style_environments_pass_through():
+    env = CompatWrapper(CompatWrapper(OldCounter()))
+    env.seed(5)
+    assert [step[1] for step in play(env)] == [1, 2, 3] and env.unwrapped.seeded == 5
+
+    pairs, spaces = OldCounter(), gymnasium.spaces
+    pairs.observation_space = spaces.Tuple([spaces.Discrete(2), spaces.Dict(a=spaces.Discrete(2))])
+    pairs.reset = lambda: (1, {"a": 0})
+    assert CompatWrapper(pairs).reset() == (1, {"a": 0})
+
+
+def test_gym_versions():
+    assert (V_GYM_CHANGED, V_NPRANDOM_CHANGED) == ("0.26.0", "0.22.0")
+    assert is_gym_version_ge(V_GYM_CHANGED) and is_gym_version_ge("0.9")
+    assert not is_gym_version_ge("10.0.0")
+
+
+def test_each_action_dimension_maps_to_its_own_bounds(library):
+    env = ActionMappingWrapper(OldCounter())
+    env.reset()
+    for given, mapped in [([-1, -1], [-2, 10]), ([0.5, 0], [1, 10.5]), ([1.0005, 1], [2, 11])]:
+        env.step(np.array(given))
+        np.testing.assert_allclose(env.action, mapped)
+    for wrong in (1.01, np.nan):
+        with pytest.raises(AssertionError, match="Keep it in"):
+            env.step(np.array([0, wrong]))
+    with pytest.raises(AssertionError, match="Box"):
+        ActionMappingWrapper(library.make("CartPole-v1"))
+    assert len(play(ActionMappingWrapper(library.make("Pendulum-v1")), np.zeros(1))) == 200
+
+
+def test_vector_env_resets_in_the_same_step(library):
+    bare = library.make("MountainCar-v0", max_episode_steps=3)
+    vector = VectorEnv([OldCounter(2), bare])
+    assert vector.envs_num == 2 and [obs.shape for obs in vector.reset()] == [(1,), (2,)]
+    steps = [vector.step([0, 0]) for _ in range(3)]
+    assert [obs[0][0] for obs, *_ in steps] == [1, 0, 1]
+    assert [step[1] for step in steps] == [[1, -1], [2, -1], [1, -1]]
+    assert [step[2] for step in steps] == [[False, False], [True, False], [False, True]]
+    with pytest.raises(ValueError, match="Give 2"):
+        vector.step([0])
+
+
+def test_monitor_files_a_game_at_the_next_reset():
+    env = MonitorEnv(OldCounter())
+    episode = play(env)[-1][3]["episode"]
+    assert (episode["r"], episode["l"]) == (6, 3) and episode["t"] > 0
+    assert env.get_episode_rewards() == []
+    env.reset()
+    assert list(env.next_episode_results()) == [(6, 3)]
+    env.env.length = 2
+    play(env)
+    env.reset()
+    assert list(env.next_episode_results()) == [(3, 2)] and not list(env.next_episode_results())
+    assert env.get_episode_lengths() == [3, 2] and env.get_total_steps() == 5
+
+
+def test_test_env_reports_after_each_round_of_games():
+    env = atari.TestEnv(MonitorEnv(counter := OldCounter()), test_episodes=2)
+    reports = []
+    for counter.length in (1, 2, 3, 4):
+        play(env)
+        env.reset()
+        reports.append((env.get_real_done(), env.get_eval_rewards()))
+    assert reports == [(False, None), (True, [1, 3]), (False, None), (True, [6, 10])]
+
+
+def test_get_wrapper_by_cls(library):
+    outer = MonitorEnv(MonitorEnv(library.make("CartPole-v1")))
+    assert get_wrapper_by_cls(CompatWrapper(outer), MonitorEnv) is outer
+    assert get_wrapper_by_cls(outer, library.wrappers.TimeLimit) is outer.env.env
+    assert get_wrapper_by_cls(outer, CompatWrapper) is None
+
+
+def test_deepmind_stages_and_shapes(library):
+    pong = library.make("PongNoFrameskip-v4")
+    assert stages(wrap_deepmind(pong, test=True)) == [
+        *("CompatWrapper", "MonitorEnv", "NoopResetEnv", "MaxAndSkipEnv", "EpisodicLifeEnv"),
+        *("FireResetEnv", "WarpFrame", "ClipRewardEnv", "FrameStack", "TestEnv"),
+    ]
+    freeway = stages(wrap_deepmind(library.make("ALE/Freeway-v5")))
+    assert "MaxAndSkipEnv" not in freeway and "FireResetEnv" not in freeway
+    for options, shape in [
+        ({}, (84, 84, 4)),
+        ({"dim": 42, "obs_format": "NCHW"}, (4, 42, 42)),
+        ({"framestack": False}, (84, 84)),
+    ]:
+        env = wrap_deepmind(pong, **options)
+        assert env.observation_space == library.spaces.Box(0, 255, shape, np.uint8)
+        for obs in (env.reset(), env.step(0)[0]):
+            assert (obs.shape, obs.dtype) == (shape, np.uint8)
+    with pytest.raises(TypeError, match="not an Atari"):
+        wrap_deepmind(library.make("CartPole-v1"))
+
+
+def test_frames_match_the_bare_emulator(library):
+    env = wrap_deepmind(library.make("PongNoFrameskip-v4"), 42, obs_format="NCHW")
+    env.seed(1)
+    stack = env.reset()
+    assert (stack == stack[0]).all()
+    noops = env.get_total_steps() - 8
+    bare = gymnasium.make("PongNoFrameskip-v4")
+    bare.reset(seed=1)
+    for action in [0] * noops + [1] * 4 + [2] * 4:
+        bare.step(action)
+    for action in np.random.default_rng(0).integers(6, size=30):
+        frames = [bare.step(action)[0] for _ in range(4)]
+        grey = cv2.cvtColor(np.maximum(*frames[2:]), cv2.COLOR_RGB2GRAY)
+        expected = [*stack[1:], cv2.resize(grey, (42, 42), interpolation=cv2.INTER_AREA)]
+        stack = env.step(action)[0]
+        np.testing.assert_array_equal(stack, expected)
+
+
+def test_games_start_with_1_to_noop_max_noops():
+    counter = OldCounter(length=99)
+    counter.np_random = np.random.default_rng(0)
+    env = atari.NoopResetEnv(counter)
+    assert {env.reset()[0] for _ in range(500)} == set(range(1, 31))
+
+
+def test_three_lives_are_three_episodes_and_one_true_score():
+    env = wrap_deepmind(gymnasium.make("SpaceInvadersNoFrameskip-v4"), dim=42)
+    env.seed(0)
+    lives = [play(env, action=1) for _ in range(3)]
+    assert ["episode" in steps[-1][3] for steps in lives] == [False, False, True]
+    frames = env.unwrapped.ale.getEpisodeFrameNumber()
+    env.reset()
+    rewards = [step[1] for steps in lives for step in steps]
+    [(score, length)] = get_wrapper_by_cls(env, MonitorEnv).next_episode_results()
+    assert set(rewards) == {0, 1} and score >= 5 * sum(rewards) and length == frames
+
+
+def test_wrap_rms():
+    env = wrap_rms(OldCounter(), gamma=0.5)
+    steps = play(env)
+    seen, returns = np.arange(4), np.array([1, 2.5, 4.25])
+    assert steps[-1][0] == pytest.approx((3 - seen.mean()) / seen.std(), 1e-3)
+    assert steps[-1][1] == pytest.approx(3 / returns.std(), 1e-3)
+    assert steps[0][1] == 10 and steps[-1][3]["episode"]["r"] == 6
+
+    frozen = wrap_rms(OldCounter(), gamma=0.5, test=True, ob_rms=get_ob_rms(env))
+    replayed = play(frozen)
+    assert replayed[-1][0] == steps[-1][0] and [step[1] for step in replayed] == [1, 2, 3]
+    assert get_ob_rms(frozen).count == pytest.approx(4, 1e-3) and get_ob_rms(OldCounter()) is None
