@@ -9,7 +9,7 @@ import parl
 from atari_agent import AtariAgent
 from kraal.envs import STACKED_FRAMES, EnvOptions, make_envs
 from kraal.learning.unrolls import pack
-from kraal.training.stopwatch import Stopwatch
+from kraal.training import Stopwatch
 
 
 @parl.remote_class

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kraal.training.settings import available_cores
+from kraal.training import available_cores
 
 CORES = available_cores()
 # An actor on every core while cores are few: the learner needs only part of one.

@@ -1,21 +1,36 @@
-"""What every recipe shares: settings, the actor pool, metrics, checkpoints and the run loop."""
+"""What every recipe shares: settings, the actor pool, metrics, checkpoints and the run loop.
 
-from kraal.training.errors import RunError
-from kraal.training.loop import main, train
-from kraal.training.recipe import Learner, Recipe, Run
-from kraal.training.settings import RunSettings, available_cores
-from kraal.training.stopwatch import Stopwatch
-from kraal.training.stream import SampleStream
+Names load on first use, so that an actor does not import the learner's libraries.
+"""
 
-__all__ = [
-    "Learner",
-    "Recipe",
-    "Run",
-    "RunError",
-    "RunSettings",
-    "SampleStream",
-    "Stopwatch",
-    "available_cores",
-    "main",
-    "train",
-]
+from typing import TYPE_CHECKING
+
+from kraal import _lazy
+
+_HOMES = {
+    "Learner": "recipe",
+    "Recipe": "recipe",
+    "Run": "recipe",
+    "RunError": "errors",
+    "RunSettings": "settings",
+    "SampleStream": "stream",
+    "Stopwatch": "stopwatch",
+    "available_cores": "cores",
+    "main": "loop",
+    "train": "loop",
+}
+__all__ = list(_HOMES)
+
+if TYPE_CHECKING:
+    from kraal.training.cores import available_cores as available_cores
+    from kraal.training.errors import RunError as RunError
+    from kraal.training.loop import main as main
+    from kraal.training.loop import train as train
+    from kraal.training.recipe import Learner as Learner
+    from kraal.training.recipe import Recipe as Recipe
+    from kraal.training.recipe import Run as Run
+    from kraal.training.settings import RunSettings as RunSettings
+    from kraal.training.stopwatch import Stopwatch as Stopwatch
+    from kraal.training.stream import SampleStream as SampleStream
+else:
+    __getattr__ = _lazy.attributes(__name__, _HOMES)

@@ -16,12 +16,12 @@ from kraal import remote
 from kraal.training import console, folder
 from kraal.training.bottleneck import TimeUse
 from kraal.training.checkpoints import Checkpoints
+from kraal.training.cores import available_cores
 from kraal.training.errors import ActorsFailedError, RunError, SettingsError
 from kraal.training.history import History
 from kraal.training.metrics import Metrics
 from kraal.training.recipe import Recipe, Run
 from kraal.training.resolve import Resolved, resolve
-from kraal.training.settings import available_cores
 from kraal.training.signals import StopRequest, stop_on_signals
 
 log = logging.getLogger("kraal")

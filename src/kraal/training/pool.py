@@ -106,7 +106,7 @@ class Member:
         return values
 
     def _fail_with(self, error: remote.RemoteError) -> NoReturn:
-        if isinstance(error, remote.ActorDiedError):
+        if isinstance(error, remote.ActorDiedError) and not error.cause_type:
             self._fail("died", str(error))
         if error.cause_type == EnvOutputError.__name__:
             reason = str(error).rpartition(f"{EnvOutputError.__name__}: ")[2].strip()

@@ -10,7 +10,7 @@ from types import FrameType
 
 @dataclass
 class StopRequest:
-    signal: signal.Signals | None = None
+    signal: "signal.Signals | None" = None
 
 
 @contextmanager

@@ -1,0 +1,15 @@
+"""How much of the machine a run may use."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+
+def available_cores() -> int:
+    """Count the cores that this process may use, within its affinity and its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with suppress(OSError, ValueError):  # no such file, or "max" for no quota
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores or 1, math.ceil(quota / period))
+    return cores or 1

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kraal.learning import categorical, torch_backend, unrolls
+from kraal.learning.moments import Moments, add_batch
+from kraal.learning.schedules import linear_decay, piecewise
+
+
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=5))
+def test_moments_of_parts_are_the_moments_of_the_whole(sizes):
+    data = np.random.default_rng(0).normal(3, 2, (sum(sizes), 4))
+    moments = Moments(np.zeros(4), np.ones(4), 0)
+    for part in np.split(data, np.cumsum(sizes)[:-1]):
+        moments = add_batch(moments, part)
+    np.testing.assert_allclose(moments.mean, data.mean(0))
+    np.testing.assert_allclose(moments.variance, data.var(0), atol=1e-12)
+
+
+def test_actions_are_drawn_in_proportion():
+    logits = np.tile(np.log([0.1, 0.6, 0.3]) + 7, (20_000, 1))
+    actions = categorical.sample(logits, np.random.default_rng(0))
+    np.testing.assert_allclose(np.bincount(actions) / len(actions), [0.1, 0.6, 0.3], atol=0.015)
+
+
+def test_schedules():
+    pieces = [(0, 1.0), (10, 0.5), (20, 0.1)]
+    assert [piecewise(pieces, n) for n in (0, 9, 10, 1000)] == [1.0, 1.0, 0.5, 0.1]
+    assert [linear_decay(n, 100) for n in (0, 50, 500)] == [1.0, 0.5, 0.05]
+
+
+@given(st.integers(0, 1000), st.sampled_from([1, 3]))
+def test_packing_is_exact_across_resets(seed, channels):
+    rng = np.random.default_rng(seed)
+    frames = rng.integers(256, size=(3, 9, channels, 5, 6), dtype=np.uint8)
+    rows = np.stack([frames[:, t : t + 4].reshape(3, -1, 5, 6) for t in range(6)], axis=1)
+    rows[rng.random((3, 6)) < 0.2] = 7
+    batch = {"obs": np.concatenate(rows[:, :-1]), "bootstrap_obs": rows[:, -1]}
+    np.testing.assert_equal(unrolls.unpack(unrolls.pack(batch, 4)), batch)
+
+
+def test_packing_sends_even_noise_about_once():
+    frames = np.random.default_rng(0).integers(256, size=(24, 42, 42), dtype=np.uint8)
+    rows = np.stack([frames[t : t + 4] for t in range(21)])
+    packed = unrolls.pack({"obs": rows[:-1], "bootstrap_obs": rows[-1:]}, 4)
+    assert len(packed["packed_obs"][0]) < 1.01 * frames.nbytes
+
+
+def test_splitting_keeps_each_unrolls_extras_with_it():
+    truncated = np.isin(np.arange(6), [1, 2, 5])
+    batch = {"truncated": truncated, "final_obs": np.array([1, 2, 5]), "memory": np.arange(3)}
+    head, rest = unrolls.split(batch, rows=4, unroll_steps=2)
+    np.testing.assert_equal(head, {"truncated": truncated[:4], "final_obs": [1, 2], "memory": [0, 1]})
+    np.testing.assert_equal(unrolls.join([head, rest]), batch)
+
+
+@pytest.mark.parametrize("kind", ["adam", "rmsprop"])
+def test_a_restored_optimiser_takes_the_same_step(kind):
+    def step(model, optimiser):
+        optimiser.minimise(model(torch.ones(2, 3)).square().sum(), 0.1)
+
+    first, second = torch_backend.Dense(3, 2), torch_backend.Dense(3, 2)
+    optimisers = [torch_backend.Optimiser(model, kind, 1e-8, 1.0) for model in (first, second)]
+    step(first, optimisers[0])
+    second.load_state_dict(first.state_dict())
+    optimisers[1].set_state(optimisers[0].get_state())
+    step(first, optimisers[0])
+    step(second, optimisers[1])
+    assert torch.equal(first.weight, second.weight)
+
+
+def test_rmsprop_smooths_squared_gradients_and_does_not_decay_weights():
+    model = torch_backend.Dense(3, 1)
+    before = model.weight.detach().clone()
+    torch_backend.Optimiser(model, "rmsprop", 1e-8, 40).minimise(model(torch.zeros(3)).sum(), 0.01)
+    assert torch.equal(model.weight, before)
+    assert model.bias.item() == pytest.approx(-0.01 / (1 - 0.99) ** 0.5)
+
+
+def test_a_non_finite_loss_leaves_the_weights_alone():
+    model = torch_backend.Dense(3, 1)
+    before = model.weight.detach().clone()
+    with pytest.raises(FloatingPointError, match="nan"):
+        torch_backend.Optimiser(model, "adam", 1e-8, 1).minimise(model.weight.sum() * np.nan, 0.1)
+    assert torch.equal(model.weight, before)
