@@ -1,0 +1,81 @@
+"""SAC's learner: stores the actors' rollouts, learns from replay, and offers the new policy."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from kraal.learning.sac import Sac, SacOptions
+from kraal.learning.uniform_replay import UniformReplay
+from kraal.recipes.sac.actor import Actor
+from kraal.recipes.sac.settings import SacSettings
+from kraal.training import Run, SampleStream
+
+# A rollout is stored in slices worth this many updates. However long it is, the run then answers
+# Ctrl-C at once, and no checkpoint holds steps whose updates are still owed.
+UPDATES_PER_SLICE = 10
+
+
+class SacLearner:
+    def __init__(self, run: Run) -> None:
+        settings: SacSettings = run.settings
+        self._settings, self._metrics = settings, run.metrics
+        self._stream = SampleStream(run, run.start_actors(Actor), method="rollout")
+        options = SacOptions(**settings.model_dump(include={f.name for f in fields(SacOptions)}))
+        self._rng = np.random.default_rng(settings.seed)  # `Sac` shares it, and saves its state
+        self._sac = Sac(options, run.spaces.obs_shape[0], run.spaces.act_dim, self._rng, run.device)
+        self._replay = UniformReplay(settings.replay_size)
+        self._unstored: dict[str, np.ndarray] = {}  # the rest of the current rollout
+        self._publish()
+
+    def step(self) -> None:
+        if not self._unstored:
+            if (sample := self._stream.get()) is None:
+                return
+            self._unstored = sample.data
+            self._metrics.add(policy_lag=self._sac.updates - sample.version)
+        with self._metrics.stopwatch("learning"):
+            self._store_slice()
+            self._learn()
+        if not self._unstored:
+            with self._metrics.stopwatch("transfer"):
+                self._publish()
+
+    def _store_slice(self) -> None:
+        rows, left = self._unstored, len(self._unstored["rewards"])
+        size = math.ceil(min(left, UPDATES_PER_SLICE / self._settings.updates_per_step))
+        self._replay.add({name: array[:size] for name, array in rows.items()})
+        self._unstored = {name: array[size:] for name, array in rows.items()} if size < left else {}
+        self._metrics.steps += size
+
+    def _learn(self) -> None:
+        settings, sac = self._settings, self._sac
+        due = round((self._metrics.steps - settings.warmup_steps) * settings.updates_per_step)
+        while sac.updates < due:
+            self._metrics.add(**sac.update(self._replay.sample(settings.batch_size, self._rng)))
+        self._metrics.set(updates=sac.updates, replay_rows=len(self._replay), lr=settings.policy_lr)
+
+    def _publish(self) -> None:
+        warming_up = self._metrics.steps < self._settings.warmup_steps
+        eps_greedy = 1.0 if warming_up else self._settings.eps_greedy
+        self._stream.publish(self.policy_weights(), self._sac.updates, eps_greedy)
+
+    def policy_weights(self) -> Mapping[str, np.ndarray]:
+        return self._sac.policy_weights()
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "sac": self._sac.get_state(),
+            "replay": self._replay.get_state(),
+            "unstored": self._unstored,
+            "stream": self._stream.get_state(),
+        }
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self._sac.set_state(state["sac"])
+        self._replay.set_state(state["replay"])
+        self._unstored = state["unstored"]
+        self._publish()
+        self._stream.set_state(state["stream"])

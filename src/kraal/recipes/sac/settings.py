@@ -1,0 +1,108 @@
+"""SAC's settings. The defaults suit a small CPU."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import psutil
+from pydantic import Field
+
+from kraal.envs import Spaces
+from kraal.training.settings import Problem, RunSettings
+
+
+class SacSettings(RunSettings):
+    rollout_steps: int = Field(50, ge=1, le=1_000_000)
+    """Steps that each environment takes in a rollout."""
+    max_episode_steps: int | None = Field(None, ge=1)
+    """Episodes time out after this many steps. none: the environment's own limit."""
+    warmup_steps: int = Field(1_000, ge=0)
+    """Steps of uniformly random actions, before the first update."""
+    eps_greedy: float = Field(0.0, ge=0, le=1)
+    """Chance of a uniformly random action on each step after the warm-up."""
+    replay_size: int = Field(1_000_000, ge=1)
+    """Transitions kept for replay."""
+
+    updates_per_step: float = Field(1.0, gt=0, le=100)
+    """Updates for each transition stored after the warm-up. It may be a fraction."""
+    batch_size: int = Field(256, ge=1, le=1_000_000)
+    """Transitions in an update."""
+    policy_update_interval: int = Field(2, ge=1)
+    """The critics learn in every update, the policy and temperature once in this many."""
+    hidden_size: int = Field(128, ge=1, le=16_384)
+    """Width of the policy and of each critic."""
+    hidden_layers: int = Field(2, ge=1, le=64)
+    """Hidden layers in the policy and in each critic."""
+    policy_lr: float = Field(1e-3, gt=0)
+    """Adam's learning rate for the policy."""
+    critic_lr: float = Field(1e-3, gt=0)
+    """Adam's learning rate for the critics and the temperature."""
+    gamma: float = Field(0.99, ge=0, le=1)
+    """Discount."""
+    tau: float = Field(0.005, gt=0, le=1)
+    """How far the target critics move towards the critics in each update."""
+
+    alpha: float = Field(0.2, ge=0)
+    """The temperature, which weighs entropy against reward. If it is tuned, its first value."""
+    tune_alpha: bool = True
+    """Adjust the temperature until the policy has target_entropy."""
+    target_entropy: float | None = None
+    """In nats, for actions scaled to [-1, 1]. none: minus the number of action dimensions."""
+
+    def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
+        if self.tune_alpha and self.alpha == 0:
+            yield Problem(
+                ("alpha", "tune_alpha"),
+                "tuning scales the temperature, so it cannot start at 0. "
+                "Raise alpha, or set tune_alpha to False",
+            )
+        if self.batch_size > self.replay_size:
+            yield Problem(
+                ("batch_size", "replay_size"),
+                "replay would hold less than one batch. Raise replay_size",
+            )
+        if spaces is not None and spaces.continuous:
+            yield from self._problems_with(spaces)
+
+    def _problems_with(self, spaces: Spaces) -> Iterator[Problem]:
+        if spaces.pixels:
+            yield Problem(
+                ("env_name",), "it shows pictures, and sac needs vectors. Use kraal train ppo"
+            )
+            return
+        if not np.isfinite(np.array([spaces.action_low, spaces.action_high])).all():
+            yield Problem(
+                ("env_name",),
+                "its actions are unbounded, and sac squashes them into their bounds. "
+                "Give its Box finite bounds, or use kraal train ppo",
+            )
+        most = spaces.act_dim * np.log(2)
+        if self.tune_alpha and self.target_entropy is not None and self.target_entropy >= most:
+            yield Problem(
+                ("target_entropy",),
+                f"uniform actions have {most:.2f}, so the temperature would rise without end. "
+                "Use less",
+            )
+        row_bytes = 4 * (2 * spaces.obs_shape[0] + spaces.act_dim + 1) + 2
+        if self.replay_size * row_bytes > (memory := psutil.virtual_memory().total):
+            yield Problem(
+                ("replay_size",),
+                f"it needs {self.replay_size * row_bytes / 1e9:,.1f} GB, and this machine has "
+                f"{memory / 1e9:,.1f}. Use {memory // row_bytes // 2:,} or less",
+            )
+
+
+# Over the defaults that all recipes share. One environment keeps up with any learner on a CPU.
+DEFAULTS: dict[str, Any] = {"env_name": "Pendulum-v1", "env_num": 1, "total_steps": 100_000}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    # Stable-Baselines3's defaults.
+    "sb3": {
+        "warmup_steps": 100,
+        "policy_update_interval": 1,
+        "hidden_size": 256,
+        "policy_lr": 3e-4,
+        "critic_lr": 3e-4,
+        "alpha": 1.0,
+    },
+}
