@@ -29,7 +29,7 @@ class Model(torch.nn.Module, ModelBase):
             raise RuntimeError(problem)
         # PyTorch wraps only writable arrays with forward strides; np.require copies any other.
         self.load_state_dict(
-            {key: torch.from_numpy(np.require(a, requirements="CW")) for key, a in weights.items()}
+            {key: torch.from_numpy(np.require(a, None, ["C", "W"])) for key, a in weights.items()}
         )
 
     def sync_weights_to(self, target_model: "Model", decay: float = 0.0) -> None:

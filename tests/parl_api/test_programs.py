@@ -1,0 +1,125 @@
+"""Whole programs: PARL's own IMPALA actor beside our application, and training on Paddle."""
+
+import importlib.util
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import impala_config
+from kraal.training.history import read_history
+from tests.cluster.support import loopback_cluster
+from tests.parl_api.support import FRAMEWORKS, run
+
+ROOT = Path(impala_config.__file__).parent
+PARLS_ACTOR = ROOT.parent / "shared" / "compat" / "actor.py"
+APPLICATION = ["actor", "atari_agent", "atari_model", "impala_config", "learner", "train"]
+TRAIN = "import sys, train; sys.exit(train.main(train.RECIPE))"
+
+DRIVER = """
+    import sys
+    import numpy as np
+    import parl
+    from actor import Actor
+    from atari_agent import AtariAgent
+    from impala_config import config
+
+    address, framework = sys.argv[1:]
+    config = config | {"env_num": 2, "sample_batch_steps": 20}
+    parl.connect(address)
+    actor = Actor(config)
+    agent = AtariAgent.build(config, (4, 42, 42), 6, seed=0)
+    assert agent.alg.backend.__name__ == f"kraal.learning.{framework}_backend"
+    actor.set_weights(before := agent.get_weights())
+
+    batch = actor.sample()
+    assert {key: value.shape for key, value in batch.items()} == {
+        "obs": (40, 4, 42, 42), "behaviour_logits": (40, 6),
+        "actions": (40,), "rewards": (40,), "dones": (40,),
+    }
+    assert batch["obs"].dtype == np.uint8 and batch["obs"].std() > 0
+    np.testing.assert_allclose(batch["behaviour_logits"], agent.sample(batch["obs"])[1], atol=1e-5)
+    assert np.isfinite(agent.learn(batch, 1e-3, -0.01)["total_loss"])
+    weights = agent.get_weights()
+    assert (weights["policy_head.weight"] != before["policy_head.weight"]).any()
+
+    weights["policy_head.bias"][0] = 50  # stand still, and so lose quickly
+    actor.set_weights(weights)
+    for _ in range(60):
+        assert not actor.sample()["actions"].any()
+        if metrics := actor.get_metrics():
+            break
+    assert metrics["episode_rewards"][0] <= -19 and metrics["episode_steps"][0] > 2000, metrics
+    print("finished")
+"""
+
+
+def needs(package):
+    if not importlib.util.find_spec(package):
+        pytest.skip(f"needs {package}")
+
+
+@pytest.fixture
+def app(tmp_path):
+    for name in APPLICATION:
+        shutil.copy(ROOT / f"{name}.py", tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def app_with_parls_actor(app):
+    needs("gym")
+    if not PARLS_ACTOR.exists():
+        pytest.skip("../shared, which holds PARL's actor.py, is absent")
+    (app / "actor.py").write_bytes(PARLS_ACTOR.read_bytes())
+    return app
+
+
+@pytest.fixture(scope="module", params=["local", "ray"])
+def engine(request):
+    """An address to connect to, and the variables that a program needs for that."""
+    if request.param == "local":
+        yield "local", {}
+    else:
+        with loopback_cluster(cpus=2) as cluster:
+            yield cluster.address, cluster.variables
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_parls_actor_samples_takes_weights_and_reports(app_with_parls_actor, engine, framework):
+    needs(framework)
+    address, variables = engine
+    variables = variables | {"PARL_BACKEND": framework}
+    assert "finished" in run(app_with_parls_actor, DRIVER, address, framework, **variables)
+
+
+def train(app, **settings):
+    settings = {"master_address": "local", "actor_num": 1, "run_dir": "run"} | settings
+    run(app, TRAIN, *(f"--{key}={value}" for key, value in settings.items()))
+    return read_history(app / "run")[-1]
+
+
+def test_our_learner_trains_from_parls_actor(app_with_parls_actor):
+    sizes = {"env_num": 2, "sample_batch_steps": 10, "train_batch_size": 40}
+    last = train(app_with_parls_actor, total_steps=400, warmup_steps=0, **sizes)
+    assert (last["sample_steps"], last["updates"], last["actor_restarts"]) == (400, 10, 0)
+    assert np.isfinite(last["total_loss"]) and last["policy_lag"] < 4
+
+
+def test_paddle_learns_cartpole_and_pytorch_plays_its_policy(app, monkeypatch):
+    needs("paddle")
+    settings = {"env_name": "CartPole-v1", "target_reward": 200, "seed": 0, "deterministic": True}
+    last = train(app, framework="paddle", **settings)
+    assert last["mean_episode_rewards"] >= 200  # random play scores about 22
+
+    monkeypatch.setenv("PARL_BACKEND", "torch")
+    from actor import Actor
+
+    config = impala_config.config | impala_config.vector_config
+    actor = Actor._original(config | {"env_name": "CartPole-v1", "env_num": 4, "actor_seed": 0})
+    actor.set_weights(load_file(app / "run" / "policy.safetensors"))
+    for _ in range(50):
+        actor.sample()
+    assert np.mean(actor.get_metrics()["episode_rewards"]) > 100
