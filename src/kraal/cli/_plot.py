@@ -117,10 +117,12 @@ def _draw_group(axes: Axes, curves: Sequence[Curve], style: dict[str, Any]) -> N
     grid, values = align(curves)
     if len(curves) > 1:
         for xs, ys in curves:
-            axes.plot(xs, ys, "." if len(xs) == 1 else "", linewidth=0.7, alpha=0.45, **style)
+            axes.plot(
+                xs, ys, marker="." if len(xs) == 1 else "", linewidth=0.7, alpha=0.45, **style
+            )
         low, high = values.min(axis=0), values.max(axis=0)
         axes.fill_between(grid, low, high, color=style["color"], alpha=0.15, linewidth=0)
-    axes.plot(grid, values.mean(axis=0), "o" if len(grid) == 1 else "", linewidth=2, **style)
+    axes.plot(grid, values.mean(axis=0), marker="o" if len(grid) == 1 else "", linewidth=2, **style)
 
 
 def _tidy(axes: Axes, counts_steps: bool, from_zero: bool) -> None:
