@@ -92,8 +92,9 @@ class AtariModel(parl.Model):
         inputs = self.inputs(obs)
         features = self.trunk(inputs)
         states = self.lstm(features, *memory)  # type: ignore[misc]
-        recalled = states[:, : features.shape[1]]
-        value_features = features if self.value_trunk is None else self.value_trunk(inputs)
         # The heads see the present directly, so the memory has only the past to learn.
-        values = self.value_head(value_features + recalled)[:, 0]
-        return self.policy_head(features + recalled), values, states
+        recalled = states[:, : features.shape[1]]
+        value_features = features = features + recalled
+        if self.value_trunk is not None:
+            value_features = self.value_trunk(inputs) + recalled.detach()
+        return self.policy_head(features), self.value_head(value_features)[:, 0], states

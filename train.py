@@ -2,9 +2,11 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 from impala_config import config, presets, vector_config
+from kraal.cli.application import has_own_model
 from kraal.envs import Spaces
 from kraal.recipes.impala import schema_for
 from kraal.training import Learner, Recipe, Run, main
@@ -27,6 +29,7 @@ RECIPE = Recipe(
     make_learner=make_learner,
     defaults=defaults,
     presets=presets,
+    own_model=has_own_model(Path(__file__).parent),
     actions=("discrete",),
     learner_advice="use a GPU (device), or raise learner_threads or train_batch_size",
 )

@@ -73,9 +73,7 @@ def test_each_id_has_its_own_stickiness_and_restores_exactly(name, sticky):
 
 
 def test_the_frame_limit_is_a_truncation_with_a_final_observation():
-    game = {"game": "pong", "max_num_frames_per_episode": 120}
-    gymnasium.register("ShortPong-v0", "ale_py.env:AtariEnv", kwargs=game)
-    envs = make_envs(EnvOptions("ShortPong-v0"), 1, seed=0)
+    envs = make_envs(EnvOptions("PongNoFrameskip-v4", max_episode_steps=30), 1, seed=0)
     step, obs = next(each for each in play(envs, 31) if each[0].dones[0])
     assert step.truncated[0]
     assert not np.array_equal(step.final_obs[0], obs[0])

@@ -23,7 +23,9 @@ def test_a_replay_restores_an_episode_under_way(name):
     def play(envs, steps):
         rng = np.random.default_rng(0)
         for _ in range(steps):
-            envs.step(rng.normal(size=(2, 1)) if envs.spaces.continuous else rng.integers(2, size=2))
+            envs.step(
+                rng.normal(size=(2, 1)) if envs.spaces.continuous else rng.integers(2, size=2)
+            )
         return envs.obs.copy(), envs.scores.take(), envs.scores.rewards
 
     first, second = (make_envs(EnvOptions(name), 2, seed, restorable=True) for seed in (0, 1))

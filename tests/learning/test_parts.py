@@ -52,7 +52,9 @@ def test_splitting_keeps_each_unrolls_extras_with_it():
     truncated = np.isin(np.arange(6), [1, 2, 5])
     batch = {"truncated": truncated, "final_obs": np.array([1, 2, 5]), "memory": np.arange(3)}
     head, rest = unrolls.split(batch, rows=4, unroll_steps=2)
-    np.testing.assert_equal(head, {"truncated": truncated[:4], "final_obs": [1, 2], "memory": [0, 1]})
+    np.testing.assert_equal(
+        head, {"truncated": truncated[:4], "final_obs": [1, 2], "memory": [0, 1]}
+    )
     np.testing.assert_equal(unrolls.join([head, rest]), batch)
 
 

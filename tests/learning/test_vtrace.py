@@ -22,7 +22,9 @@ def literal_vtrace(log_rhos, discounts, rewards, values, clip_rho, clip_pg_rho, 
     for b in range(unrolls):
         for s in range(steps):
             for t in range(s, steps):
-                trace = np.prod([discounts[i, b] * lambda_ * min(1, rhos[i, b]) for i in range(s, t)])
+                trace = np.prod(
+                    [discounts[i, b] * lambda_ * min(1, rhos[i, b]) for i in range(s, t)]
+                )
                 error = rewards[t, b] + discounts[t, b] * values[t + 1, b] - values[t, b]
                 vs[s, b] += trace * min(clip_rho or np.inf, rhos[t, b]) * error
         for s in range(steps):

@@ -35,7 +35,13 @@ def test_flags_read_as_meant():
     got = settings(
         *CARTPOLE,
         *("--total-steps", "1e6", "--lstm", "--mean_losses", "False", "--target_reward", "-1e2"),
-        *("--lr_decay_steps=1_000", "--lr_scheduler", "[(0, 1e-3), (2e4, 5e-4)]", "--run_dir", "12"),
+        *(
+            "--lr_decay_steps=1_000",
+            "--lr_scheduler",
+            "[(0, 1e-3), (2e4, 5e-4)]",
+            "--run_dir",
+            "12",
+        ),
     )
     assert (got.total_steps, got.lstm, got.mean_losses) == (10**6, True, False)
     assert (got.target_reward, got.lr_decay_steps, got.run_dir) == (-100, 1000, "12")

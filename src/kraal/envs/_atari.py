@@ -60,6 +60,9 @@ class AtariEnvs:
         self._life_loss_ends = options.life_loss_ends is not False
         self._clip_rewards = options.clip_rewards is not False
         self._stickiness = game.get("repeat_action_probability", 0.25)
+        if options.max_episode_steps:
+            frames = options.max_episode_steps * self._frame_skip
+            game = {**game, "max_num_frames_per_episode": frames}
         loaded = [load_game(game, int(rng.integers(2**31))) for _ in range(count)]
         self._games = [ale for ale, _ in loaded]
         self._actions = loaded[0][1]

@@ -22,6 +22,7 @@ class EnvOptions:
     frame_skip: int | None = None  # 4 for Atari, else 1
     life_loss_ends: bool | None = None  # on for Atari
     clip_rewards: bool | None = None  # on for Atari
+    max_episode_steps: int | None = None  # a time limit in place of the registered one
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:

@@ -4,6 +4,7 @@ import difflib
 import importlib
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 
 import ale_py  # noqa: F401  (registers the Atari ids)
 import gymnasium
@@ -28,6 +29,10 @@ def make_envs(
     rng = np.random.default_rng(seed)
     if _is_atari(spec):
         return AtariEnvs(options, spec.kwargs, count, rng)
+    if options.max_episode_steps:
+        spec = replace(
+            spec, max_episode_steps=options.max_episode_steps * (options.frame_skip or 1)
+        )
     shown = {"render_mode": "rgb_array"} if render else {}
     envs = [gymnasium.make(spec, disable_env_checker=True, **shown) for _ in range(count)]  # type: ignore[arg-type]
     return GymnasiumEnvs(options, envs, rng, restorable)

@@ -32,6 +32,7 @@ class Description:
     recipe: str
     config: dict[str, Any]
     spaces: Spaces
+    own_model: bool = False  # the weights belong to a user's model, and not to Kraal's
 
 
 def write_description(folder: Path, description: Description) -> None:

@@ -1,5 +1,6 @@
 """A run from start to end: open the folder, step the learner, record, checkpoint, stop."""
 
+import glob
 import logging
 import shlex
 import signal
@@ -59,7 +60,7 @@ def train(recipe: Recipe, argv: Sequence[str] = ()) -> Outcome:
     settings = resolved.settings
     with ExitStack() as cleanup:
         live = cleanup.enter_context(console.showing())
-        address = remote.connect(settings.master_address)
+        address = remote.connect(settings.master_address, _env_files(settings.env_name))
         cleanup.callback(remote.disconnect)
         where = "the local engine" if address == "local" else f"the cluster at {address}"
         log.info("Training %s on %s, with %s.", recipe.name, settings.env_name, where)
@@ -71,6 +72,16 @@ def train(recipe: Recipe, argv: Sequence[str] = ()) -> Outcome:
                 f"{error}. The run stops, and its checkpoints are untouched. "
                 "Lower the learning rate, or scale the environment's rewards down."
             ) from error
+
+
+def _env_files(env_name: str) -> list[str]:
+    """The code that a cluster's actors need for a `module:Id` in the working folder."""
+    top = env_name.rpartition(":")[0].partition(".")[0]
+    if not top.isidentifier():
+        return []
+    if Path(f"{top}.py").is_file():
+        return [f"{top}.py"]
+    return [glob.escape(str(path)) for path in Path(top).rglob("*.py")]
 
 
 class _Sitting:
@@ -113,7 +124,8 @@ class _Sitting:
             path = folder.new_folder(name, settings.env_name)
         cleanup.enter_context(folder.claim(path, resolved.resuming))
         config = settings.model_dump(mode="json", exclude={"run_dir"})
-        folder.write_description(path, folder.Description(name, config, resolved.spaces))
+        description = folder.Description(name, config, resolved.spaces, self._recipe.own_model)
+        folder.write_description(path, description)
         return path
 
     def run_until(self, stop: StopRequest) -> Outcome:

@@ -84,3 +84,4 @@ class Recipe:
     learner_advice: str  # what to change when updates hold the run back
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     describe: Callable[[Mapping[str, Any]], Spaces] = _describe  # ValueError for a bad env_name
+    own_model: bool = False  # eval and export then insist on being given the model's folder
