@@ -13,15 +13,16 @@ from kraal.learning.recurrence import Hints, Memory
 nn = backend(parl.get_backend())
 Tensor = Any
 
-# Each convolution's (channels, the side that a picture is shrunk to, padding beyond the usual).
-CONVOLUTIONS = {"fast": [(16, 14, 1), (32, 7, 0)], "parl": [(16, 21, 0), (32, 11, 1)]}
+# Each convolution's channels, the side that it shrinks a picture to, and extra padding.
+# On 42x42 frames they are 4x4 with stride 2.
+CONVOLUTIONS = [(16, 21, 0), (32, 11, 1)]
 
 
-def picture_trunk(shape: tuple[int, ...], network: str, width: int) -> Any:
+def picture_trunk(shape: tuple[int, ...], normalise: bool, width: int) -> Any:
     """Strides follow from the picture's size, so the dense layer is small for any picture."""
     channels, *sides = shape
     layers = []
-    for outputs, target, extra in CONVOLUTIONS[network]:
+    for outputs, target, extra in CONVOLUTIONS:
         stride = [max(1, round(side / target)) for side in sides]
         kernel = [max(3, 2 * s) for s in stride]
         padding = [max(1, s // 2) + extra for s in stride]
@@ -31,7 +32,7 @@ def picture_trunk(shape: tuple[int, ...], network: str, width: int) -> Any:
         channels, sides = outputs, [(side + 2 * p - k) // s + 1 for side, k, s, p in sizes]
     # A convolution over the whole remaining map is a dense layer, and far faster written as one.
     layers += [nn.Flatten(), nn.Dense(channels * math.prod(sides), width)]
-    if network == "fast":
+    if normalise:
         layers += [nn.LayerNorm(width)]
     return nn.Sequential(*layers, nn.ReLU())
 
@@ -53,14 +54,14 @@ class AtariModel(parl.Model):
         self.pixels = len(shape) == 3
 
         self.standardise = None
-        if config["network"] == "fast":
+        if config["normalise"]:
             floor, clip = (25.0, 5.0) if self.pixels else (1e-8, 10.0)
             self.standardise = nn.Standardise(shape, floor, clip)
 
         # Vector rewards are not clipped, and large value errors would swamp a shared trunk.
         self.value_trunk = None
         if self.pixels:
-            self.trunk = picture_trunk(shape, config["network"], width)
+            self.trunk = picture_trunk(shape, config["normalise"], width)
         else:
             self.trunk = vector_trunk(shape[0], width)
             self.value_trunk = vector_trunk(shape[0], width)

@@ -28,8 +28,8 @@ class ImpalaSettings(RunSettings):
     pack_frames: bool | None
     """Send each frame once, compressed. none: only on a cluster."""
 
-    network: Literal["fast", "parl"]
-    """fast, or parl for the published network on raw inputs."""
+    normalise: bool
+    """Standardise the inputs and, for pictures, add LayerNorm to the dense layer."""
     hidden_size: int = Field(ge=1)
     """Width of the dense layers and of the LSTM."""
     lstm: bool

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from kraal import remote
@@ -16,6 +17,7 @@ log = logging.getLogger("kraal")
 # Failures in a row, with no work done between them, that stop the run. A death may well be
 # someone else's doing (a lost machine, a pre-empted job), so it gets more patience.
 PATIENCE = {"raised an error": 3, "hung": 3, "died": 20}
+WAIT_SLICES = 20
 MIN_START_TIMEOUT_S = 120.0  # imports can take far longer than a call
 
 
@@ -93,7 +95,7 @@ class Member:
     def results(self, futures: Sequence[remote.Future]) -> list[Any]:
         """Wait for the calls that make up one piece of work, or raise ActorLostError."""
         try:
-            values = [future.get(self._timeout_s) for future in futures]
+            values = [self._await(future) for future in futures]
         except remote.RemoteError as error:
             self._fail_with(error)
         except TimeoutError:
@@ -104,6 +106,13 @@ class Member:
             )
         self._failures.clear()
         return values
+
+    def _await(self, future: remote.Future) -> Any:
+        """Wait in slices, so that time spent suspended (Ctrl-Z, sleep) is not taken for a hang."""
+        for _ in range(WAIT_SLICES - 1):
+            with suppress(TimeoutError):
+                return future.get(self._timeout_s / WAIT_SLICES)
+        return future.get(self._timeout_s / WAIT_SLICES)
 
     def _fail_with(self, error: remote.RemoteError) -> NoReturn:
         if isinstance(error, remote.ActorDiedError) and not error.cause_type:
