@@ -1,0 +1,85 @@
+"""Small SAC runs, and environments with continuous actions: `tests.sac.support:Id`."""
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from kraal.learning.sac import Sac, SacOptions
+from kraal.recipes.sac import RECIPE
+from kraal.training import train
+from kraal.training.storage import load_state
+from tests.probes import Picture, Probe
+
+TINY = {"master_address": "local", "device": "cpu", "hidden_size": 16, "batch_size": 16}
+
+
+def flags(**settings):
+    return [f"--{key}={value}" for key, value in settings.items()]
+
+
+def run(folder, **settings):
+    """Train, and return the last checkpoint."""
+    train(RECIPE, flags(**TINY | settings, run_dir=folder))
+    return newest(folder)
+
+
+def resume(folder, **settings):
+    train(RECIPE, flags(**settings, resume=folder))
+    return newest(folder)
+
+
+def newest(folder):
+    return load_state(max(folder.glob("checkpoints/step-*.safetensors")))
+
+
+def make_sac(obs_dim=5, act_dim=3, **changes):
+    options = {
+        "batch_size": 16,
+        "hidden_size": 12,
+        "hidden_layers": 2,
+        "gamma": 0.9,
+        "tau": 0.3,
+        "policy_lr": 0.01,
+        "critic_lr": 0.02,
+        "policy_update_interval": 1,
+        "alpha": 0.5,
+        "tune_alpha": True,
+        "target_entropy": None,
+    }
+    rng = np.random.default_rng(0)
+    return Sac(SacOptions(**options | changes), obs_dim, act_dim, rng, "cpu")
+
+
+class Lopsided(Probe):
+    """Observes the action it was given, whose dimensions have unlike bounds."""
+
+    features = 2
+
+    def __init__(self, high=(1, 30)):
+        super().__init__()
+        self.action_space = spaces.Box(np.float32([-5, 10]), np.float32(high))
+        self.action = [0, 0]
+
+    def observe(self):
+        return self.action
+
+    def outcome(self, action):
+        self.action = action
+        return 0.0, False, False
+
+
+class SteeredPicture(Picture):
+    def __init__(self):
+        super().__init__()
+        self.action_space = spaces.Box(-1, 1, (1,))
+
+
+class Jackpot(Probe):
+    def outcome(self, action):
+        return 1e30, False, False
+
+
+gymnasium.register("Lopsided-v0", Lopsided)
+gymnasium.register("Unbounded-v0", Lopsided, kwargs={"high": (1, np.inf)})
+gymnasium.register("SteeredPicture-v0", SteeredPicture)
+gymnasium.register("Jackpot-v0", Jackpot, kwargs={"continuous": True})
