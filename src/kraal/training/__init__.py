@@ -6,6 +6,7 @@ Names load on first use, so that an actor does not import the learner's librarie
 from typing import TYPE_CHECKING
 
 from kraal import _lazy
+from kraal._cores import available_cores
 
 _HOMES = {
     "Learner": "recipe",
@@ -15,14 +16,12 @@ _HOMES = {
     "RunSettings": "settings",
     "SampleStream": "stream",
     "Stopwatch": "stopwatch",
-    "available_cores": "cores",
     "main": "loop",
     "train": "loop",
 }
-__all__ = list(_HOMES)
+__all__ = [*_HOMES, "available_cores"]
 
 if TYPE_CHECKING:
-    from kraal.training.cores import available_cores as available_cores
     from kraal.training.errors import RunError as RunError
     from kraal.training.loop import main as main
     from kraal.training.loop import train as train

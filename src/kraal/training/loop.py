@@ -14,10 +14,10 @@ from typing import NamedTuple
 from rich.live import Live
 
 from kraal import remote
+from kraal._cores import available_cores
 from kraal.training import console, folder
 from kraal.training.bottleneck import TimeUse
 from kraal.training.checkpoints import Checkpoints
-from kraal.training.cores import available_cores
 from kraal.training.errors import ActorsFailedError, RunError, SettingsError
 from kraal.training.history import History
 from kraal.training.metrics import Metrics

@@ -92,8 +92,11 @@ class Member:
         except remote.RemoteError as error:
             self._fail_with(error)
 
-    def results(self, futures: Sequence[remote.Future]) -> list[Any]:
-        """Wait for the calls that make up one piece of work, or raise ActorLostError."""
+    def results(self, futures: Sequence[remote.Future], partial: bool = False) -> list[Any]:
+        """Wait for the calls that make up one piece of work, or raise ActorLostError.
+
+        A `partial` piece is too small to show that the actor has got over earlier failures.
+        """
         try:
             values = [self._await(future) for future in futures]
         except remote.RemoteError as error:
@@ -104,7 +107,8 @@ class Member:
                 f"It gave no answer in {self._timeout_s:g} s. "
                 "If its work takes that long, raise actor_timeout_s.",
             )
-        self._failures.clear()
+        if not partial:
+            self._failures.clear()
         return values
 
     def _await(self, future: remote.Future) -> Any:
