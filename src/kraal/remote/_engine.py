@@ -61,7 +61,7 @@ def pack_call(target: object, args: Sequence[Any], kwargs: dict[str, Any], label
     for key, _ in gaps:
         (args if isinstance(key, int) else kwargs)[key] = None  # type: ignore[index]
     try:
-        parts = _pickling.dumps((target, args, kwargs, [key for key, _ in gaps]))
+        parts = _pickling.dumps((target, label, args, kwargs, [key for key, _ in gaps]))
     except Exception as error:
         raise SerializationError(
             f"Cannot pickle what {label} needs: {error}. "

@@ -8,7 +8,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from kraal.remote import _pickling
 from kraal.remote._engine import Blueprint, Failure
@@ -17,6 +17,7 @@ from kraal.remote._pickling import Parts
 
 OUT_OF_MEMORY_EXIT = 86
 _MEMORY_CHECK_S = 0.5
+_LINGER_S = 1.5
 _STAGES = {
     "load": "could not unpickle what it was sent",
     "run": "raised",
@@ -34,7 +35,8 @@ class Host:
         self._load = load
         self._import_remedy = import_remedy
         self._instance: Any = None
-        self.location = f"pid {os.getpid()} on {socket.gethostname()}"
+        self._pid = os.getpid()
+        self.location = f"pid {self._pid} on {socket.gethostname()}"
         self.failed = False
 
         sys.argv[:] = blueprint.argv
@@ -51,23 +53,26 @@ class Host:
         try:
             loading_class = True
             try:
-                cls, args, kwargs = self._unpack(parts, shared)
+                cls, _, args, kwargs = self._unpack(parts, shared)
             finally:
                 loading_class = False
             stage = "run"
             if self._blueprint.max_memory is not None:
                 _limit_memory(self._blueprint.name, self._blueprint.max_memory)
-            self._instance = getattr(cls, "__dict__", {}).get("_original", cls)(*args, **kwargs)
+            plain = cls._original if "_kraal_options" in vars(cls) else cls
+            self._instance = plain(*args, **kwargs)
         except Exception as error:
             self.failed = True
-            return self._failure("__init__", stage, error)
+            return self._failure(f"{self._blueprint.name}.__init__", stage, error)
+        except BaseException as error:
+            self._exit(error)
         return _pickling.dumps(None)
 
     def call(self, parts: Parts, shared: Sequence[Parts]) -> Parts:
-        target: Any = "<call>"
+        label = self._blueprint.name
         stage: Stage = "load"
         try:
-            target, args, kwargs = self._unpack(parts, shared)
+            target, label, args, kwargs = self._unpack(parts, shared)
             stage = "run"
             if isinstance(target, str):
                 result = getattr(self._instance, target)(*args, **kwargs)
@@ -76,23 +81,40 @@ class Host:
             stage = "dump"
             return _pickling.dumps(result)
         except Exception as error:
-            return self._failure(target if isinstance(target, str) else args[0], stage, error)
+            return self._failure(label, stage, error)
+        except BaseException as error:
+            self._exit(error)
 
-    def drop_instance(self) -> None:
-        """Let it close its files now, since the process will not end as a script does."""
+    def _exit(self, error: BaseException) -> NoReturn:
+        """`sys.exit` and the like end the actor at once, whatever threads it has started."""
+        if os.getpid() != self._pid:
+            raise error  # in a forked child
+        code = error.code if isinstance(error, SystemExit) else error
+        try:
+            if not isinstance(code, int | None):
+                traceback.print_exception(error)
+            sys.stdout.flush()
+        finally:
+            os._exit(code if isinstance(code, int) else int(code is not None))
+
+    def finish(self) -> None:
+        """Let the instance close its files, and see to it that its threads hold nothing up."""
+        timer = threading.Timer(_LINGER_S, os._exit, [0])
+        timer.daemon = True
+        timer.start()
         self._instance = None
         gc.collect()
 
-    def _unpack(self, parts: Parts, shared: Sequence[Parts]) -> tuple[Any, Any, Any]:
-        target, args, kwargs, gaps = self._load(parts)
+    def _unpack(self, parts: Parts, shared: Sequence[Parts]) -> tuple[Any, str, Any, Any]:
+        target, label, args, kwargs, gaps = self._load(parts)
         for key, value in zip(gaps, shared, strict=True):
             (args if isinstance(key, int) else kwargs)[key] = self._load(value)
-        return target, args, kwargs
+        return target, label, args, kwargs
 
-    def _failure(self, method: str, stage: Stage, error: Exception) -> Parts:
+    def _failure(self, label: str, stage: Stage, error: Exception) -> Parts:
         frames = error.__traceback__.tb_next if error.__traceback__ else None
         trace = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
-        message = f"{self._blueprint.name}.{method} ({self.location}) {_STAGES[stage]}:\n{trace}"
+        message = f"{label} ({self.location}) {_STAGES[stage]}:\n{trace}"
         if isinstance(error, ModuleNotFoundError):
             message += f"\n{self._import_remedy}"
         return _pickling.dumps(Failure(message, type(error).__name__, stage, self.failed))

@@ -25,8 +25,9 @@ class _Pickler(cloudpickle.Pickler):
         elif type(value) is types.CodeType:  # cloudpickle would drop the file name from tracebacks
             return marshal.loads, (marshal.dumps(value),)
         elif (numpy := sys.modules.get("numpy")) and type(value) is getattr(numpy, "ndarray", None):
-            # Pickle would carry the read-only flag across, and arrays must arrive writable.
-            return (value if value.flags.writeable else value.copy("K")).__reduce_ex__(5)
+            # Any other array would arrive read-only, or in memory that it does not own.
+            as_it_is = value.flags.writeable and value.flags.forc
+            return (value if as_it_is else value.copy("A")).__reduce_ex__(5)
         return super().reducer_override(value)
 
 

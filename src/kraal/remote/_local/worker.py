@@ -75,7 +75,7 @@ class Worker:
     def finish(self) -> None:
         self._owner.flush(timeout=5)
         if self._host is not None:
-            self._host.drop_instance()
+            self._host.finish()
 
 
 def main() -> None:
@@ -85,17 +85,6 @@ def main() -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     worker = Worker(owner, listener)
     os.register_at_fork(after_in_child=worker.close_sockets)
-    pid = os.getpid()
-    try:
-        worker.run()
-    except BaseException as error:
-        if os.getpid() != pid:
-            raise
-        # Threads that the instance started must not keep a dead actor's callers waiting.
-        code = error.code if isinstance(error, SystemExit) else None
-        if not isinstance(error, SystemExit) or isinstance(code, str):
-            sys.excepthook(type(error), error, error.__traceback__)
-        sys.stdout.flush()
-        os._exit(code if isinstance(code, int) else 1)
+    worker.run()
     worker.finish()
     worker.close_sockets()

@@ -2,7 +2,9 @@
 
 import os
 import pickle
+import stat
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +31,26 @@ def from_wire(value: Any) -> Parts:
     return [value] if isinstance(value, bytes) else value
 
 
+def _socket_inode(fd: int) -> int | None:
+    with suppress(OSError):
+        if stat.S_ISSOCK((status := os.fstat(fd)).st_mode):
+            return status.st_ino
+    return None
+
+
+def _keep_sockets_from_forks() -> None:
+    """A forked child that held Ray's sockets open would hide this process's death."""
+    inodes = {int(path.name): _socket_inode(int(path.name)) for path in Path("/dev/fd").iterdir()}
+
+    def let_go() -> None:
+        with Path(os.devnull).open("rb") as nothing:
+            for fd, inode in inodes.items():
+                if fd > 2 and inode is not None and inode == _socket_inode(fd):
+                    os.dup2(nothing.fileno(), fd, inheritable=False)
+
+    os.register_at_fork(after_in_child=let_go)
+
+
 class Worker:
     """Builds the instance at the first call, so that `locate` can answer before it does."""
 
@@ -39,6 +61,7 @@ class Worker:
 
         for stream in (sys.stdout, sys.stderr):  # Ray's mark for the prefix of forwarded lines
             print(f":actor_name:{blueprint.name}", file=stream, flush=True)
+        _keep_sockets_from_forks()
         self._host = Host(blueprint, _pickling.loads_copy, _IMPORT_REMEDY)
         self._bundle = bundle[0]
         self._constructor: tuple[Parts, list[Parts]] | None = (
@@ -67,7 +90,7 @@ class Worker:
 
     def leave(self, only_if_failed: bool) -> None:
         if self._host.failed or not only_if_failed:
-            self._host.drop_instance()
+            self._host.finish()
             ray.actor.exit_actor()
 
 
