@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from kraal._cores import available_cores
 from kraal.cluster import _network, _status
 from kraal.remote import ClusterError, _addresses
 from kraal.remote._ray import home, launch
@@ -63,12 +64,6 @@ _log_ports = _ignored(
 )
 
 
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def _slots(cpus: int, gpus: list[str]) -> str:
     return f"{cpus} CPU slot{'s' * (cpus != 1)} and {len(gpus)} GPU{'s' * (len(gpus) != 1)}"
 
@@ -95,7 +90,7 @@ def start(
     """Start a cluster, with this machine as its head."""
     ip = _network.node_ip(host) if host else _network.LOOPBACK
     _network.check_port_is_free(ip, port)
-    cpus = 0 if gpu_cluster else _cores() if cpu_num is None else cpu_num
+    cpus = 0 if gpu_cluster else available_cores() if cpu_num is None else cpu_num
     address = f"{ip}:{port}"
     node = launch.start(launch.NodeSpec(address, True, ip, cpus, gpu), home.token(create=True))
     click.echo(f"Started a cluster at {address} with {_slots(cpus, gpu)}.")
@@ -131,7 +126,7 @@ def connect(address: str, cpu_num: int | None, gpu: list[str], host: str | None)
             f"The head is at {head_ip} and this node would be at {ip}: a cluster is on loopback "
             "either wholly or not at all. Leave out --host, or give it to `xparl start` as well."
         )
-    cpus = (0 if gpu else _cores()) if cpu_num is None else cpu_num
+    cpus = (0 if gpu else available_cores()) if cpu_num is None else cpu_num
     # On the head's machine, one spelling of the address keeps its nodes in one cluster.
     joined = f"{head_ip if head.ip.startswith('127.') else head.ip}:{head.port}"
     node = launch.start(launch.NodeSpec(joined, False, ip, cpus, gpu), home.token())

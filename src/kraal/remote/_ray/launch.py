@@ -95,7 +95,9 @@ def _await_node_id(process: "subprocess.Popen[bytes]", log: Path) -> str:
         while line and answer.poll(max(deadline - time.monotonic(), 0) * 1000):
             if (line := pipe.raw.readline()).startswith(b"node "):  # type: ignore[attr-defined]
                 return line.split()[1].decode()
-    cause = "\n".join(log.read_text(errors="replace").splitlines()[-15:])
+    logs = [log, *log.parent.glob("r/session_latest/logs/*.err")]
+    tails = [path.read_text(errors="replace").splitlines()[-8:] for path in logs]
+    cause = "\n".join(line[:300] for tail in tails for line in tail)
     outcome = f"did not come up in {_START_TIMEOUT_S} s" if line else "failed to start"
     raise ClusterError(f"The node {outcome}.\n{cause}".rstrip())
 

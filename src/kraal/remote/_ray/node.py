@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+from ray import _raylet
+from ray._private import services
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
@@ -37,11 +39,29 @@ _SYSTEM_CONFIG = {
     "enable_metrics_collection": False,
     "task_events_report_interval_ms": 0,
 }
+_AGENT_PORTS = (
+    _raylet.METRICS_AGENT_PORT_NAME,
+    _raylet.METRICS_EXPORT_PORT_NAME,
+    _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
+    _raylet.RUNTIME_ENV_AGENT_PORT_NAME,
+)
 
 
 class _QuietNode(Node):
     def start_api_server(self, *args: Any, **kwargs: Any) -> None:
         """Even without a dashboard, this server reports usage and probes for clouds."""
+
+    def start_raylet(self, *args: Any, **kwargs: Any) -> None:
+        """A raylet insists on two agents, for metrics and for runtime environments.
+
+        We use neither. They would open HTTP ports and take memory, and if a busy machine is slow
+        to start them the raylet gives up. So it gets idle stand-ins that listen nowhere.
+        """
+        for name in _AGENT_PORTS:
+            _raylet.persist_port(self.get_session_dir_path(), self.node_id, name, -1)
+        idle = ["sh", "-c", "read _", "idle"]  # its input is a pipe that closes with the raylet
+        services._build_python_executable_command_memory_profileable = lambda *_: idle
+        super().start_raylet(*args, **kwargs)
 
 
 def _start(spec: NodeSpec, record: NodeRecord) -> Any:
