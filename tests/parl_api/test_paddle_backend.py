@@ -26,7 +26,7 @@ def build(monkeypatch):
         spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
         library = pytest.importorskip(framework)
         (library.seed if framework == "paddle" else library.manual_seed)(0)
-        config = impala_config.config | {"hidden_size": WIDTH} | settings
+        config = impala_config.config | settings | {"hidden_size": WIDTH}
         model = module.AtariModel(ACTIONS, shape, config)
         return parl.algorithms.IMPALA(model, T, 0.9, 0.5, 1.0, 1.0, **options or {})
 
@@ -65,7 +65,7 @@ def test_the_backends_have_the_same_names():
 
 @pytest.mark.parametrize(
     ("shape", "settings"),
-    [(PICTURE, {}), (PICTURE, {"network": "parl"}), ((3, 30, 50), {}), ((7,), {"lstm": True})],
+    [(PICTURE, {}), (PICTURE, impala_config.presets["parl"]), ((3, 30, 50), {}), ((7,), {"lstm": True})],
 )
 def test_equal_weights_give_equal_losses_and_gradients(build, shape, settings):
     torch, paddle = (build(name, shape, **settings) for name in ("torch", "paddle"))
@@ -77,6 +77,13 @@ def test_equal_weights_give_equal_losses_and_gradients(build, shape, settings):
     np.testing.assert_allclose(learn(paddle, shape), learn(torch, shape), rtol=1e-4, atol=1e-6)
     assert all(gradient.any() for gradient in gradients(torch).values())
     assert_same(gradients(paddle), gradients(torch), 1e-4)
+
+
+@pytest.mark.parametrize(("shape", "settings"), [(PICTURE, {}), ((7,), {"lstm": True})])
+def test_fresh_weights_have_the_same_scale(build, shape, settings):
+    torch, paddle = (build(name, shape, **settings).get_weights() for name in ("torch", "paddle"))
+    norms = [{key: np.linalg.norm(a) for key, a in weights.items()} for weights in (paddle, torch)]
+    assert_same(*norms, 1e-4)
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])

@@ -152,7 +152,8 @@ class Lstm(nn.Layer):
         super().__init__()
         self.size = size
         self.from_features = Dense(inputs, 4 * size, gain=1.0)
-        self.from_hints = Dense(hints, 4 * size, gain=1.0) if hints else None
+        # Hints are few, so they need weights near 1 to reach the gates' non-linear range.
+        self.from_hints = Dense(hints, 4 * size, gain=math.sqrt(4 * size)) if hints else None
         self.from_state = Dense(size, 4 * size, gain=1.0)
 
     def forward(
