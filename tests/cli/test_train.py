@@ -32,7 +32,7 @@ def test_impala_learns_an_environment_of_the_working_folder(tmp_path):
     assert played["scores"] == [1.0] * 10
 
 
-def test_a_copy_trains_and_its_edited_model_must_be_given(tmp_path):
+def test_a_copy_trains_and_its_edited_model_must_be_given(tmp_path, caplog):
     app, run = tmp_path / "my app", tmp_path / "run"
     succeed("init", app)
     model = app / "atari_model.py"
@@ -47,6 +47,8 @@ def test_a_copy_trains_and_its_edited_model_must_be_given(tmp_path):
     own = package.load_policy(run, app).outputs(np.ones(4))["logits"]
     edit_description(run, own_model=False)
     assert not np.allclose(own, package.load_policy(run).outputs(np.ones(4))["logits"])
+    package.load_policy(run, app)
+    assert "Using the edited one" in caplog.text
 
 
 def test_ppo_trains_resumes_without_its_name_and_plays(tmp_path):

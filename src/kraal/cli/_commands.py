@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, redirect_stdout
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -29,6 +30,11 @@ _app = click.option(
     metavar="DIR",
     help="The folder of your own atari_model.py or module:Id. Its code is run.",
 )
+
+
+def _number(*names: str, low: int, high: int | None = None, default: int, help: str) -> Any:
+    kind = click.IntRange(low, high)
+    return click.option(*names, type=kind, metavar="N", default=default, help=help)
 
 
 @contextmanager
@@ -82,19 +88,13 @@ def train(context: click.Context, words: tuple[str, ...]) -> None:
 
 @main.command("eval")
 @_run_dir
-@click.option("--episodes", type=click.IntRange(min=1), default=10, help="Whole games to play.")
-@click.option("--seed", type=click.IntRange(min=0), default=0, help="Seeds games and actions.")
+@_number("--episodes", low=1, default=10, help="Whole games to play.")
+@_number("--seed", low=0, default=0, help="Seeds the games and any sampled actions.")
 @click.option("--sample", is_flag=True, help="Draw discrete actions as in training, not greedily.")
 @_best
-@click.option(
-    "--max-steps",
-    "--max_steps",
-    type=click.IntRange(min=1),
-    default=30_000,
-    help="Cut a game short after this many steps.",
-)
+@_number("--max-steps", "--max_steps", low=1, default=30_000, help="Cut longer games short.")
 @click.option("--video", type=_Path(), metavar="FILE", help="Record the first game: .gif or .mp4.")
-@click.option("--fps", type=click.IntRange(1, 50), default=30, help="Steps a second in the video.")
+@_number("--fps", low=1, high=50, default=30, help="Steps a second in the video.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @_app
 @click.option("--env-name", "--env_name", metavar="ID", help="Play this environment instead.")

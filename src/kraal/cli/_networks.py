@@ -1,6 +1,7 @@
 """A run's trained network as one PyTorch module, from raw observations to actions."""
 
 import importlib
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from kraal.learning.recurrence import Memory
 from kraal.training.checkpoints import read_best_policy
 from kraal.training.errors import RunError
 from kraal.training.folder import Description, read_policy
+
+log = logging.getLogger("kraal")
 
 APP_REMEDY = "give the folder of its atari_model.py with --app (app= in Python)"
 
@@ -122,6 +125,8 @@ def _build_recipe(run: Description, weights: Mapping[str, np.ndarray]) -> Networ
 def _build_impala(run: Description, weights: Mapping[str, np.ndarray], app: Path | None) -> Network:
     if app is not None and (app / application.MODEL).is_file():
         folder, remedy = app.resolve(), "Use the application as it was when it trained this run."
+        if not run.own_model and application.has_own_model(folder):
+            log.warning("The run was trained with Kraal's model. Using the edited one in %s.", app)
     elif run.own_model:
         raise RunError(f"The run has a model of its own. If you trust that code, {APP_REMEDY}.")
     else:
