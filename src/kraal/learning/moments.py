@@ -18,8 +18,8 @@ def add_batch(moments: Moments, batch: np.ndarray) -> Moments:  # batch: [N, ...
     batch = batch.astype(moments.mean.dtype, copy=False)
     total = moments.samples + len(batch)
     share = len(batch) / total
-    shift = batch.mean(axis=0) - moments.mean
-    variance = (
-        (1 - share) * moments.variance + share * batch.var(axis=0) + share * (1 - share) * shift**2
-    )
+    mean = batch.sum(axis=0) / len(batch)
+    spread = np.square(batch - mean).sum(axis=0) / len(batch)
+    shift = mean - moments.mean
+    variance = (1 - share) * moments.variance + share * spread + share * (1 - share) * shift**2
     return Moments(moments.mean + share * shift, variance, total)

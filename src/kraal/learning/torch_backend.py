@@ -201,7 +201,7 @@ class Optimiser:
         self.native.zero_grad()
         loss.backward()
         gradients = [p.grad for p in self._parameters if p.grad is not None]
-        norm = float(nn.utils.get_total_norm(gradients, foreach=True))
+        norm = math.hypot(*torch.stack(torch._foreach_norm(gradients)).tolist())
         if not math.isfinite(norm + loss.item()):
             raise FloatingPointError(f"The loss is {loss.item()} and its gradient's norm is {norm}")
         if norm > self._max_grad_norm:

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: train test lint install
+
+# Flags go in ARGS: make train ARGS="--env_name CartPole-v1"
+train: .venv/.runtime
+	$(BIN)/python train.py $(ARGS)
+
+test: install
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/.development
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"Kraal needs Python 3.11 or later. Name one, as in: make train PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing Kraal into .venv. This takes a few minutes, once."
+	$(PIP) --editable .
+	@touch $@
+
+.venv/.development: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing Kraal and its test tools into .venv. This takes a few minutes, once."
+	$(PIP) --editable ".[dev,paddle,gym]"
+	@touch $@ .venv/.runtime
