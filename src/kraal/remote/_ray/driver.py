@@ -1,6 +1,7 @@
 """How a program joins a cluster and leaves it, keeping its own signal handlers and its life."""
 
 import atexit
+import ctypes
 import logging
 import os
 import signal
@@ -60,13 +61,24 @@ class Driver(RayEngine):
         if self.gate.lost is None:
             time.sleep(_LAST_OUTPUT_S if had_actors else 0)
             self._bundle = None
-            wait([in_thread(ray.shutdown)], timeout=10)
-            self._stop_own_node()
+            if wait([in_thread(ray.shutdown)], timeout=20).done:
+                return self._stop_own_node()
+        _skip_native_teardown()  # Ray stays attached, and our own node ends with this process
 
     def _stop_own_node(self) -> None:
         if self._own_node is not None:
             launch.stop(self._own_node.record)
             self._own_node.process.communicate()
+
+
+def _skip_native_teardown() -> None:
+    """Ray's threads crash in C++'s exit handlers, and that would replace the exit status.
+
+    This one runs before them, and after Python has finished and flushed its files.
+    """
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):
+        libc.on_exit(libc._exit, None)
 
 
 def _init(head: Head, node: home.NodeRecord) -> "ray.job_config.JobConfig":
