@@ -1,0 +1,17 @@
+"""PPO: one model in the learner acts for every environment, and workers only step them.
+
+Names load on first use, so that a worker does not import the learner's libraries.
+"""
+
+from typing import TYPE_CHECKING
+
+from kraal import _lazy
+
+_HOMES = {"RECIPE": "recipe", "policy_network": "network"}
+__all__ = list(_HOMES)
+
+if TYPE_CHECKING:
+    from kraal.recipes.ppo.network import policy_network as policy_network
+    from kraal.recipes.ppo.recipe import RECIPE as RECIPE
+else:
+    __getattr__ = _lazy.attributes(__name__, _HOMES)

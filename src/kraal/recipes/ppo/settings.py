@@ -1,0 +1,133 @@
+"""PPO's settings, and their defaults for each kind of environment."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import psutil
+from pydantic import Field
+
+from kraal._cores import available_cores
+from kraal.envs import Spaces
+from kraal.training.settings import Problem, RunSettings
+
+
+class PpoSettings(RunSettings):
+    """The values here suit vector observations with discrete actions."""
+
+    sample_batch_steps: int = Field(32, ge=1)
+    """Steps that each environment takes in a rollout."""
+    epochs: int = Field(4, ge=1)
+    """Passes over each rollout."""
+    train_batch_size: int = Field(256, ge=1)
+    """Steps in a minibatch. A rollout is dealt evenly into minibatches of at most this size."""
+
+    frame_skip: int | None = Field(None, ge=1)
+    """Repeat each action this many times. none: 4 for Atari, else 1."""
+    max_episode_steps: int | None = Field(None, ge=1)
+    """Episodes time out after this many steps. none: the environment's own limit."""
+    life_loss_ends: bool | None = None
+    """A lost life ends the episode for learning, and the game goes on. none: only for Atari."""
+    clip_rewards: bool | None = None
+    """Learn from the sign of each step's reward. none: only for Atari."""
+    scale_rewards: bool = True
+    """Divide rewards by the deviation of the running discounted return."""
+    normalise_obs: bool = True
+    """Standardise observations by their running mean and variance."""
+    normalise_steps: int | None = Field(None, ge=1)
+    """Those statistics freeze after this many steps. none: never."""
+
+    network: Literal["fast", "nature"] = "fast"
+    """For pictures: fast (two small convolutions) or nature (three, meant for 84x84)."""
+    hidden_size: int = Field(64, ge=1)
+    """Width of the dense layers."""
+
+    gamma: float = Field(0.99, ge=0, le=1)
+    """Discount."""
+    gae_lambda: float = Field(0.95, ge=0, le=1)
+    """0 trusts the values after one step, and 1 only at the rollout's end."""
+    clip_ratio: float = Field(0.2, gt=0)
+    """How far from 1 it pays to move an action's probability ratio."""
+    clip_value: bool = True
+    """Clip each value's change to clip_ratio too."""
+    vf_loss_coeff: float = Field(0.5, ge=0)
+    """Weight of half the squared value error."""
+    entropy_bonus: float = Field(0.01, ge=0)
+    """Weight of the policy's entropy."""
+
+    lr: float = Field(1e-3, ge=0)
+    """Adam's learning rate at the start."""
+    lr_decay_steps: int | None = Field(300_000, ge=1)
+    """It falls linearly to 5% over this many steps, or total_steps if more. none: constant."""
+    optimizer_epsilon: float = Field(1e-5, gt=0)
+    """Added to Adam's denominator."""
+    max_grad_norm: float = Field(0.5, gt=0)
+    """Longer gradients are scaled down to this norm."""
+
+    def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
+        keys = ("actor_num", "env_num", "sample_batch_steps")
+        steps = self.actor_num * self.env_num * self.sample_batch_steps
+        if steps == 1:
+            yield Problem(keys, "a rollout of one step has no advantages to compare. Raise one")
+        if spaces is not None and self.device in ("auto", "cpu"):
+            size, memory = 4 * steps * math.prod(spaces.obs_shape), psutil.virtual_memory().total
+            if size > memory:
+                yield Problem(
+                    keys,
+                    f"a rollout would take {size / 2**30:,.0f} GB, and this machine has "
+                    f"{memory / 2**30:,.0f}. Lower one of them",
+                )
+
+
+def _spread(environments: int, most_actors: int) -> dict[str, int]:
+    """Divide a fixed number of environments, so that a rollout has one size on every machine."""
+    actors = 1 << (min(most_actors, available_cores()).bit_length() - 1)
+    return {"actor_num": actors, "env_num": environments // actors}
+
+
+def defaults(spaces: Spaces | None) -> dict[str, Any]:
+    """Dense networks this small gain nothing from a GPU, so only pictures look for one."""
+    if spaces is not None and spaces.pixels:
+        return _spread(16, most_actors=8) | {
+            "total_steps": 2_000_000,
+            "learner_threads": min(4, available_cores()),
+            "epochs": 2,
+            "train_batch_size": 128,
+            "scale_rewards": False,
+            "normalise_steps": 200_000,
+            "hidden_size": 256,
+            "gae_lambda": 0.9,
+            "lr": 6e-4,
+            "lr_decay_steps": 2_000_000,
+        }
+    if spaces is not None and spaces.continuous:
+        return _spread(16, most_actors=4) | {
+            "device": "cpu",
+            "total_steps": 1_000_000,
+            "sample_batch_steps": 128,
+            "epochs": 10,
+            "entropy_bonus": 0.0,
+            "lr": 6e-4,
+            "lr_decay_steps": 1_000_000,
+        }
+    return _spread(32, most_actors=2) | {"device": "cpu", "total_steps": 300_000}
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    # The usual Atari set-up: far more work for each step, and meant for a GPU.
+    "nature": _spread(8, most_actors=8)
+    | {
+        "total_steps": 10_000_000,
+        "env_dim": 84,
+        "network": "nature",
+        "hidden_size": 512,
+        "normalise_obs": False,
+        "sample_batch_steps": 128,
+        "epochs": 4,
+        "train_batch_size": 256,
+        "gae_lambda": 0.95,
+        "clip_ratio": 0.1,
+        "lr": 2.5e-4,
+        "lr_decay_steps": 10_000_000,
+    },
+}

@@ -1,0 +1,96 @@
+"""Running PPO from tests: as a whole run, or a rollout at a time."""
+
+import shlex
+from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
+from unittest import mock
+
+import torch
+
+from kraal import remote
+from kraal.envs import EnvOptions, make_envs
+from kraal.recipes.ppo import RECIPE, policy_network
+from kraal.training import Run, train
+from kraal.training.folder import read_description, read_policy
+from kraal.training.metrics import Metrics
+from kraal.training.resolve import resolve
+
+COMMON = "--master_address local --device cpu --learner_threads 1 --actor_num 2"
+
+
+class InlineActor:
+    """Stands in for a worker's process, which takes longer to start than most tests to run."""
+
+    location = "inline"
+
+    def __init__(self, cls, *args):
+        self.worker, self.dead = cls(*args), False
+
+    def ready(self, timeout):
+        return True
+
+    def kill(self):
+        self.dead = True
+
+    def submit(self, method, *args):
+        if self.dead:
+            raise remote.ActorDiedError("It was killed.")
+        try:
+            result = getattr(self.worker, method)(*args)
+        except Exception as error:
+            name = type(error).__name__
+            raise remote.RemoteError(f"{name}: {error}", name) from error
+        return SimpleNamespace(get=lambda timeout: result)
+
+
+def inline_workers(actor=InlineActor):
+    return mock.patch.object(remote, "spawn", actor)
+
+
+def run(folder, flags):
+    return train(RECIPE, [*shlex.split(f"{COMMON} {flags}"), "--run_dir", str(folder)])
+
+
+def resume(folder, flags=""):
+    return train(RECIPE, ["--resume", str(folder), *shlex.split(flags)])
+
+
+@contextmanager
+def learner_for(flags):
+    """Yield a learner, and the members of its pool."""
+    settings, spaces, device, _ = resolve(RECIPE, shlex.split(f"{COMMON} {flags}"))
+    with ExitStack() as cleanup:
+        cleanup.callback(remote.disconnect)
+        parts = Run(settings, spaces, device, Metrics(), True, 0, cleanup)
+        yield RECIPE.make_learner(parts), parts.pool.members
+
+
+def collect(learner):
+    while not learner.collect():
+        pass
+    return learner.rollout
+
+
+def train_to(learner, steps):
+    while learner.metrics.steps < steps:
+        learner.step()
+
+
+def saved_network(folder):
+    description = read_description(folder)
+    network = policy_network(description.config, description.spaces)
+    network.load_state_dict({key: torch.tensor(each) for key, each in read_policy(folder).items()})
+    return network.requires_grad_(False)
+
+
+def greedy_score(folder, episodes):
+    """The mean score of one episode in each of that many environments."""
+    network = saved_network(folder)
+    envs = make_envs(EnvOptions.from_config(read_description(folder).config), episodes, seed=99)
+    playing, total = torch.ones(episodes, dtype=bool).numpy(), 0.0
+    while playing.any():
+        outputs = network(torch.from_numpy(envs.obs)).numpy()
+        step = envs.step(outputs if envs.spaces.continuous else outputs.argmax(axis=1))
+        total += step.rewards[playing].sum()
+        playing &= ~step.dones
+    return total / episodes

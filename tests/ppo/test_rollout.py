@@ -1,0 +1,132 @@
+"""What a rollout holds, and what the update makes of it."""
+
+import numpy as np
+import pytest
+
+from tests.ppo.support import collect, inline_workers, learner_for, train_to
+
+RAW = "--normalise_obs false --scale_rewards false"
+COUNTER = f"--env_name tests.probes:Counter-v0 --env_num 2 --sample_batch_steps 5 {RAW}"
+
+
+@pytest.fixture(autouse=True)
+def inline():
+    with inline_workers():
+        yield
+
+
+def counts(rollout):
+    return rollout.inputs.reshape(rollout.taken.shape).numpy().copy()
+
+
+def value_of(learner, count):
+    return learner.network.outputs_and_values(learner.rollout.inputs.new([[count]]))[1].item()
+
+
+def test_no_observation_is_skipped_or_acted_on_twice_across_rollouts():
+    seen = []
+    with learner_for(COUNTER) as (learner, _):
+        for _ in range(4):
+            rollout = collect(learner)
+            seen.append(counts(rollout))
+            assert (rollout.rewards == seen[-1] + 1).all()
+            assert (rollout.dones == (seen[-1] == 6)).all()
+            learner.step()
+    assert (np.arange(20) % 7 == np.concatenate(seen).T).all()
+
+
+def test_the_first_action_is_chosen_from_the_reset_observation():
+    with learner_for(f"--env_name tests.probes:TimeOut-v0 --env_num 2 {RAW}") as (learner, _):
+        assert (counts(collect(learner))[0] == 1).all()
+
+
+def test_targets_bootstrap_at_the_rollouts_end_and_at_time_outs_but_not_at_terminals():
+    flags = f"{COUNTER} --sample_batch_steps 16 --gamma 0.5 --gae_lambda 0"
+    with learner_for(flags) as (learner, _):
+        learner.network.value_trunk[0].bias.data.fill_(0.3)  # so that no value is zero
+        collect(learner)
+        batch = learner.prepare()
+        expected = [t % 7 + 1 + 0.5 * value_of(learner, t % 7 + 1) for t in range(16)]
+    expected[13] = 7  # the second episode terminates, and the first timed out
+    np.testing.assert_allclose(batch.targets.reshape(16, 4).T, [expected] * 4, rtol=1e-5)
+    assert (batch.advantages.mean(), batch.advantages.std()) == pytest.approx((0, 1), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--env_name CartPole-v1",
+        "--env_name Pendulum-v1",
+        "--env_name tests.probes:Picture-v0 --env_dim 8",
+        "--env_name tests.probes:Picture-v0 --preset nature --hidden_size 8",
+    ],
+)
+def test_the_ratio_is_one_on_the_first_minibatch_and_each_epoch_deals_every_step_anew(flags):
+    flags += " --env_num 3 --sample_batch_steps 5 --train_batch_size 8 --epochs 2"
+    with learner_for(flags) as (learner, _):
+        train_to(learner, 30)
+        update, calls = learner.update, []
+
+        def spy(batch, rate):
+            calls.append((batch.places.tolist(), update(batch, rate)))
+            return calls[-1][1]
+
+        learner.update = spy
+        train_to(learner, 60)
+    places, log_ratios = zip(*calls, strict=True)
+    assert np.abs(log_ratios[0]).max() < 1e-5 < np.abs(log_ratios[-1]).max()
+    first, second = np.concatenate(places).reshape(2, 30).tolist()
+    assert sorted(first) == sorted(second) == list(range(30))
+    assert first != second
+
+
+def test_both_normalisers_follow_the_data():
+    flags = "--env_name tests.probes:Counter-v0 --env_num 2 --sample_batch_steps 7 --gamma 0.5"
+    with learner_for(flags) as (learner, _):
+        train_to(learner, 56)
+        weights, state = learner.policy_weights(), learner.get_state()
+        assert counts(learner.rollout)[-1] == pytest.approx((6 - 3) / 2)
+    assert (weights["standardise.mean"], weights["standardise.variance"]) == pytest.approx((3, 4))
+    returns = [sum(0.5 ** (t - k) * k for k in range(1, t + 1)) for t in range(1, 8)]
+    assert state["return_moments"][1] == pytest.approx(np.var(returns))
+
+
+def test_frame_skip_reward_clipping_and_life_loss_are_settings():
+    flags = f"--env_name tests.probes:Lives-v0 --env_num 1 --sample_batch_steps 11 {RAW}"
+    flags += " --frame_skip 4 --life_loss_ends --clip_rewards"
+    with learner_for(flags) as (learner, _):
+        rollout = collect(learner)
+        assert counts(rollout)[:, 0].tolist() == [0, 4, 6, 10, 12, 16, 18, 22, 24, 28, 0]
+        assert rollout.dones[:, 0].tolist() == [False, True] * 5 + [False]
+        assert (rollout.rewards == 1).all()
+        learner.step()
+        assert (learner.metrics.score, learner.metrics.episodes) == (90, 2)
+
+
+def test_a_lost_workers_steps_count_up_to_the_loss_and_bootstrap_there():
+    with learner_for(f"{COUNTER} --gamma 0.5 --gae_lambda 1") as (learner, members):
+        assert learner.fleet.assemble()
+        for _ in range(2):
+            learner.rollout.extend()
+        members[1]._actor.kill()
+        collect(learner)
+        batch = learner.prepare()
+        assert batch.places.tolist() == [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17]
+        assert batch.targets[3] == pytest.approx(1 + 0.5 * 2 + 0.25 * value_of(learner, 2))
+        learner.step()
+        assert learner.metrics.steps == 14
+        assert counts(collect(learner))[0].tolist() == [5, 5, 0, 0]
+        assert learner.rollout.taken.all()
+
+
+def test_a_worker_without_a_slot_is_not_waited_for_unless_the_run_is_deterministic():
+    for flags, steps in (("", 10), ("--deterministic", 0)):
+        with learner_for(f"{COUNTER} {flags}") as (learner, members):
+            members[0]._actor.ready = members[0]._actor.placed = lambda *_: False
+            learner.step()
+            while learner.rollout.length:
+                learner.step()
+            assert learner.metrics.steps == steps
+            del members[0]._actor.ready
+            train_to(learner, steps + 1)
+            assert learner.metrics.steps == steps + 20
