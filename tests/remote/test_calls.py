@@ -123,8 +123,9 @@ def test_results_are_snapshots_even_when_collected_late(actor):
     assert [future.get()[-1] for future in reversed(futures)] == list(range(20, 0, -1))
 
 
-def test_put_gives_each_call_its_own_copy(actor, handle):
-    weights = {"w": np.zeros(1_000_000, np.float32)}
+@pytest.mark.parametrize("size", [3, 5_000, 1_000_000])
+def test_put_gives_each_call_its_own_copy(actor, handle, size):
+    weights = {"w": np.zeros(size, np.float32)}
     shared = remote.put(weights)
     weights["w"] += 5
 

@@ -43,6 +43,23 @@ class Shared:
         raise TypeError("the result of put() can only be a top-level argument of a remote call")
 
 
+class InlineShared(Shared):
+    """A value so small that it is best sent along with each call."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = [bytes(part) for part in parts]
+
+    def argument(self) -> _Unpickles:
+        return _Unpickles(self._parts)
+
+
+class _Unpickles(NamedTuple):
+    parts: Parts
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _pickling.loads_copy, (self.parts,)
+
+
 class Call(NamedTuple):
     """A pickled call, and the shared values that fill the gaps in its arguments."""
 
@@ -52,22 +69,23 @@ class Call(NamedTuple):
 
 def pack_call(target: object, args: Sequence[Any], kwargs: dict[str, Any], label: str) -> Call:
     """`target` is a method's name, a function that takes the instance first, or a class."""
-    gaps = [
-        (key, value)
-        for key, value in (*enumerate(args), *kwargs.items())
-        if isinstance(value, Shared)
-    ]
     args, kwargs = list(args), dict(kwargs)
-    for key, _ in gaps:
-        (args if isinstance(key, int) else kwargs)[key] = None  # type: ignore[index]
+    gaps: dict[Any, Shared] = {}
+    for key, value in (*enumerate(args), *kwargs.items()):
+        if isinstance(value, Shared):
+            holder: Any = args if isinstance(key, int) else kwargs
+            if isinstance(value, InlineShared):
+                holder[key] = value.argument()
+            else:
+                holder[key], gaps[key] = None, value
     try:
-        parts = _pickling.dumps((target, label, args, kwargs, [key for key, _ in gaps]))
+        parts = _pickling.dumps((target, label, args, kwargs, [*gaps]))
     except Exception as error:
         raise SerializationError(
             f"Cannot pickle what {label} needs: {error}. "
             "Pass plain data, and create locks, files and connections inside the actor."
         ) from error
-    return Call(parts, [value for _, value in gaps])
+    return Call(parts, [*gaps.values()])
 
 
 class Failure(NamedTuple):

@@ -1,6 +1,7 @@
 """Messages over a Unix socket. Neither end ever blocks on the other."""
 
 import array
+import errno
 import os
 import select
 import socket
@@ -8,6 +9,7 @@ import struct
 import sys
 import tempfile
 import threading
+import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,6 +24,7 @@ _HEADER = struct.Struct("<QQIb?H")
 _INLINE = -1
 _SEGMENTS = 3  # when all are busy, messages queue in the socket instead
 _SEGMENT_RANGE = range(2**15, 2**27)  # message sizes; a larger segment would hoard memory
+_TRY_LATER = (errno.ETOOMANYREFS, errno.ENOBUFS)  # too many descriptors are waiting to be read
 _ANCILLARY_BYTES = socket.CMSG_SPACE(253 * 4)
 
 
@@ -92,7 +95,10 @@ class Channel:
             return self.sock.send(data)
         except BlockingIOError:
             return 0
-        except OSError:
+        except OSError as error:
+            if error.errno in _TRY_LATER:
+                time.sleep(0.001)
+                return 0
             self.hang_up()  # half a message is worse than none
             return len(data)
 

@@ -17,6 +17,7 @@ from kraal.remote._engine import (
     Call,
     Failure,
     Future,
+    InlineShared,
     Reply,
     Shared,
     pack_call,
@@ -30,6 +31,7 @@ from kraal.remote._local.process import ActorProcess, Reaper
 from kraal.remote._pickling import Parts
 
 _GRACE_S = 1.0  # for a released actor to finish its calls and exit by itself
+_INLINE_BYTES = 2**16  # a shared value above this size takes a file descriptor
 _HOST = socket.gethostname()
 
 
@@ -51,7 +53,8 @@ class LocalEngine:
         return OwnedActor(process, constructor)
 
     def put(self, parts: Parts) -> Shared:
-        return LocalShared(parts)
+        small = sum(map(len, parts)) < _INLINE_BYTES
+        return InlineShared(parts) if small else LocalShared(parts)
 
     def capacity(self) -> tuple[float, int]:
         return float("inf"), len(visible_devices())
@@ -91,7 +94,7 @@ class _Death:
         self.process = process
         self.construction: LocalReply | None = None
 
-    def __call__(self) -> ActorDiedError | Exception:
+    def __call__(self) -> Exception:
         if self.construction is not None and self.construction.parts is not None:
             answer = _pickling.loads(self.construction.parts)
             if isinstance(answer, Failure):
