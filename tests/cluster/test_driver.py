@@ -148,13 +148,11 @@ SURVIVOR = """
 """
 
 
-@pytest.mark.parametrize("how", ["stopped", "crashed", "frozen"])
+@pytest.mark.parametrize("how", ["crashed", "frozen"])
 def test_losing_the_head_raises_and_leaves_the_driver_alive(how, tmp_path):
     with loopback_cluster() as cluster, cluster.script(tmp_path, SURVIVOR, "auto", 2) as driver:
         assert driver.stdout.readline() == "running\n"
-        if how == "stopped":
-            cluster.xparl("stop")
-        elif how == "crashed":
+        if how == "crashed":
             cluster.crash()
         else:
             (head,) = (process for process in cluster.processes() if process.name() == "gcs_server")

@@ -145,7 +145,7 @@ def test_inheritance_and_slots():
         (lambda a: a.unpicklable(), exceptions.RemoteSerializeError, "lock"),
         (lambda a: a.echo(Unloadable()), exceptions.RemoteDeserializeError, "not a number"),
         (lambda a: setattr(a, "double", 3), exceptions.RemoteError, "that is odd"),
-        (lambda a: a.exit(), exceptions.RemoteError, "exit"),
+        (lambda a: a.exit(), exceptions.RemoteError, "status 3|has died"),
     ],
 )
 def test_any_error_ends_the_actor(use, kind, text):

@@ -66,12 +66,21 @@ class Link:
         )
 
     def _describe(self, error: Exception | None) -> str:
-        fate = "has died"
+        """Ray's own messages run to many lines of ids and guesses."""
+        text = str(error or "")
+        if isinstance(error, ray.exceptions.NodeDiedError) or "its node has died" in text:
+            return "has lost its machine"
+        if isinstance(error, ray.exceptions.OutOfMemoryError) or "low on memory" in text:
+            return "was killed because its machine ran low on memory"
+        if isinstance(error, ray.exceptions.ActorUnavailableError):
+            fate = "has died or cannot be reached"
+        elif error is None or isinstance(error, ray.exceptions.RayActorError):
+            fate = "has died"
+        else:
+            return f"was lost: {text.strip().rstrip('.')}"
         if self.blueprint.max_memory is not None:
             fate += f", perhaps by outgrowing its max_memory={self.blueprint.max_memory:g} MB"
-        lines = [line for line in str(error or "").splitlines() if not line.startswith("\t")]
-        detail = " ".join(lines[1:] or lines).partition(" Some common causes")[0].rstrip(". ")
-        return f"{fate}. {detail}" if detail else fate
+        return fate
 
 
 def release(links: list[Link], gate: Gate, fate: str) -> None:
