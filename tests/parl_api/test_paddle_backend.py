@@ -65,7 +65,12 @@ def test_the_backends_have_the_same_names():
 
 @pytest.mark.parametrize(
     ("shape", "settings"),
-    [(PICTURE, {}), (PICTURE, impala_config.presets["parl"]), ((3, 30, 50), {}), ((7,), {"lstm": True})],
+    [
+        (PICTURE, {}),
+        (PICTURE, impala_config.presets["parl"]),
+        ((3, 30, 50), {}),
+        ((7,), {"lstm": True}),
+    ],
 )
 def test_equal_weights_give_equal_losses_and_gradients(build, shape, settings):
     torch, paddle = (build(name, shape, **settings) for name in ("torch", "paddle"))
