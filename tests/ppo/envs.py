@@ -37,6 +37,17 @@ class Aim(Probe):
         return -float(np.abs((action - self.TARGETS[self.bit]) / [10, 1]).sum()), True, False
 
 
+class Wide(Probe):
+    """So many action dimensions that an action's density is too small for a float32."""
+
+    def __init__(self):
+        super().__init__()
+        self.action_space = spaces.Box(-1, 1, (100,))
+
+    def observe(self):
+        return [self.t + self.bit]
+
+
 class Witness(Probe):
     """Shows whether PyTorch is loaded. If $CLOSED names a folder, closing leaves a file there."""
 
@@ -72,4 +83,5 @@ class Nested(gymnasium.Env):
 
 gymnasium.register("HugeCartPole-v0", huge_cartpole)
 gymnasium.register("Aim-v0", Aim)
+gymnasium.register("Wide-v0", Wide)
 gymnasium.register("Witness-v0", Witness)

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from unittest import mock
 
+import numpy as np
 import torch
 
 from kraal import remote
@@ -83,11 +84,11 @@ def saved_network(folder):
     return network.requires_grad_(False)
 
 
-def greedy_score(folder, episodes):
+@torch.no_grad()
+def greedy_score(network, env_name, episodes, **options):
     """The mean score of one episode in each of that many environments."""
-    network = saved_network(folder)
-    envs = make_envs(EnvOptions.from_config(read_description(folder).config), episodes, seed=99)
-    playing, total = torch.ones(episodes, dtype=bool).numpy(), 0.0
+    envs = make_envs(EnvOptions(env_name, **options), episodes, seed=99)
+    playing, total = np.ones(episodes, bool), 0.0
     while playing.any():
         outputs = network(torch.from_numpy(envs.obs)).numpy()
         step = envs.step(outputs if envs.spaces.continuous else outputs.argmax(axis=1))

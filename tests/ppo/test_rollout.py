@@ -56,7 +56,7 @@ def test_targets_bootstrap_at_the_rollouts_end_and_at_time_outs_but_not_at_termi
     "flags",
     [
         "--env_name CartPole-v1",
-        "--env_name Pendulum-v1",
+        "--env_name tests.ppo.envs:Wide-v0",
         "--env_name tests.probes:Picture-v0 --env_dim 8",
         "--env_name tests.probes:Picture-v0 --preset nature --hidden_size 8",
     ],
@@ -74,7 +74,7 @@ def test_the_ratio_is_one_on_the_first_minibatch_and_each_epoch_deals_every_step
         learner.update = spy
         train_to(learner, 60)
     places, log_ratios = zip(*calls, strict=True)
-    assert np.abs(log_ratios[0]).max() < 1e-5 < np.abs(log_ratios[-1]).max()
+    assert np.abs(log_ratios[0]).max() < 1e-4 < np.abs(log_ratios[-1]).max()
     first, second = np.concatenate(places).reshape(2, 30).tolist()
     assert sorted(first) == sorted(second) == list(range(30))
     assert first != second
@@ -89,6 +89,15 @@ def test_both_normalisers_follow_the_data():
     assert (weights["standardise.mean"], weights["standardise.variance"]) == pytest.approx((3, 4))
     returns = [sum(0.5 ** (t - k) * k for k in range(1, t + 1)) for t in range(1, 8)]
     assert state["return_moments"][1] == pytest.approx(np.var(returns))
+
+
+def test_the_scale_of_observations_and_rewards_does_not_reach_the_update():
+    seen = []
+    for name in ("CartPole-v1", "tests.ppo.envs:HugeCartPole-v0"):
+        with learner_for(f"--env_name {name} --env_num 4") as (learner, _):
+            seen.append((collect(learner).inputs.numpy(), learner.prepare().targets))
+    for plain, huge in zip(*seen, strict=True):
+        np.testing.assert_allclose(plain, huge, atol=1e-2)
 
 
 def test_frame_skip_reward_clipping_and_life_loss_are_settings():
