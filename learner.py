@@ -22,22 +22,28 @@ class Learner:
             run.start_actors(Actor, pack_frames=pack_frames),
             queue_size=config["sample_queue_max_size"],
             metrics_interval=config["get_remote_metrics_interval"],
+            prepare=self.prepare,
         )
 
         self.agent = AtariAgent.build(config, run.spaces.obs_shape, run.spaces.act_dim)
-        self.agent.alg.backend.place(self.agent.alg.model, run.device)
-        self.upload = self.agent.alg.backend.uploader(run.device)
+        self.backend = self.agent.alg.backend
+        self.backend.place(self.agent.alg.model, run.device)
+        self.upload = self.backend.uploader(run.device)
         self.updates = 0
         self.samples_since_broadcast = 0
         self.pending: list[unrolls.Batch] = []  # taken, but not yet a whole batch
         self.broadcast()
 
+    def prepare(self, data: Mapping[str, Any]) -> unrolls.Batch:
+        """Unpack a sample and copy its observations to the GPU, if any, while updates go on."""
+        batch = unrolls.unpack(data)
+        return batch | {"obs": self.upload(batch["obs"])}
+
     def step(self) -> None:
         sample = self.stream.get()
         if sample is None:
             return
-        with self.metrics.stopwatch("transfer"):
-            batch = unrolls.unpack(sample.data)
+        batch = sample.data
         steps = len(batch["actions"])
         self.metrics.steps += steps
         self.samples_since_broadcast += 1
@@ -58,19 +64,18 @@ class Learner:
     def observe(self, obs: np.ndarray) -> None:
         standardise, limit = self.agent.alg.model.standardise, self.config["normalise_steps"]
         if standardise is not None and (limit is None or self.metrics.steps - len(obs) < limit):
-            standardise.observe(obs)
+            standardise.observe(self.backend.to_numpy(obs))
 
     def learn_whole_batches(self) -> None:
         config, size = self.config, self.config["train_batch_size"]
         while sum(len(batch["actions"]) for batch in self.pending) >= size:
-            waiting = unrolls.join(self.pending)
+            waiting = unrolls.join(self.pending, self.backend.concatenate)
             batch, rest = unrolls.split(waiting, size, config["sample_batch_steps"])
             self.pending = [rest] if len(rest["actions"]) else []
 
             rate = piecewise(config["lr_scheduler"], self.updates)
             rate *= linear_decay(self.metrics.steps, config["lr_decay_steps"])
             entropy_coeff = piecewise(config["entropy_coeff_scheduler"], self.updates)
-            batch["obs"] = self.upload(batch["obs"])
             losses = self.agent.learn(batch, rate, entropy_coeff)
             self.metrics.add(**losses, policy_lag=self.updates - batch["policy_version"].mean())
             self.updates += 1
@@ -89,14 +94,15 @@ class Learner:
             "optimiser": self.agent.alg.stepper.get_state(),
             "updates": self.updates,
             "samples_since_broadcast": self.samples_since_broadcast,
-            "pending": self.pending,
+            "pending": [b | {"obs": self.backend.to_numpy(b["obs"])} for b in self.pending],
             "stream": self.stream.get_state(),
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         self.agent.set_weights(state["weights"])
         self.agent.alg.stepper.set_state(state["optimiser"])
-        self.updates, self.pending = state["updates"], state["pending"]
+        self.updates = state["updates"]
+        self.pending = [self.prepare(batch) for batch in state["pending"]]
         self.broadcast()
         self.samples_since_broadcast = state["samples_since_broadcast"]
         self.stream.set_state(state["stream"])

@@ -1,26 +1,18 @@
 """What `--deterministic` costs, as a share of the normal speed. Other flags go to train.py."""
 
 import argparse
-import statistics
 
-from runs import steady_speed
+from turns import speeds, training
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=20)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=45, help="for each of the two")
     options, flags = parser.parse_known_args()
-    flags = ["--warmup_steps=0", "--total_steps=1e9", *flags]
-    ratios = []
-    for _ in range(options.rounds):
-        normal, fixed = (
-            steady_speed([*flags, f"--deterministic={mode}"], options.seconds, settle_steps=1000)
-            for mode in (False, True)
-        )
-        ratios.append(fixed / normal)
-        print(f"normal {normal:.0f} steps/s, deterministic {fixed:.0f} steps/s: {ratios[-1]:.0%}")
-    print(f"median: {statistics.median(ratios):.0%} of the normal speed")
+    flags = ["--warmup_steps=0", *flags]
+    with training(*flags) as first, training(*flags, "--deterministic") as second:
+        normal, fixed = speeds([first, second], options.seconds)
+    print(f"normal {normal:.0f} steps/s, deterministic {fixed:.0f} steps/s: {fixed / normal:.0%}")
 
 
 if __name__ == "__main__":

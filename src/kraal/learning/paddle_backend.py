@@ -6,7 +6,7 @@
 import math
 import signal
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ __all__ = [
     "Standardise",
     "Tanh",
     "Tensor",
+    "concatenate",
     "log_softmax",
     "no_grad",
     "place",
@@ -75,6 +76,11 @@ def to_numpy(tensor: np.ndarray | Tensor) -> np.ndarray:
 
 def log_softmax(logits: Tensor) -> Tensor:
     return nn.functional.log_softmax(logits, axis=-1)
+
+
+def concatenate(parts: Sequence[Any]) -> Any:
+    """Join arrays, or tensors, along their first axis."""
+    return paddle.concat(list(parts)) if isinstance(parts[0], Tensor) else np.concatenate(parts)
 
 
 def uploader(device: str) -> Any:

@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ __all__ = [
     "Standardise",
     "Tanh",
     "Tensor",
+    "concatenate",
     "log_softmax",
     "no_grad",
     "place",
@@ -66,19 +67,22 @@ def log_softmax(logits: Tensor) -> Tensor:
     return logits.log_softmax(dim=-1)
 
 
-def uploader(device: str) -> Any:
-    """Return a function that starts moving an array to `device` and returns without waiting."""
+def concatenate(parts: Sequence[Any]) -> Any:
+    """Join arrays, or tensors, along their first axis."""
+    return torch.cat(list(parts)) if isinstance(parts[0], Tensor) else np.concatenate(parts)
+
+
+def uploader(device: str) -> Callable[[np.ndarray], Any]:
+    """Return a function, for any thread, that moves an array to `device` while updates go on."""
     if device == "cpu":
         return lambda array: array
     copies = torch.cuda.Stream(device)
 
     def upload(array: np.ndarray) -> Tensor:
-        # The copy has its own stream, so it runs beside the previous update's kernels.
         with torch.cuda.stream(copies):
             tensor = torch.from_numpy(array).pin_memory().to(device, non_blocking=True)
-        compute = torch.cuda.current_stream(device)
-        compute.wait_stream(copies)
-        tensor.record_stream(compute)
+        copies.synchronize()
+        tensor.record_stream(torch.cuda.default_stream(device))
         return tensor
 
     return upload

@@ -5,7 +5,7 @@ unroll, and `final_obs` one for each truncated step.
 """
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,10 @@ Batch = dict[str, np.ndarray]
 PER_UNROLL = ("bootstrap_obs", "policy_version", "memory")
 
 
-def join(batches: Sequence[Batch]) -> Batch:
+def join(batches: Sequence[Batch], concatenate: Callable[[Any], Any] = np.concatenate) -> Batch:
     if len(batches) == 1:
         return batches[0]
-    return {key: np.concatenate([batch[key] for batch in batches]) for key in batches[0]}
+    return {key: concatenate([batch[key] for batch in batches]) for key in batches[0]}
 
 
 def split(batch: Batch, rows: int, unroll_steps: int) -> tuple[Batch, Batch]:

@@ -45,8 +45,9 @@ class SampleStream:
         method: str = "sample",
         queue_size: int = 1,
         metrics_interval: int = 1,  # samples between calls of get_metrics
+        prepare: Callable[[Any], Any] = lambda data: data,  # runs beside the learner, in a thread
     ) -> None:
-        self._metrics, self._method = run.metrics, method
+        self._metrics, self._method, self._prepare = run.metrics, method, prepare
         self._deterministic = run.settings.deterministic
         self._metrics_interval = 1 if self._deterministic else metrics_interval
         unset = Publication({}, 0, ())
@@ -100,6 +101,7 @@ class SampleStream:
                     self._await_actor(member)
                     if not self._deterministic:
                         ticket = self._order.ticket(member.index)
+                sample = sample._replace(data=self._prepare(sample.data))
                 self._patiently(self._order.deliver, sample)
         except BaseException as error:  # the learner's thread raises it
             self._error = self._error or error

@@ -1,0 +1,69 @@
+"""The whole application, with real actors."""
+
+import random
+import re
+import shutil
+from pathlib import Path
+from signal import SIGTERM, raise_signal
+
+import psutil
+import pytest
+
+import learner
+from kraal.training import RunError
+from kraal.training.history import read_history
+from tests.cluster.support import gone, wait_until
+from tests.impala.support import train_here
+from tests.training.support import saved_steps
+
+KEYS = {
+    *("sample_steps", "elapsed_time_s", "steps_per_second", "policy_lag", "actors_alive"),
+    *("actor_restarts", "total_loss", "pi_loss", "vf_loss", "entropy", "kl", "lr"),
+    *(f"{how}_episode_{what}" for how in ("mean", "min", "max") for what in ("rewards", "steps")),
+}
+
+
+def test_cartpole_learns_through_fifty_actor_kills_and_leaves_nothing(tmp_path, monkeypatch):
+    rng, step, victims = random.Random(0), learner.Learner.step, []
+    others = set(psutil.Process().children())
+
+    def step_and_kill(self):
+        step(self)
+        pool = self.stream._pool
+        # Five bursts of ten: each hits actors at work, and then their successors as they start.
+        due = len(victims) < min(50, self.metrics.steps // 3000 * 10)
+        found = re.match(r"pid (\d+)", rng.choice(pool.members)._actor.location)
+        if due and found and int(found[1]) not in victims:
+            victims.append(int(found[1]))
+            psutil.Process(victims[-1]).kill()
+        if pool.restarts == 50 and self.metrics.reached(100):
+            raise_signal(SIGTERM)
+
+    monkeypatch.setattr(learner.Learner, "step", step_and_kill)
+    outcome = train_here(run_dir=tmp_path, env_name="CartPole-v1", actor_num=2)
+    assert outcome.score >= 100  # random play scores 22
+    last = read_history(tmp_path)[-1]
+    assert last["actor_restarts"] == len(victims) == 50
+    assert all(last[key] is not None for key in KEYS)
+    assert wait_until(lambda: all(gone(pid) for pid in victims))
+    assert set(psutil.Process().children()) <= others
+    assert "memfd:kraal" not in Path("/proc/self/maps").read_text()
+
+
+def test_a_non_finite_loss_stops_the_run_with_the_cause(tmp_path):
+    with pytest.raises(RunError, match=r"The loss is (inf|nan).*checkpoints are untouched"):
+        train_here(run_dir=tmp_path, env_name="tests.probes:HugeReward", actor_num=1)
+    assert saved_steps(tmp_path) == 0
+
+
+def test_a_run_folder_of_format_1_opens_and_resumes(tmp_path):
+    import kraal
+
+    run = shutil.copytree(Path(__file__).parents[1] / "fixtures" / "run-format-1", tmp_path / "run")
+    stored = read_history(run)
+    policy = kraal.load_policy(run)
+    assert [policy([0, 0, lean, 10 * lean]) for lean in (-0.1, 0.1)] == [0, 1]
+    outcome = train_here(resume=run, total_steps=stored[-1]["sample_steps"] + 1000)
+    assert read_history(run)[:-1] == stored
+    assert outcome.steps > stored[-1]["sample_steps"]
+    assert outcome.score > 60
