@@ -1,7 +1,7 @@
 """The pool's workers, seen from the learner as one batch of environments."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -133,7 +133,7 @@ class Fleet:
 
     def _start_report(self) -> None:
         self._scores: dict[str, list[float]] = {}
-        self._seconds: dict[str, float] = Counter()
+        self._seconds: dict[str, float] = defaultdict(float)
         self._reporting, self._since = len(self._joined), time.perf_counter()
 
     def take_report(self) -> dict[str, Any]:

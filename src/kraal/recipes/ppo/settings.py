@@ -97,6 +97,7 @@ def defaults(spaces: Spaces | None) -> dict[str, Any]:
             "normalise_steps": 200_000,
             "hidden_size": 256,
             "gae_lambda": 0.9,
+            "vf_loss_coeff": 4.0,  # the trunk is shared, and value errors are small
             "lr": 6e-4,
             "lr_decay_steps": 2_000_000,
         }
@@ -127,6 +128,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train_batch_size": 256,
         "gae_lambda": 0.95,
         "clip_ratio": 0.1,
+        "vf_loss_coeff": 0.5,
         "lr": 2.5e-4,
         "lr_decay_steps": 10_000_000,
     },
