@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any
 
 import cloudpickle
@@ -154,7 +155,7 @@ class SharedVectorEnv(VectorEnv[Any, Any, np.ndarray]):
     def np_random_seed(self) -> tuple[int, ...]:  # type: ignore[override]
         return self.call("np_random_seed")
 
-    @property
+    @property  # type: ignore[misc]
     def np_random(self) -> tuple[np.random.Generator, ...]:  # type: ignore[override]
         return self.call("np_random")
 
@@ -210,10 +211,11 @@ class SharedVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         space = self.single_observation_space
         if self._obs is None:
             sent = [obs for reply in replies for obs in reply[0]]
-            return concatenate(space, sent, create_empty_array(space, self.num_envs))
+            empty: Any = create_empty_array(space, self.num_envs)
+            return concatenate(space, sent, empty)
         for share, reply in zip(self._shares, replies, strict=True):
             if reply[0] is not None:
-                concatenate(space, reply[0], map_leaves(lambda a, rows=share: a[rows], self._obs))
+                concatenate(space, reply[0], map_leaves(itemgetter(share), self._obs))
         return map_leaves(np.copy, self._obs) if self.copy else self._obs
 
     def _infos(self, replies: Sequence[Any]) -> dict[str, Any]:
