@@ -45,7 +45,8 @@ class Actor:
             "dones": np.empty(shape, bool),
             "truncated": np.empty(shape, bool),
         }
-        first_memory, final_obs = self.memory, {}
+        first_memory = self.memory
+        final_obs: dict[tuple[int, int], np.ndarray] = {}  # by environment and step
 
         for t in range(shape[1]):
             rows["obs"][:, t] = envs.obs

@@ -1,4 +1,4 @@
-"""Two workloads take short turns on the whole machine, so that its drifting speed hits both alike."""
+"""Workloads take short turns on the whole machine, so that its drifting speed hits all alike."""
 
 import signal
 import subprocess

@@ -97,7 +97,8 @@ class AtariEnvs:
                 finished.append(index)
 
         self.obs[:, :-1] = self.obs[:, 1:]
-        self.obs[:, -1] = shrink(np.maximum(*self._screens, out=self._screens[0]), self._side)
+        earlier, later = self._screens
+        self.obs[:, -1] = shrink(np.maximum(earlier, later, out=earlier), self._side)
         for index in finished:
             step.final_obs[index] = self.obs[index].copy()
             self._reset(index)
