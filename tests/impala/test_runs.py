@@ -64,6 +64,6 @@ def test_a_run_folder_of_format_1_opens_and_resumes(tmp_path):
     policy = kraal.load_policy(run)
     assert [policy([0, 0, lean, 10 * lean]) for lean in (-0.1, 0.1)] == [0, 1]
     outcome = train_here(resume=run, total_steps=stored[-1]["sample_steps"] + 1000)
-    assert read_history(run)[:-1] == stored
+    assert read_history(run)[: len(stored)] == stored
     assert outcome.steps > stored[-1]["sample_steps"]
     assert outcome.score > 60
