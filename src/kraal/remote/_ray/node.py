@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from ray import _raylet
+import ray
 from ray._private import services
 from ray._private.node import Node
 from ray._private.parameter import RayParams
@@ -24,6 +24,8 @@ from ray._private.parameter import RayParams
 from kraal.remote._ray import gcs, launch
 from kraal.remote._ray.home import NodeRecord
 from kraal.remote._ray.launch import NodeSpec
+
+_raylet: Any = ray._raylet  # its type stubs lack what we use
 
 _SYSTEM_CONFIG = {
     "worker_niceness": 0,
