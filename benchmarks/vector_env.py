@@ -2,7 +2,7 @@
 
     python benchmarks/vector_env.py [--envs N] [--seconds S]
 
-The two take short turns with the same random actions, and the median turn counts.
+The two take short turns with the same random actions, and the mean of the turns counts.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 from kraal.vector import SharedVectorEnv
 
-TURNS = 5
+TURNS = 15
 
 gymnasium.register_envs(ale_py)
 
@@ -51,7 +51,7 @@ def compare(make, count, seconds):
         turns = [
             [speed(envs, actions, seconds / TURNS) for envs in (ours, theirs)] for _ in range(TURNS)
         ]
-    return [statistics.median(speeds) for speeds in zip(*turns, strict=True)]
+    return [statistics.fmean(speeds) for speeds in zip(*turns, strict=True)]
 
 
 def main():

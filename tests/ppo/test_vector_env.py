@@ -3,6 +3,7 @@ import signal
 from contextlib import closing
 from functools import partial
 
+import ale_py
 import gymnasium
 import numpy as np
 import psutil
@@ -62,6 +63,14 @@ def test_ids_registered_at_run_time_work_without_shared_memory_too(monkeypatch):
     monkeypatch.setitem(gymnasium.registry, "Late-v0", spec)
     make = partial(gymnasium.make, "Late-v0")
     assert_plays_like_gymnasium(make, AutoresetMode.NEXT_STEP, workers=1)
+
+
+def test_atari_ids_are_found_without_warnings(capfd):
+    gymnasium.register_envs(ale_py)
+    with SharedVectorEnv([partial(gymnasium.make, "ALE/Pong-v5")]) as envs:
+        obs, infos = envs.reset(seed=0)
+    assert obs.shape == (1, 210, 160, 3) and obs.any() and infos["lives"] == [0]
+    assert "Overriding" not in capfd.readouterr().err
 
 
 def test_calls_bad_input_and_closing(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """The worker's side of `SharedVectorEnv`: some of its environments, stepped in turn."""
 
 import pickle
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
@@ -40,6 +41,8 @@ class EnvGroup:
         autoreset_mode: AutoresetMode,
         registry: Mapping[str, bytes],
     ) -> None:
+        # A package that is imported later, such as ale_py, registers its ids again.
+        warnings.filterwarnings("ignore", ".*Overriding environment .* already in registry")
         for name, spec in registry.items():
             if name not in gymnasium.registry:
                 with suppress(Exception):  # matters only if it is used, and `make` then says so

@@ -121,9 +121,8 @@ class PpoLearner:
     def update(self, batch: Batch, rate: float) -> np.ndarray:
         """Take one gradient step. Return each action's log-ratio to the acting policy before it."""
         settings, network = self.settings, self.network
-        outputs, values = network.outputs_and_values(
-            self.rollout.inputs[self._tensor(batch.places)]
-        )
+        inputs = self.rollout.inputs[self._tensor(batch.places)]
+        outputs, values = network.outputs_and_values(inputs)
         terms = network.terms(to_numpy(outputs), batch.actions)
         log_ratios = terms.log_probs - batch.log_probs
         pi_loss, d_log_probs = policy_loss(log_ratios, batch.advantages, settings.clip_ratio)
