@@ -52,7 +52,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--env_name", default="Pendulum-v1")
     parser.add_argument("--updates", type=int, default=1200, help="a multiple of 10")
-    parser.add_argument("--hidden_sizes", type=int, nargs="+", default=[256, 128])
+    parser.add_argument("--hidden_sizes", type=int, nargs="+", default=[256])
     arguments = parser.parse_args()
     torch.set_num_threads(1)
 

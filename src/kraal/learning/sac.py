@@ -147,7 +147,7 @@ class Sac:
 
     def policy_weights(self) -> dict[str, np.ndarray]:
         """Return a copy of the policy, as `GreedyPolicy`'s state dict."""
-        weights = {}
+        weights: dict[str, np.ndarray] = {}
         for index, (weight, bias) in enumerate(self.policy.layers):
             arrays = to_numpy(weight[0]).copy(), to_numpy(bias[0, 0]).copy()
             weights.update(zip(layer_keys(index), arrays, strict=True))
