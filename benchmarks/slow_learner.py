@@ -33,9 +33,9 @@ def main() -> None:
     learn, memory = atari_agent.AtariAgent.learn, {}
 
     def learn_slowly(*args: Any) -> dict[str, float]:
-        start = time.perf_counter()
+        start = time.thread_time()
         losses = learn(*args)
-        time.sleep((SLOWDOWN - 1) * (time.perf_counter() - start))
+        time.sleep((SLOWDOWN - 1) * (time.thread_time() - start))
         return losses
 
     class Watched(learner.Learner):
