@@ -25,7 +25,7 @@ from kraal.recipes.ppo import RECIPE
 from kraal.training import train
 from kraal.training.resolve import resolve
 
-CASES = ["CartPole-v1=40960", "HalfCheetah-v5=20480", "PongNoFrameskip-v4=6144"]
+CASES = ["CartPole-v1=40960", "HalfCheetah-v5=20480", "PongNoFrameskip-v4=4096"]
 
 
 class SameTrunk(BaseFeaturesExtractor):
@@ -34,8 +34,8 @@ class SameTrunk(BaseFeaturesExtractor):
     def __init__(self, space, width):
         super().__init__(space, width)
         self.layers = nn.Sequential(
-            *(nn.Conv2d(4, 16, 6, 3, 2), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU()),
-            *(nn.Flatten(), nn.Linear(32 * 7 * 7, width), nn.LayerNorm(width), nn.ReLU()),
+            *(nn.Conv2d(4, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 2), nn.ReLU()),
+            *(nn.Flatten(), nn.Linear(32 * 11 * 11, width), nn.LayerNorm(width), nn.ReLU()),
         )
 
     def forward(self, obs):
