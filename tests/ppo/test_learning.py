@@ -49,6 +49,7 @@ def test_continuous_actions_reach_targets_within_each_dimensions_bounds(tmp_path
 
 
 def test_pictures_are_learnt(tmp_path):
-    flags = "--env_dim 10 --hidden_size 16 --env_num 4 --sample_batch_steps 8 --total_steps 512"
+    flags = "--env_dim 10 --hidden_size 16 --env_num 4 --sample_batch_steps 8 --total_steps 768"
+    flags += " --vf_loss_coeff 0.5 --lr 2e-3"
     run(tmp_path, f"--env_name tests.probes:Picture-v0 {flags}")
     assert greedy_score(saved_network(tmp_path), "tests.probes:Picture-v0", 10, env_dim=10) == 1
