@@ -86,11 +86,13 @@ class Evaluation:
                 print(f"Episode {index + 1} of {count}, step {steps:,}.{stuck}", file=sys.stderr)
                 earlier = place
 
-        threading.Thread(target=watch, daemon=True).start()
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
         try:
             yield
         finally:
             over.set()
+            watcher.join()  # a daemon thread that frees tensors during exit aborts the process
 
 
 def summarise(games: Sequence[Game]) -> dict[str, Any]:
