@@ -25,7 +25,7 @@ from kraal.recipes.ppo import RECIPE
 from kraal.training import train
 from kraal.training.resolve import resolve
 
-CASES = ["CartPole-v1=40960", "HalfCheetah-v5=20480", "PongNoFrameskip-v4=4096"]
+CASES = ["CartPole-v1=40960", "HalfCheetah-v5=20480", "PongNoFrameskip-v4=24576"]
 
 
 class SameTrunk(BaseFeaturesExtractor):
