@@ -40,8 +40,8 @@ def observation(walls, cells, goals, agent):
 
 def neighbours(cells, agent, k):
     gaps = [(abs(row - cells[agent][0]), abs(column - cells[agent][1])) for row, column in cells]
-    nearest = sorted(range(len(cells)), key=lambda j: gaps[j][0] ** 2 + gaps[j][1] ** 2)[:k]
-    return [j for j in nearest if max(gaps[j]) <= 4]
+    order = sorted(range(len(cells)), key=lambda j: (gaps[j][0] ** 2 + gaps[j][1] ** 2, cells[j]))
+    return [j for j in order[:k] if max(gaps[j]) <= 4]
 
 
 def step(walls, cells, goals, actions):

@@ -145,14 +145,21 @@ def test_a_changing_batch_follows_the_literal_rules():
             assert rewards[first:last].tolist() == pytest.approx(paid)
 
 
-def test_large_charts_follow_the_literal_rules(monkeypatch):
-    monkeypatch.setattr("kraal.envs.pathfinding._charts._CHUNK_CELLS", 100_000)
+@pytest.mark.parametrize("small_chart", [0, 10_000])
+def test_both_searches_follow_the_literal_rules_in_chunks(monkeypatch, small_chart):
+    monkeypatch.setattr("kraal.envs.pathfinding._charts._SMALL_CHART", small_chart)
+    monkeypatch.setattr("kraal.envs.pathfinding._charts._FRONTIER_CELLS", 100_000)
     rng = np.random.default_rng(2)
     instance, worlds = random_instance(rng, 37, 52, 80, 0.3), Worlds(1, rng)
     worlds.load(0, instance)
     obs, starts, goals = worlds.observe(), cells(instance.starts), cells(instance.goals)
     for agent in range(0, 80, 6):
         assert (obs[agent] == literal.observation(instance.walls, starts, goals, agent)).all()
+
+
+def test_equally_near_neighbours_come_in_reading_order():
+    worlds = world([(1, 1), (2, 1), (1, 2), (0, 1), (1, 0)])
+    assert worlds.neighbours(5)[0].tolist() == [0, 3, 4, 2, 1]
 
 
 def test_an_agent_out_of_view_still_takes_its_place_among_the_nearest():

@@ -16,8 +16,9 @@ CHANNELS = 6
 WALL = 1 << 1
 _HINTS = np.array([1 << 2, 1 << 3, 1 << 4, 1 << 5], np.uint8)  # up, down, left, right
 
-_BITSET_CELLS = 1 << 16  # up to here, sweeping all the charts beats tracking a frontier
-_CHUNK_CELLS = 1 << 24  # bounds the working memory of a search
+_SMALL_CHART = 1 << 14  # up to this many cells, sweeping them all beats tracking a frontier
+# Cells searched at once: what stays in the cache, and what bounds the working memory.
+_BITSET_CELLS, _FRONTIER_CELLS = 1 << 16, 1 << 24
 
 
 def chart_shape(height: int, width: int) -> tuple[int, int]:
@@ -39,12 +40,13 @@ def draw_charts(
     free = np.zeros((rows, stride), bool)
     free[RADIUS : RADIUS + len(walls), RADIUS:] = ~walls
     out[:] = (~free).ravel() * np.uint8(WALL)
-    chunk = max(1, _CHUNK_CELLS // free.size)
+    small = free.size <= _SMALL_CHART
+    search = _search_bitsets if small else _search_frontier
+    chunk = max(1, (_BITSET_CELLS if small else _FRONTIER_CELLS) // free.size)
     for first in range(0, len(goals), chunk):
         charts = out[first : first + chunk].reshape(-1)
         sources = chart_index(goals[first : first + chunk], stride)
         sources += np.arange(len(sources)) * free.size
-        search = _search_bitsets if charts.size <= _BITSET_CELLS else _search_frontier
         search(charts, sources, stride)
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 MAX_SIDE = 4096
 _ATTEMPTS = 50
+_EVALUATION_STREAM = int.from_bytes(b"eval")
 
 
 class PlacementError(ValueError):
@@ -29,7 +32,7 @@ class Instance:
         starts: [n, 2] as (row, column), all different.
         goals: [n, 2] as (row, column), all different. A goal may be anyone's start.
 
-    The attributes of the same names are read-only copies.
+    The attributes of the same names are read-only, and do not follow changes to the arguments.
     """
 
     __slots__ = ("goals", "starts", "walls")
@@ -96,6 +99,15 @@ def random_instance(
     )
 
 
+def unseen_instances(
+    count: int, height: int, width: int, agents: int, density: float | None = 0.3, seed: int = 0
+) -> Iterator[Instance]:
+    """The random instances of `kraal eval`, from a stream of numbers that training never uses."""
+    for index in range(count):
+        stream = np.random.SeedSequence(seed, spawn_key=(_EVALUATION_STREAM, index))
+        yield random_instance(np.random.default_rng(stream), height, width, agents, density)
+
+
 def _draw_pairs(
     rng: np.random.Generator, walls: NDArray[np.bool_], wanted: int
 ) -> NDArray[np.int64]:  # [2, at most wanted], flat indices of starts and goals
@@ -141,6 +153,8 @@ def _as_walls(walls: ArrayLike) -> NDArray[np.bool_]:
             f"walls must be [height, width] with 1 to {MAX_SIDE} cells a side, "
             f"not of shape {grid.shape}."
         )
+    if grid.dtype == bool and grid.flags.owndata and not grid.flags.writeable:
+        return np.ascontiguousarray(grid, bool)  # instances on one large map share it
     if (odd := (grid != 0) & (grid != 1)).any():
         row, column = divmod(int(odd.argmax()), grid.shape[1])
         raise ValueError(

@@ -30,7 +30,18 @@ _ROW_MOVES = np.array([0, -1, 1, 0, 0])
 _COLUMN_MOVES = np.array([0, 0, 0, -1, 1])
 _VIEW_ROWS = np.arange(-RADIUS, RADIUS + 1)
 _CHANNEL_BITS = (1 << np.arange(CHANNELS, dtype=np.uint8))[:, None]
-_BEYOND_VIEW = 2 * RADIUS**2 + 1  # a squared distance greater than any within the view
+_FAR = RADIUS + 2  # an agent this far along one axis is farther than any within the view
+_HIDDEN = 1 << 20
+
+
+def _nearness() -> NDArray[np.int32]:  # [13 * 13]
+    """A sort key for each relative position: its rank, then `_HIDDEN`, then room for a seat."""
+    gaps = np.abs(np.indices((2 * _FAR + 1, 2 * _FAR + 1)) - _FAR).reshape(2, -1)
+    ranks = (gaps**2).sum(axis=0).argsort(kind="stable").argsort()
+    return ((2 * ranks + (gaps.max(axis=0) > RADIUS)) * _HIDDEN).astype(np.int32)
+
+
+_NEARNESS = _nearness()
 
 
 class Outcome(NamedTuple):
@@ -50,7 +61,8 @@ class Worlds:
 
     World i owns rows `offsets[i]:offsets[i + 1]` of every array over the A agents, so `load` and
     `clear` renumber the agents of later worlds. Nothing resets by itself: when a step ends an
-    episode, read its last observation, then `load` or `clear` the slot.
+    episode, read its last observation, then `load` or `clear` the slot. Until then the world
+    plays on by the same rules.
 
     Args:
         count: The number of slots. All start empty.
@@ -129,24 +141,24 @@ class Worlds:
     def neighbours(self, k: int = 3) -> NDArray[np.int64]:  # [A, k]
         """Whom each agent hears: the k nearest of its world, less those outside its view.
 
-        A row holds indices on the agent axis, nearest first and so the agent itself first, with
-        the lower index first among equals, and is padded with -1.
+        A row holds indices on the agent axis, nearest first and so the agent itself first, and is
+        padded with -1. Ties go to the upper row, then to the left column, and never by index.
         """
         if k < 1:
             raise ValueError(f"k counts the agent itself, so it must be at least 1, not {k}.")
-        agents, seats = len(self._at), max(int(self._teams.max()), k)
-        cells = np.array(np.divmod(self._at, self._stride), np.int32)  # [2, A]
-        table = np.full((2, self.count, seats), -VIEW, np.int32)  # spare seats are out of sight
+        seats = max(int(self._teams.max()), k)
+        cells = np.array(np.divmod(self._at, self._stride), np.int16)  # [2, A]
+        table = np.full((2, self.count, seats), -_FAR, np.int16)  # spare seats are out of sight
         table[:, self._world, self._rank] = cells
-        gaps = table.take(self._world, axis=1) - cells[:, :, None]  # [2, A, seats]
-        gaps *= gaps
-        keys = np.minimum(gaps[0] + gaps[1], _BEYOND_VIEW) * seats
-        keys += np.arange(seats, dtype=np.int32)
+        gaps = table.take(self._world, axis=1) - (cells[:, :, None] - _FAR)  # [2, A, seats]
+        gaps.clip(np.int16(0), np.int16(2 * _FAR), out=gaps)
+        keys = _NEARNESS.take(gaps[0] * (2 * _FAR + 1) + gaps[1])
+        keys |= np.arange(seats, dtype=np.int32)
         keys.sort(axis=1)
-        nearest, row = keys[:, :k] % seats, np.arange(agents)[:, None]
-        hidden = np.maximum(gaps[0], gaps[1])[row, nearest] > RADIUS**2
-        heard = np.where(hidden, -1, nearest + row - self._rank[:, None])
-        return heard[row, hidden.argsort(axis=1, kind="stable")]
+        nearest = keys[:, :k]
+        hidden = nearest & _HIDDEN != 0
+        heard = np.where(hidden, -1, (nearest & _HIDDEN - 1) + self.offsets[self._world, None])
+        return heard[np.arange(len(heard))[:, None], hidden.argsort(axis=1, kind="stable")]
 
     def step(self, actions: ArrayLike) -> Outcome:
         """Apply one action for each agent, all at once: 0 stay, 1 up, 2 down, 3 left, 4 right."""
