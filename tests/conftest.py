@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile("kraal", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("kraal")

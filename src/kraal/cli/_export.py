@@ -8,10 +8,10 @@ from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import torch
 
 from kraal.cli._networks import Network
+from kraal.learning._ort import cpu_session
 from kraal.training.errors import RunError
 
 OPSET = 18
@@ -68,9 +68,7 @@ def _quiet() -> Iterator[None]:
 
 
 def check(graph: bytes, network: Network) -> float:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    session = cpu_session(graph)
     rng, worst = np.random.default_rng(0), 0.0
     for count in CHECKED_BATCH_SIZES:
         inputs = _random_inputs(network, count, rng)
