@@ -34,8 +34,9 @@ class Member:
         spawn: Callable[[int, int], remote.ActorRef],
         timeout_s: float,
         needed: bool,
+        name: str | None = None,  # in messages, for an actor that is not one of a pool
     ) -> None:
-        self.index = index
+        self.index, self._name = index, name or f"Actor {index}"
         self.life = 0  # how many actors have been lost here; a new one has no weights or state
         self.alive = False
         self._spawn, self._timeout_s, self._needed = spawn, timeout_s, needed
@@ -70,7 +71,7 @@ class Member:
         except ActorLostError:
             return False
         if self.alive and self.life:
-            log.info("Actor %d is back (%s).", self.index, self._actor.location)
+            log.info("%s is back (%s).", self._name, self._actor.location)
         return self.alive
 
     def _check_start(self) -> None:
@@ -130,7 +131,7 @@ class Member:
         with self._lock:
             self.alive = False
             if not self._closed:
-                name = f"Actor {self.index} ({self._actor.location})"
+                name = f"{self._name} ({self._actor.location})"
                 self._actor.kill()
                 self._failures[how] += 1
                 if self._failures[how] >= PATIENCE[how]:

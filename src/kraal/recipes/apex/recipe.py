@@ -1,0 +1,30 @@
+"""What the run loop needs to know about Ape-X."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kraal.envs import Spaces
+from kraal.envs.pathfinding import ACTIONS, OBSERVATION_SHAPE
+from kraal.recipes.apex.learner import ApexLearner
+from kraal.recipes.apex.settings import DEFAULTS, ENV_NAME, PRESETS, ApexSettings
+from kraal.training import Recipe
+
+
+def _describe(config: Mapping[str, Any]) -> Spaces:
+    if config["env_name"] != ENV_NAME:
+        raise ValueError(
+            "apex learns path finding alone. Leave env_name out, or use kraal train impala or ppo"
+        )
+    return Spaces(OBSERVATION_SHAPE, ACTIONS)
+
+
+RECIPE = Recipe(
+    name="apex",
+    schema=ApexSettings,
+    make_learner=ApexLearner,
+    defaults=lambda spaces: DEFAULTS,
+    presets=PRESETS,
+    actions=("discrete",),
+    learner_advice="lower replay_ratio or hidden_size, raise learner_threads, or use a GPU",
+    describe=_describe,
+)

@@ -1,0 +1,69 @@
+"""The learner's end of the replay actor: batches fetched ahead, and a new actor if it is lost."""
+
+import time
+from collections import deque
+from contextlib import suppress
+
+import numpy as np
+
+from kraal import remote
+from kraal.recipes.apex.replay import Replay
+from kraal.recipes.apex.sequences import Batch
+from kraal.training import Run
+from kraal.training.ordering import POLL_S
+from kraal.training.pool import ActorLostError, Member
+
+BATCHES_AHEAD = 2
+
+
+class ReplayLink:
+    """`poll` until True. Then, once `stored` is enough, `take` a batch and `give` priorities."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._member = Member(0, self._spawn, run.settings.actor_timeout_s, False, "The replay")
+        run.cleanup.callback(self._member.close)
+
+    def _spawn(self, index: int, life: int) -> remote.ActorRef:
+        seed = [self._run.settings.seed, 0, self._run.sitting, life]
+        self.actor = remote.spawn(Replay, self._run.config | {"actor_seed": seed})
+        self.life, self.stored = life, 0  # the transitions that this one was ever given
+        self._coming: deque[remote.Future] = deque()
+        self._priorities = np.zeros(0, np.int64), np.zeros(0)
+        self._asked_at = time.monotonic()
+        return self.actor
+
+    def poll(self) -> bool:
+        return self._member.poll(POLL_S)
+
+    @property
+    def waited_for_slot_s(self) -> float | None:
+        """None once it has a slot."""
+        placed = self._member.alive or self.actor.placed()
+        return None if placed else time.monotonic() - self._asked_at
+
+    def check(self) -> bool:
+        """Say whether the replay answers, and replace it if it does not."""
+        with suppress(ActorLostError):
+            self._member.results([self._member.submit("get_metrics")], partial=True)
+            return True
+        return False
+
+    def take(self) -> Batch | None:
+        """Return None if the replay was lost."""
+        try:
+            while len(self._coming) < BATCHES_AHEAD:
+                self._ask()
+            batch: Batch
+            [(batch, metrics)] = self._member.results([self._coming.popleft()])
+        except ActorLostError:
+            return None
+        self._run.metrics.set(**metrics)
+        return batch
+
+    def give(self, ids: np.ndarray, priorities: np.ndarray) -> None:
+        """They travel with the next request."""
+        self._priorities = ids, priorities
+
+    def _ask(self) -> None:
+        self._coming.append(self._member.submit("exchange", *self._priorities))

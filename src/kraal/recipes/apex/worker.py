@@ -1,0 +1,192 @@
+"""A worker plays many episodes at once, and sends each finished one straight to the replay."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kraal import remote
+from kraal.envs.pathfinding import ACTIONS, OBSERVATION_SHAPE, Instance, Worlds, random_instance
+from kraal.learning.team_networks import FORBIDDEN
+from kraal.recipes.apex.curriculum import Level
+from kraal.recipes.apex.policy import QPolicy, commit, input_count, load_weights
+from kraal.recipes.apex.sequences import Episode, Rules, frame_type
+from kraal.recipes.apex.views import HEARD
+from kraal.training import Stopwatch
+
+COUNTED_FROM = 0.6  # the curriculum counts episodes from this far down the ladder of epsilons
+DELAY_COST = 0.1  # of one lost step, in the "delay" reward
+COLLISION_COST = 0.05
+
+
+def epsilon_ladder(count: int, largest: float, spread: float) -> np.ndarray:
+    """From `largest` down to `largest ** (1 + spread)`. A ladder of one rung has the middle."""
+    return largest ** (1 + spread * (np.linspace(0, 1, count) if count > 1 else np.array([0.5])))
+
+
+def delay_rewards(
+    obs: np.ndarray,  # [A, 6, 9, 9], before the step
+    actions: np.ndarray,  # [A]
+    moved: np.ndarray,  # [A]
+) -> np.ndarray:  # [A]
+    """Charge for time lost against a shortest path: one step for a wait, two for a step back.
+
+    The environment's values hang on the distance to the goal and on agents out of sight. These
+    depend only on the traffic nearby, which an agent can see.
+    """
+    nearer = obs[:, 2:, OBSERVATION_SHAPE[1] // 2, OBSERVATION_SHAPE[2] // 2]
+    lost = np.where(moved, 2 * ~nearer[np.arange(len(obs)), actions - 1], nearer.any(axis=1))
+    return -DELAY_COST * lost - COLLISION_COST * ((actions != 0) & ~moved)
+
+
+class Rollout(NamedTuple):
+    """What the learner hears of a rollout. The episodes themselves go to the replay."""
+
+    steps: int  # actions, of all agents
+    results: list[tuple[Level, bool]]  # for the curriculum: whether each episode was solved
+    stored: int  # transitions that the replay took
+    replay_life: int  # which replay that was
+    failure: str  # why it took none, or ""
+
+
+class _Recording:
+    """The local buffer of one episode."""
+
+    def __init__(self, level: Level, learns: np.ndarray, cap: int, frame: np.dtype, size: int):
+        self.level, self.learns, self.cap = level, learns, cap
+        self.frames = np.empty((cap + 1, len(learns)), f"V{frame.itemsize}")
+        self.q = np.empty((cap + 1, len(learns), ACTIONS), np.float32)
+        self.states = np.empty((cap + 1, len(learns), size), np.float32)
+
+
+class Worker:
+    """Call `set_weights`, then `rollout` again and again. Episodes continue across rollouts."""
+
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        self._config, self._rules = config, Rules.from_config(config)
+        self._rng = np.random.default_rng([*config["actor_seed"], config.get("crew", 0)])
+        self._policy, self._has_weights = QPolicy(config), False
+        self._frame_type = frame_type(input_count(config), HEARD)
+        count, workers = config["env_num"], config["actor_num"]
+        # Rungs are dealt out in turn, so that no single worker holds all that the curriculum counts.
+        rungs = np.arange(count) * workers + config["actor_index"]
+        ladder = epsilon_ladder(count * workers, config["epsilon"], config["epsilon_spread"])
+        self.epsilons, self._counted = ladder[rungs], rungs >= int(COUNTED_FROM * len(ladder))
+
+        self._worlds = Worlds(count, self._rng, contest=config["contest"])
+        self._recordings: dict[int, _Recording] = {}
+        self._state = self._policy.initial_state(0)
+        self._learns = np.zeros(0, bool)  # [A]
+        self._solved, self._over = np.zeros((2, count), bool)
+        self._caps, self._scores = np.zeros(count, np.int64), np.zeros(count)
+        self._results: list[tuple[Level, bool]] = []
+        self._report: dict[str, list[float]] = {"episode_rewards": [], "episode_steps": []}
+        self._stopwatch = Stopwatch()
+
+    def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
+        load_weights(self._policy.network, weights)
+        self._has_weights = True
+
+    def rollout(self, levels: Sequence[Level], replay: remote.ActorRef, life: int) -> Rollout:
+        """Play, and wait until the replay has the episodes. Its loss is not this worker's."""
+        steps, episodes = self.play(levels)
+        results, self._results = self._results, []
+        try:
+            if episodes:
+                with self._stopwatch("replay"):
+                    replay.submit("add", episodes).get(self._config["actor_timeout_s"] / 2)
+        except (remote.ActorDiedError, TimeoutError) as error:
+            return Rollout(steps, results, 0, life, str(error))
+        return Rollout(steps, results, sum(each.transitions for each in episodes), life, "")
+
+    def play(self, levels: Sequence[Level]) -> tuple[int, list[Episode]]:
+        """Step until `rollout_steps` actions are taken. Return how many, and the ended episodes."""
+        if not self._has_weights:
+            raise RuntimeError("There is no policy. Call set_weights first.")
+        for index in range(len(self._recordings), self._worlds.count):
+            self._begin(index, levels)
+        steps, episodes = 0, []
+        while steps < self._config["rollout_steps"]:
+            # An ended episode stays for one more pass, which gives its last frame and Q-values.
+            ended, solved = np.flatnonzero(self._over), self._solved
+            steps += int(np.diff(self._worlds.offsets)[~self._over].sum())
+            self._step()
+            with self._stopwatch("environment"):
+                for index in ended.tolist():
+                    episodes.append(self._finish(index, bool(solved[index])))
+                    self._begin(index, levels)
+        return steps, episodes
+
+    def _step(self) -> None:
+        worlds, state = self._worlds, self._state
+        offsets, times, teams = worlds.offsets, worlds.steps.tolist(), np.diff(worlds.offsets)
+        with self._stopwatch("environment"):
+            obs, neighbours, before = worlds.observe(), worlds.neighbours(HEARD), worlds.positions
+        with self._stopwatch("inference"):
+            view, q, memory = self._policy.evaluate(obs, neighbours, state)
+            choices = self._choose(q, self.epsilons.repeat(teams) * self._learns)
+            actions, self._state = commit(view, choices, memory)
+        with self._stopwatch("environment"):
+            rewards, self._solved, _ = worlds.step(actions)
+            self._scores += ~self._over * np.add.reduceat(rewards, offsets[:-1]) / teams
+            self._over = self._solved | (worlds.steps >= self._caps)
+            if self._config["reward"] == "delay":
+                rewards = delay_rewards(obs, actions, (worlds.positions != before).any(axis=1))
+            if self._config["share"]:  # LAB
+                rewards = rewards + self._config["share"] * (
+                    rewards[neighbours[:, 1:]] * (neighbours[:, 1:] >= 0)
+                ).sum(1)  # LAB
+
+            frames = np.empty(len(obs), self._frame_type)
+            frames["inputs"] = np.packbits(view.inputs, axis=1)
+            frames["neighbours"] = np.maximum(neighbours - offsets[:-1].repeat(teams)[:, None], -1)
+            frames["action"], frames["reward"] = choices, rewards
+            frames, bounds = frames.view(f"V{frames.itemsize}"), offsets.tolist()
+            for index, recording in self._recordings.items():
+                now, team = times[index], slice(bounds[index], bounds[index + 1])
+                recording.frames[now], recording.q[now] = frames[team], q[team]
+                recording.states[now] = state[team, :-1]
+
+    def _choose(self, q: np.ndarray, epsilons: np.ndarray) -> np.ndarray:
+        choices = q.argmax(axis=1)
+        exploring = self._rng.random(len(q)) < epsilons
+        allowed = q[exploring] > FORBIDDEN
+        choices[exploring] = (allowed + self._rng.random(allowed.shape)).argmax(axis=1)
+        return choices
+
+    def draw_instance(self, level: Level) -> Instance:
+        side, density = level.side, self._config["density"]
+        return random_instance(self._rng, side, side, level.agents, density)
+
+    def _begin(self, index: int, levels: Sequence[Level]) -> None:
+        config, level = self._config, levels[self._rng.integers(len(levels))]
+        learns = np.full(level.agents, config["learn_from"] == "all")
+        learns[self._rng.integers(level.agents)] = True
+        cap = config["max_episode_steps"]
+        if config["steps_per_side"] is not None:
+            cap = min(cap, config["steps_per_side"] * level.side)
+
+        first, last = self._worlds.offsets[index : index + 2]
+        self._worlds.load(index, self.draw_instance(level))
+        fresh = self._policy.initial_state(level.agents)
+        self._state = np.concatenate([self._state[:first], fresh, self._state[last:]])
+        self._learns = np.concatenate([self._learns[:first], learns, self._learns[last:]])
+        self._over[index], self._caps[index], self._scores[index] = False, cap, 0
+        self._recordings[index] = _Recording(
+            level, learns, cap, self._frame_type, config["state_size"]
+        )
+
+    def _finish(self, index: int, solved: bool) -> Episode:
+        recording, count = self._recordings[index], int(self._worlds.steps[index])
+        self._report["episode_rewards"].append(float(self._scores[index]))
+        self._report["episode_steps"].append(count - 1)
+        if self._counted[index]:
+            self._results.append((recording.level, solved))
+        frames = recording.frames[:count].view(self._frame_type)
+        q, states = recording.q[:count], recording.states[:count]
+        return self._rules.episode(frames, q, states, recording.learns, solved)
+
+    def get_metrics(self) -> dict[str, Any]:
+        """Return the scores and lengths of the episodes that ended since the last call."""
+        report, self._report = self._report, {name: [] for name in self._report}
+        return {**report, "seconds": self._stopwatch.take()}
