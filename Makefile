@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: train test lint install
+.PHONY: train test lint bench check-wheel install
 
 # Flags go in ARGS: make train ARGS="--env_name CartPole-v1"
 train: .venv/.runtime
@@ -16,6 +16,14 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Builds the wheel, and trains with it in a new environment away from this folder.
+check-wheel: install
+	$(BIN)/python .ci/check_wheel.py
+
+# Against the peers, each in an environment of its own. Options: make bench ARGS=--help
+bench: .venv/.runtime
+	$(BIN)/python benchmarks/compare.py $(ARGS)
 
 install: .venv/.development
 
