@@ -1,16 +1,26 @@
 """Package attributes that are imported on first use."""
 
 import importlib
+import importlib.util
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 
+def installed(module: str) -> bool:
+    """Say whether `module` can be imported, without importing it."""
+    return sys.modules.get(module) is not None or importlib.util.find_spec(module) is not None
+
+
+def load(package: str, name: str, homes: Mapping[str, str]) -> Any:
+    """Return `name` from the submodule that `homes` gives for it, or the submodule of that name."""
+    if name in homes:
+        return getattr(importlib.import_module(f"{package}.{homes[name]}"), name)
+    if name.isidentifier() and not name.startswith("_") and installed(f"{package}.{name}"):
+        return importlib.import_module(f"{package}.{name}")
+    raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+
 def attributes(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
     """Return a `__getattr__` for `package`, given the submodule that defines each name."""
-
-    def load(name: str) -> Any:
-        if name not in homes:
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{package}.{homes[name]}"), name)
-
-    return load
+    return lambda name: load(package, name, homes)

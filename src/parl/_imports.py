@@ -1,24 +1,10 @@
-"""Support for packages that load their names on first use."""
+"""What `parl`'s packages need to load their names on first use."""
 
-import importlib
-import importlib.util
 import sys
-from collections.abc import Mapping
-from typing import Any
 
+from kraal._lazy import attributes, installed, load
 
-def installed(module: str) -> bool:
-    """Say whether `module` can be imported, without importing it."""
-    return sys.modules.get(module) is not None or importlib.util.find_spec(module) is not None
-
-
-def load(package: str, name: str, homes: Mapping[str, str]) -> Any:
-    """Return `name` from the submodule that `homes` gives for it, or the submodule of that name."""
-    if name in homes:
-        return getattr(importlib.import_module(f"{package}.{homes[name]}"), name)
-    if name.isidentifier() and not name.startswith("_") and installed(f"{package}.{name}"):
-        return importlib.import_module(f"{package}.{name}")
-    raise AttributeError(f"module {package!r} has no attribute {name!r}")
+__all__ = ["attributes", "installed", "load", "unavailable"]
 
 
 def unavailable(message: str) -> Exception:

@@ -1,9 +1,5 @@
 """Models, algorithms and agents. Only `Model` and the distributions differ between frameworks."""
 
-from typing import Any
-
 from parl import _imports
 
-
-def __getattr__(name: str) -> Any:
-    return _imports.load(__name__, name, {})
+__getattr__ = _imports.attributes(__name__, {})

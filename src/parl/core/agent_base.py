@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from parl.core._verbs import Verbs
+
 __all__ = ["AgentBase"]
 
 
-class AgentBase:
+class AgentBase(Verbs):
     """Stands between an environment's arrays and an algorithm, which it keeps as `alg`."""
 
     def __init__(self, algorithm: Any) -> None:
@@ -16,12 +18,3 @@ class AgentBase:
 
     def set_weights(self, params: Any) -> None:
         self.alg.set_weights(params)
-
-    def learn(self, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} does not define learn().")
-
-    def predict(self, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} does not define predict().")
-
-    def sample(self, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} does not define sample().")

@@ -3,12 +3,13 @@
 from typing import Any
 
 from parl._checks import require
+from parl.core._verbs import Verbs
 from parl.core.model_base import ModelBase
 
 __all__ = ["AlgorithmBase"]
 
 
-class AlgorithmBase:
+class AlgorithmBase(Verbs):
     """Holds models as attributes, directly or in a list, tuple or dict, and updates them."""
 
     def get_weights(self) -> Any:
@@ -43,15 +44,6 @@ class AlgorithmBase:
                 pairs.append((held, given))
         for model, given in pairs:
             model.set_weights(given)
-
-    def learn(self, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} does not define learn().")
-
-    def predict(self, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} does not define predict().")
-
-    def sample(self, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} does not define sample().")
 
     def _held_models(self) -> dict[str, Any]:
         held: dict[str, Any] = {}

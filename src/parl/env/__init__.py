@@ -4,8 +4,6 @@ They take gym and Gymnasium environments alike. If gym is installed, importing t
 makes it work with NumPy 2 and with today's Atari emulator.
 """
 
-from typing import Any
-
 from parl import _imports
 from parl.env import _old_gym
 from parl.env.compat_wrappers import (
@@ -29,6 +27,4 @@ __all__ = [
 if _imports.installed("gym"):
     _old_gym.repair()
 
-
-def __getattr__(name: str) -> Any:
-    return _imports.load(__name__, name, {})
+__getattr__ = _imports.attributes(__name__, {})

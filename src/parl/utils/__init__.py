@@ -1,7 +1,5 @@
 """PARL's utilities. Each loads on first use."""
 
-from typing import Any
-
 from parl import _imports
 from parl.utils.exceptions import DeserializeError, SerializeError, UtilsError
 
@@ -40,6 +38,4 @@ _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 __all__ = ["DeserializeError", "SerializeError", "UtilsError"]
 __all__ += ["logger", "machine_info", "summary", *_HOMES]
 
-
-def __getattr__(name: str) -> Any:
-    return _imports.load(__name__, name, _HOMES)
+__getattr__ = _imports.attributes(__name__, _HOMES)
