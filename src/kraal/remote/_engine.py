@@ -69,6 +69,8 @@ class Call(NamedTuple):
 
 def pack_call(target: object, args: Sequence[Any], kwargs: dict[str, Any], label: str) -> Call:
     """`target` is a method's name, a function that takes the instance first, or a class."""
+    if _pickling.all_scalars(target, *args, *kwargs, *kwargs.values()):
+        return Call(_pickling.dumps_plain((target, label, args, kwargs, ())), ())
     args, kwargs = list(args), dict(kwargs)
     gaps: dict[Any, Shared] = {}
     for key, value in (*enumerate(args), *kwargs.items()):

@@ -15,6 +15,7 @@ Part = bytes | bytearray | memoryview
 Parts = Sequence[Part]  # the pickle, then the buffers that it refers to
 
 _OUT_OF_BAND_BYTES = 8192  # below this, keeping a buffer apart costs more than a copy
+_SCALARS = frozenset({types.NoneType, bool, int, float, str})
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -31,8 +32,20 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
+def all_scalars(*values: object) -> bool:
+    """Whether `dumps_plain` will do for these. Subclasses may need more, so they do not count."""
+    return _SCALARS.issuperset(map(type, values))
+
+
+def dumps_plain(value: object) -> list[Part]:
+    """For scalars, and built-in containers of them. It saves setting up a pickler of our own."""
+    return [pickle.dumps(value, 5)]
+
+
 def dumps(value: object) -> list[Part]:
     """Pickle `value`. The buffers are views of it: copy them before it can change."""
+    if type(value) in _SCALARS:
+        return dumps_plain(value)
     parts: list[Part] = [b""]
 
     def keep_in_band(buffer: pickle.PickleBuffer) -> bool:

@@ -160,7 +160,15 @@ class RayActor(ActorRef):
         if link.fate is not None or link.gate.closed.is_set():
             return RayReply(link, None)
         with link.gate:
-            return RayReply(link, link.handle.call.remote(*arguments(call, link.gate)))
+            # What `handle.call.remote` ends in, after checking options that we never set.
+            ref = link.handle._actor_method_call(
+                "call",
+                arguments(call, link.gate),
+                num_returns=1,
+                max_task_retries=0,
+                enable_task_events=False,
+            )
+        return RayReply(link, ref)
 
     def _check_alive(self) -> None:
         with self._link.gate:
