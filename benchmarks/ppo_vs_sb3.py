@@ -8,13 +8,13 @@ process's imports. Stable-Baselines3 runs with each of its vector environments; 
 """
 
 import argparse
-import io
 import tempfile
-import time
-from contextlib import closing, redirect_stdout
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import torch
+from sb3_race import ON_THIS_CPU, as_flags, print_header, race, run_kraal
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
@@ -22,7 +22,6 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFram
 from torch import nn
 
 from kraal.recipes.ppo import RECIPE
-from kraal.training import train
 from kraal.training.resolve import resolve
 
 CASES = ["CartPole-v1=40960", "HalfCheetah-v5=20480", "PongNoFrameskip-v4=24576"]
@@ -42,7 +41,7 @@ class SameTrunk(BaseFeaturesExtractor):
         return self.layers(obs)
 
 
-def run_sb3(settings, pixels, vec_env_cls, folder):
+def run_sb3(settings, pixels, vec_env_cls):
     width = settings.hidden_size
     common = {"n_envs": settings.actor_num * settings.env_num, "vec_env_cls": vec_env_cls}
     if vec_env_cls is SubprocVecEnv:  # by default, each of its workers would import PyTorch
@@ -58,7 +57,7 @@ def run_sb3(settings, pixels, vec_env_cls, folder):
     else:
         envs = VecNormalize(make_vec_env(settings.env_name, **common), gamma=settings.gamma)
         layers = {"net_arch": [width, width]}
-    with closing(envs):
+    with closing(envs), tempfile.TemporaryDirectory() as folder:
         model = PPO(
             "MlpPolicy",
             envs,
@@ -77,27 +76,20 @@ def run_sb3(settings, pixels, vec_env_cls, folder):
             seed=settings.seed,
             device="cpu",
         )
-        model.learn(settings.total_steps).save(folder / vec_env_cls.__name__)
+        model.learn(settings.total_steps).save(Path(folder, "model"))
 
 
-def seconds(function, *args):
-    start = time.perf_counter()
-    with redirect_stdout(io.StringIO()):
-        function(*args)
-    return time.perf_counter() - start
-
-
-def compare(env_name, steps, folder):
-    flags = ["--env_name", env_name, "--total_steps", steps, "--run_dir", str(folder / "run")]
-    flags += ["--device", "cpu", "--master_address", "local", "--target_reward", "none"]
+def compare(env_name, steps):
+    flags = as_flags(
+        {"env_name": env_name, "total_steps": steps, "target_reward": None} | ON_THIS_CPU
+    )
     settings, spaces, *_ = resolve(RECIPE, flags)  # also sets PyTorch's threads, for both
-    ours = seconds(train, RECIPE, flags)
-    theirs = [
-        seconds(run_sb3, settings, spaces.pixels, kind, folder)
-        for kind in (DummyVecEnv, SubprocVecEnv)
-    ]
-    times = " | ".join(f"{each:.1f} s" for each in (ours, *theirs))
-    print(f"| {env_name} | {int(steps):,} | {times} | {ours / min(theirs):.2f} |", flush=True)
+    race(
+        [env_name, f"{int(steps):,}"],
+        partial(run_kraal, RECIPE, settings),
+        partial(run_sb3, settings, spaces.pixels, DummyVecEnv),
+        partial(run_sb3, settings, spaces.pixels, SubprocVecEnv),
+    )
 
 
 def main():
@@ -105,11 +97,9 @@ def main():
     parser.add_argument("cases", nargs="*", default=CASES, metavar="ENV=STEPS")
     cases = parser.parse_args().cases
     torch.optim.Adam([torch.zeros(1, requires_grad=True)]).step()  # its first use imports a lot
-    print("| Environment | Steps | Kraal | SB3, DummyVecEnv | SB3, SubprocVecEnv | Ratio |")
-    print("|---|---|---|---|---|---|")
+    print_header("Environment", "Steps", "Kraal", "SB3, DummyVecEnv", "SB3, SubprocVecEnv")
     for case in cases:
-        with tempfile.TemporaryDirectory() as folder:
-            compare(*case.split("="), Path(folder))
+        compare(*case.split("="))
 
 
 if __name__ == "__main__":

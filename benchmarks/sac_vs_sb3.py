@@ -8,29 +8,17 @@ run, imports aside: Kraal's includes starting its actor and writing its checkpoi
 """
 
 import argparse
-import contextlib
-import io
-import tempfile
-import time
+from functools import partial
 
 import torch
+from sb3_race import ON_THIS_CPU, print_header, race, run_kraal, timed
+from stable_baselines3 import SAC
 
 from kraal.recipes.sac import RECIPE, SacSettings
-from kraal.training import train
-from kraal.training.history import read_history
 
 
-def kraal(settings: SacSettings) -> int:
+def run_sb3(settings: SacSettings) -> int:
     """Train, and return the number of updates."""
-    flags = [f"--{key}={value}" for key, value in settings.model_dump().items()]
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        outcome = train(RECIPE, [*flags, f"--run_dir={folder}"])
-        return int(read_history(outcome.run_dir)[-1]["updates"] or 0)
-
-
-def sb3(settings: SacSettings) -> int:
-    from stable_baselines3 import SAC
-
     model = SAC(
         "MlpPolicy",
         settings.env_name,
@@ -56,32 +44,22 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.set_num_threads(1)
 
-    def settings_for(hidden_size: int, updates: int) -> SacSettings:
+    def runs(hidden_size: int, updates: int) -> list[partial]:
         values = {**RECIPE.defaults(None), **RECIPE.presets["sb3"]}
         values |= {"env_name": arguments.env_name, "hidden_size": hidden_size}
         values |= {"total_steps": values["warmup_steps"] + updates}
-        return SacSettings(**values, device="cpu", master_address="local")
+        settings = SacSettings(**values, **ON_THIS_CPU)
+        return [partial(run_kraal, RECIPE, settings), partial(run_sb3, settings)]
 
-    for system in (kraal, sb3):  # each imports more when it is first used
-        try:
-            system(settings_for(8, updates=10))
-        except ModuleNotFoundError as error:
-            parser.error(f"{error}. Run: pip install stable-baselines3")
+    for run in runs(8, updates=10):  # each imports more when it is first used
+        timed(run)
 
     print(f"{arguments.env_name}, {arguments.updates:,} updates")
-    print("| Hidden size | Kraal | Stable-Baselines3 | Ratio |\n|---|---|---|---|")
+    print_header("Hidden size", "Kraal", "Stable-Baselines3")
     for hidden_size in arguments.hidden_sizes:
-        seconds = []
-        for system in (kraal, sb3):
-            start = time.perf_counter()
-            updates = system(settings_for(hidden_size, arguments.updates))
-            seconds.append(time.perf_counter() - start)
-            if updates != arguments.updates:
-                parser.error(f"{system.__name__} made {updates} updates. Ask for a multiple of 10")
-        ours, theirs = seconds
-        print(
-            f"| {hidden_size} | {ours:.1f} s | {theirs:.1f} s | {ours / theirs:.2f} |", flush=True
-        )
+        updates = race([hidden_size], *runs(hidden_size, arguments.updates))
+        if set(updates) != {arguments.updates}:
+            parser.error(f"the two made {updates} updates. Ask for a multiple of 10")
 
 
 if __name__ == "__main__":
