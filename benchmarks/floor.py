@@ -5,72 +5,79 @@ For the floor, one single-threaded process per core emulates, infers and trains,
 
 import argparse
 import multiprocessing
-from collections.abc import Iterator, MutableSequence
-from contextlib import contextmanager
+import sys
+from contextlib import AbstractContextManager
+from multiprocessing.connection import wait
+from multiprocessing.sharedctypes import Synchronized
 
-import numpy as np
-import psutil
-import torch
-from ale_py.vector_env import AtariVectorEnv
-from torch import nn
-from turns import Workload, speeds, suspended_once_warm, training
+from turns import Workload, reporting, speeds, training
 
 from kraal.training import available_cores
 
-ENVS, BATCH, ACTIONS = 20, 250, 6
+ENVS, BATCH = 20, 250
 
 
-def bare_work(trained: MutableSequence[int], index: int) -> None:
-    """Emulate, infer and train on as many steps each, for ever, counting in `trained[index]`."""
+def bare_work(index: int, updates: Synchronized, metrics: str) -> None:
+    """Emulate, infer and train on as many steps each, for ever. All processes share `updates`."""
+    import numpy as np
+    import torch
+    from ale_py.vector_env import AtariVectorEnv
+    from peers.work import ACTIONS, FEATURES, GAME, MAX_GRAD_NORM, SIDE, report, scaled, trunk
+    from torch import nn
+
     torch.set_num_threads(1)
-    envs = AtariVectorEnv("pong", ENVS, num_threads=1, img_height=42, img_width=42)
+    envs = AtariVectorEnv(GAME, ENVS, num_threads=1, img_height=SIDE, img_width=SIDE)
     obs, _ = envs.reset(seed=index)
-    network = nn.Sequential(
-        *(nn.Conv2d(4, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 2), nn.ReLU()),
-        *(nn.Flatten(), nn.Linear(32 * 11 * 11, 256), nn.ReLU(), nn.Linear(256, ACTIONS + 1)),
-    ).to(memory_format=torch.channels_last)
+    network = trunk().append(nn.Linear(FEATURES, ACTIONS + 1))
     optimiser = torch.optim.Adam(network.parameters(), 1e-5)
     batch, rng = np.resize(obs, (BATCH, *obs.shape[1:])), np.random.default_rng(index)
 
     def forward(pictures: np.ndarray) -> torch.Tensor:
-        return network(torch.from_numpy(pictures).to(memory_format=torch.channels_last) / 255)
+        return network(scaled(torch.from_numpy(pictures)))
 
-    played = 0
+    played = trained = 0
     while True:
-        while played < trained[index] + BATCH:
+        while played < trained + BATCH:
             obs = envs.step(rng.integers(ACTIONS, size=ENVS))[0]
             with torch.no_grad():
                 forward(obs)
             played += ENVS
         optimiser.zero_grad()
         (forward(batch) - 1).square().sum().backward()
-        nn.utils.clip_grad_norm_(network.parameters(), 40)
+        nn.utils.clip_grad_norm_(network.parameters(), MAX_GRAD_NORM)
         optimiser.step()
-        trained[index] += BATCH
+        trained += BATCH
+        with updates.get_lock():
+            updates.value += 1
+            report(metrics, updates.value, updates.value * BATCH)
 
 
-@contextmanager
-def floor() -> Iterator[Workload]:
-    context, cores = multiprocessing.get_context("spawn"), available_cores()
-    trained = context.RawArray("q", cores)
-    workers = [context.Process(target=bare_work, args=(trained, i)) for i in range(cores)]
+def on_every_core(metrics: str) -> None:
+    """Return if any process fails: the rest would make too low a floor."""
+    context = multiprocessing.get_context("spawn")
+    updates = context.Value("q")
+    workers = [
+        context.Process(target=bare_work, args=(index, updates, metrics), daemon=True)
+        for index in range(available_cores())
+    ]
     for worker in workers:
         worker.start()
-    try:
-        processes = [psutil.Process(worker.pid) for worker in workers]
-        with suspended_once_warm(processes, lambda: sum(trained), 4 * BATCH * cores) as workload:
-            yield workload
-    finally:
-        for worker in workers:
-            worker.kill()
+    wait([worker.sentinel for worker in workers])
+
+
+def floor() -> AbstractContextManager[Workload]:
+    return reporting(sys.executable, __file__, "--report_to")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=45, help="for each of the two")
-    seconds = parser.parse_args().seconds
+    parser.add_argument("--report_to", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.report_to:
+        return on_every_core(options.report_to)
     with floor() as first, training("--preset=parl") as second:
-        bare, ours = speeds([first, second], seconds)
+        bare, ours = speeds([first, second], options.seconds)
     print(f"floor {bare:.0f} steps/s, --preset parl {ours:.0f} steps/s: {ours / bare:.0%}")
 
 
