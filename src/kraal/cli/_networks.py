@@ -112,6 +112,21 @@ def load(folder: Path, app: Path | None, best: bool) -> Network:
         return _build_recipe(run, weights).eval()
 
 
+def load_path_finder(folder: Path, best: bool) -> Any:
+    """Return the `kraal.envs.pathfinding.Policy` of a path-finding run."""
+    run = describe_run(folder)
+    weights = read_best_policy(folder) if best else read_policy(folder)
+    build_policy = _recipes.module_of(run.recipe).build_policy
+    try:
+        with torch.random.fork_rng(devices=[]):
+            return build_policy(run.config, weights)
+    except (LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise RunError(
+            f"config.json describes no network that fits the weights ({error!r:.200}). "
+            "Undo any edits to the run's files."
+        ) from error
+
+
 def _build_recipe(run: Description, weights: Mapping[str, np.ndarray]) -> Network:
     remedy = "Undo any edits to the run's files."
     try:

@@ -24,6 +24,8 @@ PANELS = (
     (STEPS, "steps_per_second", "Steps per second"),
     (STEPS, "policy_lag", "Policy lag (updates)"),
 )
+# Under a curriculum the score falls as the task grows, so these are drawn too.
+CURRICULUM_PANELS = ((STEPS, "success_rate", "Success rate"), (STEPS, "levels_open", "Open levels"))
 # Runs that differ only in these repeat one experiment.
 INCIDENTAL = {"seed", "log_metrics_interval_s", "checkpoint_interval_s", "keep_checkpoints"}
 LABEL_KEYS = 3
@@ -85,7 +87,10 @@ def align(curves: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray]:  # [X], [cu
 
 
 def draw(groups: Sequence[Group]) -> Figure:
-    figure = Figure(figsize=(10, 6.2 + 0.22 * len(groups)), dpi=120, layout="constrained")
+    curriculum = any("levels_open" in rows[-1] for g in groups for rows in g.runs.values())
+    panels = (*CURRICULUM_PANELS, *PANELS) if curriculum else PANELS
+    tiers = len(panels) // 2
+    figure = Figure(figsize=(10, 3.1 * tiers + 0.22 * len(groups)), dpi=120, layout="constrained")
     longest_s = max(
         curve(r, TIME, STEPS)[0].max(initial=0) for g in groups for r in g.runs.values()
     )
@@ -98,7 +103,7 @@ def draw(groups: Sequence[Group]) -> Figure:
         {"color": f"C{i % 10}", "linestyle": ("-", "--", ":")[i // 10 % 3]}
         for i in range(len(groups))
     ]
-    for axes, (x, y, title) in zip(figure.subplots(2, 2).flat, PANELS, strict=True):
+    for axes, (x, y, title) in zip(figure.subplots(tiers, 2).flat, panels, strict=True):
         for group, style in zip(groups, styles, strict=True):
             curves = [curve(rows, x, y) for rows in group.runs.values()]
             scale = seconds if x == TIME else 1

@@ -9,9 +9,10 @@ from typing import Any
 
 from kraal.cli import application
 
-APPLICATION = "impala"
-# Each of the others is a module of kraal.recipes with `RECIPE` and `policy_network`.
-RECIPES = (APPLICATION, "ppo", "sac")
+APPLICATION, PATH_FINDING = "impala", "apex"
+# All but the application are modules of kraal.recipes, with `RECIPE` and a way to act:
+# `build_policy` for path finding, and `policy_network` for the others.
+RECIPES = (APPLICATION, "ppo", "sac", PATH_FINDING)
 
 
 def module_of(recipe: str) -> Any:

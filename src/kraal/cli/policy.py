@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kraal.cli import _networks
+from kraal.cli import _networks, _recipes
+from kraal.cli._runs import describe_run
 from kraal.envs import Spaces
 from kraal.learning import categorical
 
@@ -103,13 +104,17 @@ class Policy:
 
 def load_policy(
     run_dir: str | PathLike[str], app: str | PathLike[str] | None = None, best: bool = False
-) -> Policy:
+) -> Any:
     """Return a run's policy, or raise `kraal.training.RunError` with the cause and the remedy.
+
+    It is a `Policy`, except that an apex run gives a `kraal.envs.pathfinding.Policy`.
 
     Args:
         run_dir: The run folder. No code in it, or named by it, is run.
         app: The folder of your own `atari_model.py`, if the run was trained with one. It is run.
         best: Use the checkpoint with the best score in place of the newest.
     """
-    code = None if app is None else Path(app).expanduser()
-    return Policy(_networks.load(Path(run_dir).expanduser(), code, best))
+    folder, code = Path(run_dir).expanduser(), None if app is None else Path(app).expanduser()
+    if describe_run(folder).recipe == _recipes.PATH_FINDING:
+        return _networks.load_path_finder(folder, best)
+    return Policy(_networks.load(folder, code, best))

@@ -172,7 +172,7 @@ def _as_cells(kind: str, values: ArrayLike, walls: NDArray[np.bool_]) -> NDArray
             f"not of shape {given.shape}."
         )
     height, width = walls.shape
-    inside = ((given >= 0) & (given < walls.shape)).all(axis=1)
+    inside = np.all((given >= 0) & (given < walls.shape), axis=1)
     _refuse(~inside, kind, given, f"is outside the map of {height} rows and {width} columns")
     cells = given.astype(np.int64)
     _refuse((cells != given).any(axis=1), kind, given, "is not a pair of whole numbers")

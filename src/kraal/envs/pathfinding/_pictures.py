@@ -22,7 +22,7 @@ def draw(instance: Instance, positions: NDArray[np.integer]) -> NDArray[np.uint8
     scale = int(scale) or scale  # whole pixels a cell, unless the map has to shrink
     size = max(1, round(width * scale)), max(1, round(height * scale))
     walls = cv2.resize(instance.walls.view(np.uint8), size, interpolation=cv2.INTER_NEAREST_EXACT)
-    picture = np.array([_FLOOR, _WALL], np.uint8)[walls]
+    picture = np.array([_FLOOR, _WALL], np.uint8)[np.asarray(walls, np.uint8)]
     radius = max(2, int(0.42 * scale))
     colours = [
         [255 * part for part in colorsys.hsv_to_rgb(agent * _GOLDEN_RATIO % 1, 0.8, 0.8)]

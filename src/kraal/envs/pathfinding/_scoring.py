@@ -145,14 +145,14 @@ def _play(policy: Policy, worlds: Worlds, batch: list[Instance], paths: int) -> 
         outcome = worlds.step(actions)
         positions, offsets = worlds.positions, worlds.offsets
         teams, over = np.diff(offsets), outcome.solved | outcome.truncated
-        for index in np.flatnonzero(teams[: max(paths, 0)]):
+        for index in np.flatnonzero(teams[: max(paths, 0)]).tolist():
             cells = positions[offsets[index] : offsets[index + 1]]
             episodes[index].path.append(cells.astype(np.int16))
-        for index in np.flatnonzero(over):
+        for index in np.flatnonzero(over).tolist():
             cells = positions[offsets[index] : offsets[index + 1]]
             episodes[index].steps = int(worlds.steps[index])
             episodes[index].arrived = float((cells == batch[index].goals).all(axis=1).mean())
-            worlds.clear(int(index))
+            worlds.clear(index)
         if over.any():
             state = state[np.repeat(~over, teams)]
     return episodes

@@ -25,7 +25,7 @@ ACTIONS = 5  # stay, up, down, left, right
 OBSERVATION_SHAPE = (CHANNELS, VIEW, VIEW)
 MAX_CHART_BYTES = 4 << 30
 
-_STEP_REWARD, _CANCELLED_REWARD, _SOLVED_REWARD = np.float32([-0.075, -0.5, 3.0])
+_STEP_REWARD, _CANCELLED_REWARD, _SOLVED_REWARD = np.array([-0.075, -0.5, 3.0], np.float32)
 _ROW_MOVES = np.array([0, -1, 1, 0, 0])
 _COLUMN_MOVES = np.array([0, 0, 0, -1, 1])
 _VIEW_ROWS = np.arange(-RADIUS, RADIUS + 1)

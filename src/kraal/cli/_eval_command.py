@@ -1,0 +1,209 @@
+"""`kraal eval`, which plays games or path finding as the run's recipe asks."""
+
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from kraal.cli import _options, _recipes
+from kraal.cli._options import UserPath, number
+
+if TYPE_CHECKING:
+    from kraal.cli._video import Video
+    from kraal.envs.pathfinding import Contest
+
+GAME_FLAGS = ("sample", "app", "env_name")
+PATH_FLAGS = ("size", "agents", "density", "map_file", "scen_file", "contest", "baseline")
+
+
+class Result(NamedTuple):
+    report: dict[str, Any]
+    text: str
+    recorded: str  # what a video of the first episode shows
+
+
+@click.command("eval")
+@_options.run_dir
+@number("--episodes", low=1, help="Whole games to play.  [default: 10; apex: 200, or 1 with --map]")
+@number("--seed", low=0, default=0, help="Seeds the games and any sampled actions.")
+@click.option("--sample", is_flag=True, help="Draw discrete actions as in training, not greedily.")
+@_options.best
+@number(
+    "--max-steps", "--max_steps", low=1, help="Cut longer games short.  [default: 30000; apex: 256]"
+)
+@click.option(
+    "--video", type=UserPath(), metavar="FILE", help="Record the first game: .gif or .mp4."
+)
+@number("--fps", low=1, high=50, help="Steps a second in the video.  [default: 30; apex: 8]")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@_options.app
+@click.option("--env-name", "--env_name", metavar="ID", help="Play this environment instead.")
+@click.option(
+    "--size",
+    type=_options.Size(),
+    default="40",
+    metavar="N|HxW",
+    help="apex: the random maps' size.",
+)
+@number("--agents", low=1, default=8, help="apex: the size of the team.")
+@click.option(
+    "--density",
+    type=click.FloatRange(0, 1, max_open=True),
+    default=0.3,
+    metavar="P",
+    help="apex: the random maps' share of obstacles.",
+)
+@click.option("--map", "map_file", type=UserPath(), metavar="FILE", help="apex: a Moving AI map.")
+@click.option(
+    "--scen", "scen_file", type=UserPath(), metavar="FILE", help="apex: its starts and goals."
+)
+@click.option(
+    "--contest",
+    type=click.Choice(["random", "lowest_index"]),
+    default="random",
+    help="apex: who wins a cell that several agents move into.",
+)
+@click.option("--baseline", is_flag=True, help="apex: also score agents that follow the heuristic.")
+def evaluate(as_json: bool, **flags: Any) -> None:
+    """Play whole games with a run's policy, and report the true scores.
+
+    For an apex run, report the success rate and mean steps on unseen maps.
+    """
+    from kraal.cli._runs import describe_run
+
+    # What an environment prints must not end up in the report.
+    with _options.one_line_errors(), redirect_stdout(sys.stderr):
+        recipe = describe_run(flags["run_dir"]).recipe
+        paths = recipe == _recipes.PATH_FINDING
+        unfit = GAME_FLAGS if paths else PATH_FLAGS
+        _refuse(unfit, f"a run of {recipe}, which does{'' if paths else ' no'} path finding")
+        given = {k: v for k, v in flags.items() if k not in unfit and v is not None}
+        result = _find_paths(**given) if paths else _play_games(**given)
+    click.echo(json.dumps(result.report) if as_json else result.text)
+    if flags["video"] is not None:
+        click.echo(f"Wrote {flags['video']}, {result.recorded}.", err=as_json)
+
+
+def _play_games(
+    *,
+    run_dir: Path,
+    seed: int,
+    sample: bool,
+    best: bool,
+    episodes: int = 10,
+    max_steps: int = 30_000,
+    video: Path | None = None,
+    fps: int = 30,
+    app: Path | None = None,
+    env_name: str | None = None,
+) -> Result:
+    from kraal.cli import _video
+
+    with _recording(video, fps) as recording:
+        if recording is not None:
+            _video.render_without_display()
+
+        import torch
+
+        from kraal.cli import _environment, _evaluate
+        from kraal.cli.policy import load_policy
+
+        torch.set_num_threads(1)  # one observation at a time gives more threads nothing to do
+        policy = load_policy(run_dir, app, best)
+        if sample and policy.spaces.continuous:
+            raise click.ClickException("This run's actions are continuous. Leave out --sample.")
+        options = _environment.options_for(policy, app, env_name)
+        evaluation = _evaluate.Evaluation(policy, options, seed, sample, max_steps)
+        games = evaluation.play(episodes, recording)
+        if recording is not None:
+            recording.finish()
+
+    report = {"env_name": options.env_name, "seed": seed, "sample": sample, "best": best}
+    report |= _evaluate.summarise(games)
+    return Result(report, _evaluate.as_text(report), f"a game that scored {games[0].score:g}")
+
+
+def _find_paths(
+    *,
+    run_dir: Path,
+    seed: int,
+    best: bool,
+    size: tuple[int, int],
+    agents: int,
+    density: float,
+    contest: "Contest",
+    baseline: bool,
+    map_file: Path | None = None,
+    scen_file: Path | None = None,
+    episodes: int | None = None,
+    max_steps: int = 256,
+    video: Path | None = None,
+    fps: int = 8,
+) -> Result:
+    from kraal.cli import _paths
+    from kraal.envs.pathfinding import HeuristicPolicy
+
+    source: _paths.RandomMaps | _paths.Files = _paths.RandomMaps(*size, density)
+    if map_file or scen_file:
+        if not (map_file and scen_file and _typed(["agents"])):
+            raise click.UsageError("Give --map FILE, --scen FILE and --agents N together.")
+        _refuse(["size", "density"], "a map from a file")
+        source, episodes = _paths.Files(map_file, scen_file), episodes or 1
+    trial = _paths.Trial(source, agents, episodes or 200, seed, max_steps, contest)
+
+    with _recording(video, fps) as recording:
+        try:
+            first = next(iter(trial.instances()))  # bad input fails before PyTorch loads
+
+            from kraal.cli.policy import load_policy
+
+            policy = load_policy(run_dir, best=best)
+            score = trial.play(policy, trial.instances(), record=recording is not None)
+            report = trial.facts() | {"best": best} | _paths.summarise(score)
+            if baseline:
+                followers = trial.play(HeuristicPolicy(seed), trial.instances())
+                report["baseline"] = _paths.summarise(followers)
+        except ValueError as error:
+            raise click.ClickException(str(error)) from error
+        if recording is not None:
+            _paths.animate(recording, first, score.paths[0], fps)
+
+    outcome = "solved in" if score.solved[0] else "unsolved after"
+    return Result(report, _paths.as_text(trial, report), f"{outcome} {score.steps[0]} steps")
+
+
+@contextmanager
+def _recording(path: Path | None, fps: int) -> Iterator["Video | None"]:
+    from kraal.cli import _output, _video
+
+    if path is None:
+        yield None
+        return
+    with (
+        _output.writing(path, _video.SUFFIXES) as partial,
+        closing(_video.Video(partial, fps)) as video,
+    ):
+        yield video
+
+
+def _typed(names: Sequence[str]) -> list[str]:
+    """Those of the named flags that are on the command line, as they are spelt there."""
+    context = click.get_current_context()
+    return [
+        flag.opts[0]
+        for flag in context.command.params
+        if flag.name in names
+        and context.get_parameter_source(flag.name) is click.core.ParameterSource.COMMANDLINE
+    ]
+
+
+def _refuse(names: Sequence[str], setting: str) -> None:
+    if typed := _typed(names):
+        them = "them" if len(typed) > 1 else "it"
+        raise click.UsageError(
+            f"{', '.join(typed)} cannot be used with {setting}. Leave {them} out."
+        )
