@@ -26,6 +26,8 @@ class Actor:
         spaces = self.envs.spaces
         self.agent = AtariAgent.build(config, spaces.obs_shape, spaces.act_dim, seed=rng)
         self.version = 0
+        possible = parl.get_backend() == "torch" and not config["lstm"]
+        self.uses_onnx = possible and config.get("onnx_inference", False)
         self.stopwatch = Stopwatch()
 
         model = self.agent.alg.model
@@ -77,6 +79,8 @@ class Actor:
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         self.agent.set_weights(weights)
+        if self.uses_onnx:
+            self.agent.take_snapshot(self.envs.obs)
         self.version = getattr(weights, "version", self.version + 1)
 
     def get_metrics(self) -> dict[str, Any]:

@@ -26,6 +26,7 @@ class AtariAgent(parl.Agent):
         super().__init__(algorithm)
         self.obs_shape, self.act_dim = tuple(obs_shape), int(act_dim)
         self.rng = np.random.default_rng(seed)
+        self.snapshot: Any = None
 
     @classmethod
     def build(
@@ -35,11 +36,23 @@ class AtariAgent(parl.Agent):
         algorithm = parl.algorithms.IMPALA(model, **{key: config[key] for key in OPTIONS})
         return cls(algorithm, obs_shape, act_dim, seed)
 
+    def take_snapshot(self, obs: np.ndarray) -> None:
+        """From now on, sample batches like `obs` on ONNX Runtime, with the present weights."""
+        if self.snapshot is None:
+            from kraal.learning.onnx_policy import OnnxPolicy  # imports PyTorch
+
+            self.snapshot = OnnxPolicy(self.alg.model, obs)
+        else:
+            self.snapshot.refresh()
+
     def sample(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return an action for each observation, and the logits that it was drawn from."""
         backend, model = self.alg.backend, self.alg.model
-        with backend.no_grad():
-            logits = backend.to_numpy(model.policy(backend.to_tensor(obs, model)))
+        if self.snapshot is not None:
+            logits = self.snapshot(obs)
+        else:
+            with backend.no_grad():
+                logits = backend.to_numpy(model.policy(backend.to_tensor(obs, model)))
         return categorical.sample(logits, self.rng), logits
 
     def sample_with_memory(

@@ -13,23 +13,31 @@ from kraal.learning.recurrence import Hints, Memory
 nn = backend(parl.get_backend())
 Tensor = Any
 
-# Each convolution's channels, the side that it shrinks a picture to, and extra padding.
-# On 42x42 frames they are 4x4 with stride 2.
-CONVOLUTIONS = [(16, 21, 0), (32, 11, 1)]
+Window = tuple[int, int, int]  # kernel, stride and padding along one side
 
 
-def picture_trunk(shape: tuple[int, ...], normalise: bool, width: int) -> Any:
+def small_window(layer: int, side: int) -> Window:
+    """On 42x42 frames: 6x6 with stride 3, and then 3x3 with stride 2."""
+    stride = max(1, round(side / (14, 6)[layer]))
+    kernel = max(3, 2 * stride - layer)
+    return kernel, stride, 1 if stride == 1 else math.ceil((kernel - side) % stride / 2)
+
+
+def parl_window(layer: int, side: int) -> Window:
+    """On 42x42 frames: 4x4 with stride 2, twice."""
+    stride = max(1, round(side / (21, 11)[layer]))
+    return max(3, 2 * stride), stride, max(1, stride // 2) + layer
+
+
+def picture_trunk(shape: tuple[int, ...], normalise: bool, width: int, small: bool = False) -> Any:
     """Strides follow from the picture's size, so the dense layer is small for any picture."""
     channels, *sides = shape
     layers = []
-    for outputs, target, extra in CONVOLUTIONS:
-        stride = [max(1, round(side / target)) for side in sides]
-        kernel = [max(3, 2 * s) for s in stride]
-        padding = [max(1, s // 2) + extra for s in stride]
-        layers += [nn.Conv(channels, outputs, tuple(kernel), tuple(stride), tuple(padding))]
-        layers += [nn.ReLU()]
-        sizes = zip(sides, kernel, stride, padding, strict=True)
-        channels, sides = outputs, [(side + 2 * p - k) // s + 1 for side, k, s, p in sizes]
+    for layer, outputs in enumerate((16, 32)):
+        windows = [(small_window if small else parl_window)(layer, side) for side in sides]
+        layers += [nn.Conv(channels, outputs, *zip(*windows, strict=True)), nn.ReLU()]
+        sizes = zip(sides, windows, strict=True)
+        channels, sides = outputs, [(side + 2 * p - k) // s + 1 for side, (k, s, p) in sizes]
     # A convolution over the whole remaining map is a dense layer, and far faster written as one.
     layers += [nn.Flatten(), nn.Dense(channels * math.prod(sides), width)]
     if normalise:
@@ -61,7 +69,8 @@ class AtariModel(parl.Model):
         # Vector rewards are not clipped, and large value errors would swamp a shared trunk.
         self.value_trunk = None
         if self.pixels:
-            self.trunk = picture_trunk(shape, config["normalise"], width)
+            small = config.get("small_convolutions", False)
+            self.trunk = picture_trunk(shape, config["normalise"], width, small)
         else:
             self.trunk = vector_trunk(shape[0], width)
             self.value_trunk = vector_trunk(shape[0], width)

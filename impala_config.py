@@ -24,17 +24,19 @@ config: dict[str, Any] = {
     "params_broadcast_interval": 1,
     "get_remote_metrics_interval": 1,
     "pack_frames": None,
+    "onnx_inference": True,
     # The network
     "normalise": True,
-    "hidden_size": 256,
+    "small_convolutions": True,
+    "hidden_size": 128,
     "lstm": False,
     "lstm_last_action": True,
     "lstm_last_reward": True,
-    "warmup_steps": 5_000,
+    "warmup_steps": 1_000,
     "normalise_steps": 200_000,
     # The loss
     "gamma": 0.99,
-    "vtrace_lambda": 0.9,
+    "vtrace_lambda": 0.85,
     "clip_rho_threshold": 1.0,
     "clip_pg_rho_threshold": 1.0,
     "clip_ratio": 0.2,
@@ -45,9 +47,9 @@ config: dict[str, Any] = {
     # The update
     "train_batch_size": 160,
     "learner_threads": min(4, max(1, CORES // 3)),
-    "lr_scheduler": [(0, 6e-4)],
+    "lr_scheduler": [(0, 2e-3)],
     "lr_decay_steps": 1_500_000,
-    "optimizer": "adam",
+    "optimizer": "soap",
     "optimizer_epsilon": 1e-5,
     "max_grad_norm": 0.5,
 }
@@ -57,6 +59,7 @@ vector_config: dict[str, Any] = {
     "total_steps": 300_000,
     "actor_num": min(2, CORES),
     "env_num": 16,
+    "onnx_inference": False,  # loading new weights would cost more than it saves
     "hidden_size": 64,
     "warmup_steps": 0,
     "normalise_steps": None,
@@ -65,6 +68,7 @@ vector_config: dict[str, Any] = {
     "learner_threads": 1,
     "lr_scheduler": [(0, 2e-3)],
     "lr_decay_steps": 300_000,
+    "optimizer": "adam",
 }
 
 PARL_ACTORS = CORES if CORES <= 4 else min(32, CORES - CORES // 3)
@@ -78,6 +82,7 @@ presets: dict[str, dict[str, Any]] = {
         "sample_batch_steps": 50,
         "sample_queue_max_size": 8,
         "normalise": False,
+        "small_convolutions": False,
         "hidden_size": 256,
         "warmup_steps": 0,
         "vtrace_lambda": 1.0,
@@ -89,6 +94,7 @@ presets: dict[str, dict[str, Any]] = {
         "learner_threads": max(1, CORES // 3),
         "lr_scheduler": [(0, 1e-3), (20_000, 5e-4), (40_000, 1e-4)],
         "lr_decay_steps": None,
+        "optimizer": "adam",
         "optimizer_epsilon": 1e-8,
         "max_grad_norm": 40.0,
     },

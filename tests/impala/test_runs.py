@@ -1,16 +1,19 @@
 """The whole application, with real actors."""
 
+import json
 import random
 import re
 import shutil
 from pathlib import Path
 from signal import SIGTERM, raise_signal
 
+import numpy as np
 import psutil
 import pytest
 
 import learner
 from kraal.training import RunError
+from kraal.training.folder import read_description, read_policy
 from kraal.training.history import read_history
 from tests.cluster.support import gone, wait_until
 from tests.impala.support import train_here
@@ -67,3 +70,19 @@ def test_a_run_folder_of_format_1_opens_and_resumes(tmp_path):
     assert read_history(run)[: len(stored)] == stored
     assert outcome.steps > stored[-1]["sample_steps"]
     assert outcome.score > 60
+
+
+def test_a_picture_run_that_is_older_than_some_settings_keeps_its_network(tmp_path):
+    import kraal
+
+    earlier = {"small_convolutions": False, "onnx_inference": False, "optimizer": "adam"}
+    small = {"actor_num": 1, "env_num": 2, "train_batch_size": 40, "warmup_steps": 0}
+    train_here(run_dir=tmp_path, total_steps=40, **earlier, **small)
+    description = json.loads((tmp_path / "config.json").read_text())
+    del description["config"]["small_convolutions"], description["config"]["onnx_inference"]
+    (tmp_path / "config.json").write_text(json.dumps(description))
+
+    assert kraal.load_policy(tmp_path)(np.zeros((4, 42, 42), np.uint8)) in range(6)
+    assert train_here(resume=tmp_path, total_steps=80).steps == 80
+    assert earlier.items() <= read_description(tmp_path).config.items()
+    assert read_policy(tmp_path)["trunk.0.weight"].shape == (16, 4, 4, 4)

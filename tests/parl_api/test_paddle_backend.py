@@ -91,7 +91,7 @@ def test_fresh_weights_have_the_same_scale(build, shape, settings):
     assert_same(*norms, 1e-4)
 
 
-@pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
+@pytest.mark.parametrize("optimizer", ["adam", "rmsprop", "soap"])
 def test_the_optimisers_take_equal_steps(build, optimizer):
     options = {"optimizer": optimizer, "optimizer_epsilon": 0.01, "max_grad_norm": 5.0}
     torch, paddle = (build(name, options=options) for name in ("torch", "paddle"))
@@ -99,10 +99,11 @@ def test_the_optimisers_take_equal_steps(build, optimizer):
     for seed in range(4):
         learn(torch, seed=seed)
         learn(paddle, seed=seed)
-    assert_same(paddle.get_weights(), torch.get_weights(), 1e-5)
+    # Where eigenvalues repeat, each framework picks its own eigenvectors.
+    assert_same(paddle.get_weights(), torch.get_weights(), 4e-4 if optimizer == "soap" else 1e-5)
 
 
-@pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
+@pytest.mark.parametrize("optimizer", ["adam", "rmsprop", "soap"])
 @pytest.mark.parametrize("steps", [0, 2])
 def test_restored_optimiser_state_continues_exactly(build, optimizer, steps):
     first, second = (build("paddle", options={"optimizer": optimizer}) for _ in range(2))

@@ -1,5 +1,6 @@
 """The IMPALA application as data: where its files are, copying them, and loading them by path."""
 
+import hashlib
 import importlib.util
 import os
 import pkgutil
@@ -15,6 +16,9 @@ __all__ = ["has_own_model"]
 SCRIPT, MODEL = "train.py", "atari_model.py"
 FILES = (SCRIPT, MODEL, "actor.py", "atari_agent.py", "impala_config.py", "learner.py")
 
+# Digests of the model files that `kraal init` once copied out. Today's builds their networks too.
+EARLIER_MODELS = {"02c89614d7e56322c0a64c254b0c68e10844a190a187fc2479f2d625336f3f8c"}
+
 _import_lock = threading.RLock()
 
 
@@ -27,7 +31,7 @@ def bundled() -> Path:
 def has_own_model(folder: Path) -> bool:
     """Whether the application in `folder` has a model other than the one that Kraal comes with."""
     own, ours = ((each / MODEL).read_bytes().splitlines() for each in (folder, bundled()))
-    return own != ours
+    return own != ours and hashlib.sha256(b"\n".join(own)).hexdigest() not in EARLIER_MODELS
 
 
 def copy_to(folder: Path) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from kraal.learning import categorical
 from kraal.learning.recurrence import Memory
+from kraal.learning.soap import Soap
 from kraal.learning.vtrace import VTrace, vtrace
 
 __all__ = ["Impala", "Loss", "Options"]
@@ -26,7 +27,7 @@ class Options:
     mean_losses: bool = False  # average over the batch instead of summing
     standardise_advantages: bool = False
     clip_ratio: float | None = None  # use PPO's clipped objective, against the acting policy
-    optimizer: Literal["adam", "rmsprop"] = "adam"
+    optimizer: Literal["adam", "rmsprop", "soap"] = "adam"
     optimizer_epsilon: float = 1e-8
     max_grad_norm: float = 40.0
 
@@ -83,13 +84,16 @@ class Impala:
 
     @property
     def stepper(self) -> Any:
-        """The backend's optimiser. It is built on first use, so that actors never pay for it."""
+        """The optimiser. It is built on first use, so that actors never pay for it."""
         if self._stepper is None:
-            o = self.options
-            self._stepper = self.backend.Optimiser(
-                self.model, o.optimizer, o.optimizer_epsilon, o.max_grad_norm
-            )
+            self._stepper = self._new_stepper(self.options.optimizer)
         return self._stepper
+
+    def _new_stepper(self, kind: str) -> Any:
+        limits = self.options.optimizer_epsilon, self.options.max_grad_norm
+        if kind == "soap":
+            return Soap(self.model, self.backend, *limits)
+        return self.backend.Optimiser(self.model, kind, *limits)
 
     def forward(self, obs: Any, memory: Memory | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """Return logits [N, A], values [N], and the recurrent state after each row or None."""

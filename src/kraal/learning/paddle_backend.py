@@ -28,7 +28,9 @@ __all__ = [
     "Standardise",
     "Tanh",
     "Tensor",
+    "clipped_gradients",
     "concatenate",
+    "eigenvectors",
     "log_softmax",
     "no_grad",
     "place",
@@ -183,6 +185,24 @@ class Lstm(nn.Layer):
         return paddle.stack(states, axis=1).flatten(0, 1)
 
 
+def eigenvectors(covariance: Tensor) -> Tensor:  # [n, n] -> [n, n], one in each column
+    return paddle.linalg.eigh(covariance.astype("float64"))[1].astype("float32").contiguous()
+
+
+def clipped_gradients(loss: Tensor, parameters: Sequence[Tensor], max_norm: float) -> None:
+    """Set each parameter's `grad`, or raise FloatingPointError if any is not finite."""
+    for parameter in parameters:
+        parameter.clear_gradient(False)
+    loss.backward()
+    gradients = [p.grad.detach() for p in parameters if p.grad is not None]
+    norm = math.sqrt(paddle.add_n([g.square().sum() for g in gradients]).item())
+    if not math.isfinite(norm + loss.item()):
+        raise FloatingPointError(f"The loss is {loss.item()} and its gradient's norm is {norm}")
+    if norm > max_norm:
+        for gradient in gradients:
+            gradient.scale_(max_norm / norm)
+
+
 class Optimiser:
     """Adam or RMSProp with a clipped gradient norm, whose state is plain arrays."""
 
@@ -203,14 +223,7 @@ class Optimiser:
     def minimise(self, loss: Tensor, learning_rate: float) -> None:
         """Take one step, or raise FloatingPointError and leave the weights as they are."""
         self.native.clear_grad(set_to_zero=False)
-        loss.backward()
-        gradients = [p.grad.detach() for p in self._parameters if p.grad is not None]
-        norm = math.sqrt(paddle.add_n([g.square().sum() for g in gradients]).item())
-        if not math.isfinite(norm + loss.item()):
-            raise FloatingPointError(f"The loss is {loss.item()} and its gradient's norm is {norm}")
-        if norm > self._max_grad_norm:
-            for gradient in gradients:
-                gradient.scale_(self._max_grad_norm / norm)
+        clipped_gradients(loss, self._parameters, self._max_grad_norm)
         self.native.set_lr(learning_rate)
         self.native.step()
 

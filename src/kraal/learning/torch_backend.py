@@ -26,7 +26,9 @@ __all__ = [
     "Standardise",
     "Tanh",
     "Tensor",
+    "clipped_gradients",
     "concatenate",
+    "eigenvectors",
     "log_softmax",
     "no_grad",
     "place",
@@ -151,10 +153,12 @@ class Standardise(nn.Module):
         self.variance.copy_(torch.from_numpy(new.variance))
         self.samples += len(obs)
 
+    def scale(self) -> Tensor:
+        return (self.variance + self.floor).rsqrt()
+
     def forward(self, obs: Tensor) -> Tensor:
-        scale = (self.variance + self.floor).rsqrt()
         centred = obs.to(torch.float32, copy=True).sub_(self.mean)
-        return centred.mul_(scale).clamp_(-self.clip, self.clip)
+        return centred.mul_(self.scale()).clamp_(-self.clip, self.clip)
 
 
 class Lstm(nn.Module):
@@ -188,6 +192,25 @@ class Lstm(nn.Module):
         return torch.stack(states, dim=1).flatten(0, 1)
 
 
+def eigenvectors(covariance: Tensor) -> Tensor:  # [n, n] -> [n, n], one in each column
+    vectors = torch.linalg.eigh(covariance.cpu().double()).eigenvectors
+    vectors[vectors.abs() < 1e-12] = 0  # products of these would be denormal, and slow
+    return vectors.to(covariance).contiguous()
+
+
+def clipped_gradients(loss: Tensor, parameters: Sequence[Tensor], max_norm: float) -> None:
+    """Set each parameter's `grad`, or raise FloatingPointError if any is not finite."""
+    for parameter in parameters:
+        parameter.grad = None
+    loss.backward()
+    gradients = [p.grad for p in parameters if p.grad is not None]
+    norm = math.hypot(*torch.stack(torch._foreach_norm(gradients)).tolist())
+    if not math.isfinite(norm + loss.item()):
+        raise FloatingPointError(f"The loss is {loss.item()} and its gradient's norm is {norm}")
+    if norm > max_norm:
+        torch._foreach_mul_(gradients, max_norm / norm)
+
+
 class Optimiser:
     """Adam or RMSProp with a clipped gradient norm, whose state is plain arrays."""
 
@@ -203,13 +226,7 @@ class Optimiser:
     def minimise(self, loss: Tensor, learning_rate: float) -> None:
         """Take one step, or raise FloatingPointError and leave the weights as they are."""
         self.native.zero_grad()
-        loss.backward()
-        gradients = [p.grad for p in self._parameters if p.grad is not None]
-        norm = math.hypot(*torch.stack(torch._foreach_norm(gradients)).tolist())
-        if not math.isfinite(norm + loss.item()):
-            raise FloatingPointError(f"The loss is {loss.item()} and its gradient's norm is {norm}")
-        if norm > self._max_grad_norm:
-            torch._foreach_mul_(gradients, self._max_grad_norm / norm)
+        clipped_gradients(loss, self._parameters, self._max_grad_norm)
         for group in self.native.param_groups:
             group["lr"] = learning_rate
         self.native.step()

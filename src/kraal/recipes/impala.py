@@ -13,6 +13,8 @@ __all__ = ["ImpalaSettings", "schema_for"]
 
 
 class ImpalaSettings(RunSettings):
+    """A default here serves runs and copied applications that are older than its setting."""
+
     framework: Literal["torch", "paddle"]
     """torch or paddle."""
     sample_batch_steps: int = Field(ge=1)
@@ -27,9 +29,13 @@ class ImpalaSettings(RunSettings):
     """Samples between an actor's reports of scores."""
     pack_frames: bool | None
     """Send each frame once, compressed. none: only on a cluster."""
+    onnx_inference: bool = False
+    """Act on ONNX Runtime. Paddle models and the LSTM never do."""
 
     normalise: bool
     """Standardise the inputs and, for pictures, add LayerNorm to the dense layer."""
+    small_convolutions: bool = False
+    """Longer strides than PARL's network, for a third of the work."""
     hidden_size: int = Field(ge=1)
     """Width of the dense layers and of the LSTM."""
     lstm: bool
@@ -65,8 +71,8 @@ class ImpalaSettings(RunSettings):
     """[(first update, learning rate), ...], such as "[(0, 1e-3), (20000, 5e-4)]"."""
     lr_decay_steps: int | None = Field(ge=1)
     """The rate also falls linearly over this many steps, to 5% of itself. none: it does not."""
-    optimizer: Literal["adam", "rmsprop"]
-    """adam or rmsprop."""
+    optimizer: Literal["adam", "rmsprop", "soap"]
+    """adam, rmsprop or soap."""
     optimizer_epsilon: float = Field(gt=0)
     """Added to the optimiser's denominator."""
     max_grad_norm: float = Field(gt=0)

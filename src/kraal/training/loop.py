@@ -14,6 +14,7 @@ from typing import NamedTuple
 from rich.live import Live
 
 from kraal import remote
+from kraal._allocator import keep_freed_memory
 from kraal._cores import available_cores
 from kraal.training import console, folder
 from kraal.training.bottleneck import TimeUse
@@ -44,6 +45,7 @@ def main(recipe: Recipe, argv: Sequence[str] | None = None) -> int:
     if {"-h", "--help"} & set(argv):
         console.print_help(recipe, recipe.defaults(None))
         return 0
+    keep_freed_memory()
     try:
         stopped_by = train(recipe, argv).stopped_by
     except (RunError, remote.ClusterError) as error:

@@ -66,8 +66,11 @@ def resolve(recipe: Recipe, argv: Sequence[str]) -> Resolved:
 
     settings, spaces = merged(None), None
     try:
-        settings = merged(recipe.describe(settings.model_dump()))
-        spaces = recipe.describe(settings.model_dump())  # the kind's defaults may change its shape
+        config = settings.model_dump()
+        found = recipe.describe(config)
+        settings = merged(found)
+        changed = settings.model_dump() != config  # the kind's defaults may change its shape
+        spaces = recipe.describe(settings.model_dump()) if changed else found
     except ValueError as error:
         check.reject("env_name", settings.env_name, str(error))
     check.together(settings, spaces)
@@ -143,7 +146,12 @@ def _stored_settings(recipe: Recipe, folder: str) -> dict[str, Any]:
             f"resume = {folder!r}: that is a run of {description.recipe}. "
             f"Use: kraal train {description.recipe} --resume {folder}"
         )
-    return description.config | {"run_dir": folder}
+    # A setting that is newer than the run takes its schema's default, which must therefore be the
+    # behaviour from before it existed. The recipe's own defaults are free to differ.
+    fields = recipe.schema.model_fields.items()
+    unset = {key for key, field in fields if not field.is_required()}
+    earlier = recipe.schema.model_construct().model_dump(mode="json", include=unset)
+    return earlier | description.config | {"run_dir": folder}
 
 
 def _check_resumable(check: _Checker, settings: RunSettings, stored: Mapping[str, Any]) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from kraal.learning import backend
 from kraal.learning.impala import Impala
+from kraal.learning.soap import Soap
 from parl._backend import framework_of
 from parl._checks import require
 from parl.core._algorithm import Algorithm
@@ -53,11 +54,13 @@ class IMPALA(Impala, Algorithm):
 
     @property
     def optimizer(self) -> Any:
-        """The framework's own optimiser."""
-        return self.stepper.native
+        """The framework's own optimiser, or Kraal's SOAP."""
+        return self.stepper if isinstance(self.stepper, Soap) else self.stepper.native
 
     @optimizer.setter
     def optimizer(self, optimizer: Any) -> None:
+        if isinstance(self.stepper, Soap):
+            self._stepper = self._new_stepper("adam")
         self.stepper.native = optimizer
 
     def sample(self, obs: Any) -> tuple[Any, Any]:
