@@ -31,7 +31,7 @@ class Actor:
         self.stopwatch = Stopwatch()
 
         model = self.agent.alg.model
-        self.hints = model.hints
+        self.hints: Any = getattr(model, "hints", None)  # only a recurrent model needs them
         size = self.hints.size + 2 * model.lstm.size if config["lstm"] else 0
         self.memory = np.zeros((config["env_num"], size), np.float32)
 

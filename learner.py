@@ -62,7 +62,8 @@ class Learner:
                 self.broadcast()
 
     def observe(self, obs: np.ndarray) -> None:
-        standardise, limit = self.agent.alg.model.standardise, self.config["normalise_steps"]
+        standardise = getattr(self.agent.alg.model, "standardise", None)
+        limit = self.config["normalise_steps"]
         if standardise is not None and (limit is None or self.metrics.steps - len(obs) < limit):
             standardise.observe(self.backend.to_numpy(obs))
 

@@ -5,6 +5,7 @@ import pytest
 
 import kraal as package
 from kraal.cli import application
+from kraal.training import RunError
 from kraal.training.folder import read_description
 from kraal.training.history import read_history
 from tests.cli.support import (
@@ -17,6 +18,7 @@ from tests.cli.support import (
     python,
     succeed,
 )
+from tests.impala.support import train_here
 
 
 def test_impala_learns_an_environment_of_the_working_folder(tmp_path):
@@ -43,6 +45,8 @@ def test_a_copy_trains_and_its_edited_model_must_be_given(tmp_path, caplog):
     assert "--app" in fail("eval", run)
     assert "--app" in fail("export", run, "--app", tmp_path)
     assert "python train.py --resume" in fail("train", "--resume", run)
+    with pytest.raises(RunError, match="has a model of its own"):
+        train_here(resume=run)
     assert evaluate(run, "--app", app, "--episodes", 2)["min"] >= 8
     own = package.load_policy(run, app).outputs(np.ones(4))["logits"]
     edit_description(run, own_model=False)

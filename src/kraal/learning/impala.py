@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from kraal.learning import categorical
+from kraal.learning.advantages import standardise
 from kraal.learning.recurrence import Memory
 from kraal.learning.soap import Soap
 from kraal.learning.vtrace import VTrace, vtrace
@@ -48,7 +49,7 @@ def policy_weights(
     """Return the constant that multiplies each action's log-probability in the objective."""
     advantages = returns.advantages if options.clip_ratio else returns.pg_advantages
     if options.standardise_advantages:
-        advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+        advantages = standardise(advantages)
     if not options.clip_ratio:
         return advantages
     # The clipped objective has the gradient of ratio * advantage, until the ratio has moved

@@ -146,6 +146,11 @@ def _stored_settings(recipe: Recipe, folder: str) -> dict[str, Any]:
             f"resume = {folder!r}: that is a run of {description.recipe}. "
             f"Use: kraal train {description.recipe} --resume {folder}"
         )
+    if description.own_model and not recipe.own_model:
+        raise SettingsError(
+            f"resume = {folder!r}: that run has a model of its own, and this application has "
+            f"Kraal's. In the folder that it began in, use: python train.py --resume {folder}"
+        )
     # A setting that is newer than the run takes its schema's default, which must therefore be the
     # behaviour from before it existed. The recipe's own defaults are free to differ.
     fields = recipe.schema.model_fields.items()
