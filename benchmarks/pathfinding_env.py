@@ -3,7 +3,7 @@
     python benchmarks/pathfinding_env.py
 
 A step is one world's `observe`, `neighbours` and `step`, on 40x40 maps of density 0.3 with
-random actions. Each figure is the median of five rounds, in one process on one core.
+random actions. Each figure is the median of five rounds, in CPU time on one core.
 """
 
 import argparse
@@ -21,8 +21,8 @@ DENSITY = 0.3
 def rate(work: Callable[[], None], seconds: float) -> float:
     rounds = []
     for _ in range(5):
-        calls, start = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - start) < seconds / 5:
+        calls, start = 0, time.process_time()
+        while (elapsed := time.process_time() - start) < seconds / 5:
             work()
             calls += 1
         rounds.append(calls / elapsed)
