@@ -189,3 +189,14 @@ def test_misuse_is_explained(engine):
     with pytest.raises(remote.ClusterError, match="already uses"):
         remote.connect("127.0.0.1:1" if engine == "local" else "local")
     assert (remote.connect("auto") == "local") == (engine == "local")
+
+
+def test_a_subclass_of_a_scalar_travels_with_its_class(handle):
+    class Metres(float):
+        def feet(self):
+            return self / 0.3048
+
+    (positional,), named = handle.echo(Metres(3), other=1)
+    assert (positional.feet(), named) == (3 / 0.3048, {"other": 1})
+    assert handle.echo(1, length=Metres(2))[1]["length"].feet() == 2 / 0.3048
+    assert handle.apply(Metres, 5).feet() == 5 / 0.3048

@@ -58,6 +58,11 @@ class Client:
         """Read whatever has arrived."""
         self.wait(LocalReply(self), 0)
 
+    def check_alive(self) -> None:
+        self.catch_up()
+        if self.closed:
+            self.raise_death()
+
     def raise_death(self) -> Parts:
         raise self._explain_death()
 

@@ -151,9 +151,7 @@ class OwnedActor(ActorRef):
         return self._in_fork[os.getpid()]
 
     def _check_alive(self) -> None:
-        self._client.catch_up()
-        if self._client.closed:
-            self._client.raise_death()
+        self._client.check_alive()
 
     def _coordinates(self) -> tuple[str, str, int | None]:
         return self.name, self._process.address, self._process.pid
@@ -196,9 +194,7 @@ class BorrowedActor(ActorRef):
         return _request(self._client, call)
 
     def _check_alive(self) -> None:
-        self._client.catch_up()
-        if self._client.closed:
-            self._client.raise_death()
+        self._client.check_alive()
 
     def __reduce__(self) -> tuple[Callable[..., ActorRef], tuple[Any, ...]]:
         return BorrowedActor, (self.name, self._address, self._pid)
