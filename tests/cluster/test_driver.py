@@ -126,6 +126,8 @@ SURVIVOR = """
             big = remote.put(np.ones(size)) if size > 1 else np.ones(size)
             idle.submit("update", big=big).get()
             idle.submit("get", "big").get()
+            for _ in range(100 * (size > 1)):  # as a learner does, without hearing from an actor
+                remote.put(np.ones(size))
 
     def expect_loss(use):
         while True:
@@ -151,12 +153,14 @@ SURVIVOR = """
 
 
 # Ray ends a process that is using an object store when that is killed. Small values bypass it.
-@pytest.mark.parametrize(("how", "size"), [("crashed", 1), ("frozen", 10**5)])
+@pytest.mark.parametrize(("how", "size"), [("crashed", 1), ("frozen", 10**5), ("stopped", 10**5)])
 def test_losing_the_head_raises_and_leaves_the_driver_alive(how, size, tmp_path):
     with loopback_cluster() as cluster, cluster.script(tmp_path, SURVIVOR, "auto", size) as driver:
         assert driver.stdout.readline() == "running\n"
         if how == "crashed":
             cluster.crash()
+        elif how == "stopped":
+            cluster.xparl("stop")
         else:
             (head,) = (process for process in cluster.processes() if process.name() == "gcs_server")
             head.send_signal(signal.SIGSTOP)

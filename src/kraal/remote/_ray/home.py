@@ -1,13 +1,16 @@
 """What a machine remembers between commands: its token, and the nodes that it runs."""
 
 import dataclasses
+import fcntl
 import json
 import os
 import secrets
 import shutil
 import socket
 import tempfile
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -77,6 +80,30 @@ class NodeRecord:
             if self.folder in process.cmdline():
                 return process
         return None
+
+    def ending(self) -> bool:
+        return Path(self.folder, "ending").exists() or self.process() is None
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """A driver is in here for as long as it may touch the node's object store."""
+        with ExitStack() as stack:
+            with suppress(OSError):  # the node has gone already
+                fcntl.flock(stack.enter_context(self._drivers().open("a")), fcntl.LOCK_SH)
+            yield
+
+    def warn_drivers(self, timeout: float) -> None:
+        """Say that the node is ending, and wait until no driver has it `in_use`."""
+        deadline = time.monotonic() + timeout
+        with suppress(OSError), self._drivers().open("a") as file:
+            Path(self.folder, "ending").touch()
+            while time.monotonic() < deadline:
+                with suppress(BlockingIOError):
+                    return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                time.sleep(0.05)
+
+    def _drivers(self) -> Path:
+        return Path(self.folder, "drivers")
 
     def save(self) -> None:
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)

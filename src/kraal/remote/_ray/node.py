@@ -136,6 +136,7 @@ def main() -> None:
         print(f"Ray's {dead[0]} has ended, so this node stops.", file=sys.stderr)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        record.warn_drivers(timeout=5)  # Ray ends one that is using the store when it goes
         _leave(node)
         if spec.for_driver and (node is not None or isinstance(sys.exception(), SystemExit)):
             record.erase()

@@ -52,13 +52,18 @@ class Gate:
 
     def close(self) -> None:
         self.closed.set()
+        self._await_empty()
+
+    def _await_empty(self) -> None:
         deadline = time.monotonic() + 5
         while self._inside and time.monotonic() < deadline:
             time.sleep(0.01)
 
     def watch(self, head: Head, node: NodeRecord) -> None:
         self._head, self._node = head, node
-        threading.Thread(target=self._watch, args=(head,), name="kraal-head", daemon=True).start()
+        threading.Thread(
+            target=self._watch, args=(head, node), name="kraal-head", daemon=True
+        ).start()
 
     def look_now(self) -> None:
         """Actors die with their cluster: find out whether that is the real news."""
@@ -66,8 +71,8 @@ class Gate:
             return
         if self._head.refuses():
             self._lose("its head has stopped")
-        elif self._node.process() is None:
-            self._lose("its node on this machine has stopped")
+        elif self._node.ending():
+            self._lose(f"its {'head' if self._node.head else 'node on this machine'} has stopped")
 
     def _lose(self, cause: str) -> None:
         assert self._head is not None
@@ -76,16 +81,19 @@ class Gate:
             "Check it with `xparl status`, start it again, and rerun the program."
         )
 
-    def _watch(self, head: Head) -> None:
+    def _watch(self, head: Head, node: NodeRecord) -> None:
         misses = 0  # counted rather than timed, since this process may have been suspended
-        while self.lost is None and not self.closed.wait(0.5):
-            started = time.monotonic()
-            misses = 0 if head.answers(timeout=1) else misses + 1
-            if misses or (self._node is not None and self._node.process() is None):
-                self.look_now()
-                self.closed.wait(max(started + 1 - time.monotonic(), 0))
-            if misses * 1.5 >= _SILENCE_S:
-                self._lose(f"its head has not answered for {_SILENCE_S:.0f} s")
+        with node.in_use():
+            while self.lost is None and not self.closed.wait(0.5):
+                started = time.monotonic()
+                misses = 0 if head.answers(timeout=1) else misses + 1
+                if misses or node.ending():
+                    self.look_now()
+                if misses and self.lost is None:
+                    self.closed.wait(max(started + 1 - time.monotonic(), 0))
+                if misses * 1.5 >= _SILENCE_S:
+                    self._lose(f"its head has not answered for {_SILENCE_S:.0f} s")
+            self._await_empty()
 
 
 def in_thread(function: Callable[[], T]) -> "Future[T]":
