@@ -3,9 +3,10 @@
     python benchmarks/cluster_intake.py [--actors 2 8 32] [--seconds S]
 
 The environment is synthetic: each actor returns one recorded, packed Pong sample again and again,
-from a second node. The learner unpacks samples and publishes weights, and makes no updates; their
-cost is timed apart. Actors and nodes compete with it for this machine's cores, so the rate for
-each second of the learner's own CPU time is the better guide to a learner that has a machine.
+from a second node. The learner unpacks samples in its stream's threads, as learner.py does, and
+publishes weights. It makes no updates; their cost is timed apart. Actors and nodes compete with it
+for this machine's cores, so the rate for each second of the learner's own CPU time is the better
+guide to a learner that has a machine.
 """
 
 import argparse
@@ -43,7 +44,8 @@ class Replayer:
 class Intake:
     def __init__(self, run, sample, weights, seconds, rates):
         self.run, self.weights, self.seconds, self.rates = run, weights, seconds, rates
-        self.stream = training.SampleStream(run, run.start_actors(Replayer, sample), queue_size=8)
+        pool = run.start_actors(Replayer, sample)
+        self.stream = training.SampleStream(run, pool, queue_size=8, prepare=unrolls.unpack)
         self.stream.publish(weights, 0)
         self.version = 0
 
@@ -54,7 +56,7 @@ class Intake:
         start, cpu, steps = time.perf_counter(), time.process_time(), 0
         while (elapsed := time.perf_counter() - start) < self.seconds:
             if sample := self.stream.get():
-                steps += len(unrolls.unpack(sample.data)["obs"])
+                steps += len(sample.data["obs"])
             if (version := int(elapsed * PUBLICATIONS_A_SECOND)) != self.version:
                 self.version = version
                 self.stream.publish(self.weights, version)
