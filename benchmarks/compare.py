@@ -9,6 +9,7 @@ Memory and the time to win at Pong take much longer, and are measured by pong.py
 import argparse
 import json
 import shlex
+import signal
 import sys
 import time
 from collections import defaultdict
@@ -128,6 +129,7 @@ def parse() -> argparse.Namespace:
 def main() -> int:
     options = parse()
     results = Results(options.json)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         for part in options.parts:
             print(f"Measuring: {part}", flush=True)

@@ -11,23 +11,26 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
 PR_SET_CHILD_SUBREAPER = 36
-CLEANERS = ("multiprocessing.resource_tracker", "torch_shm_manager")
 
 
 def kill_descendants() -> None:
-    """The cleaners get a moment first, to remove what the others had in shared memory."""
+    """Python's resource trackers get a moment first, to remove the others' semaphores."""
     start = time.monotonic()
     while (family := psutil.Process().children(recursive=True)) and time.monotonic() < start + 10:
         for process in family:
             with suppress(psutil.Error):
-                cleans = any(name in " ".join(process.cmdline()) for name in CLEANERS)
-                spare = cleans and time.monotonic() < start + 1
+                tracks = "multiprocessing.resource_tracker" in " ".join(process.cmdline())
+                spare = tracks and time.monotonic() < start + 5
                 process.send_signal(signal.SIGCONT if spare else signal.SIGKILL)
         psutil.wait_procs(family, timeout=0.1)
+        for process in family:  # PyTorch's shared tensors outlive a process that is killed
+            for file in Path("/dev/shm").glob(f"torch_{process.pid}_*"):
+                file.unlink(missing_ok=True)
 
 
 def main() -> int:

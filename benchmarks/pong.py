@@ -9,6 +9,7 @@ the score by then. The run folders are kept, and beside each its output and its 
 import argparse
 import json
 import math
+import signal
 import statistics
 import sys
 import time
@@ -141,6 +142,7 @@ def main() -> int:
     print(f"Runs go to {options.out}.", flush=True)
 
     results = []
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     for seed in options.seeds:
         results.append(result := run(seed, 0 if results else options.memory_steps, options, flags))
         if not result.steps_to_score:

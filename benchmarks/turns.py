@@ -14,7 +14,7 @@ from pathlib import Path
 from jobs import POLL_S, BenchmarkError, Job, Rows, job, scratch
 
 TURN_S = 3.0
-WARM_STEPS = 4000
+WARM_STEPS = 6000  # enough for our own queue of samples to fill, if it is going to
 START_LIMIT_S = 120.0
 STALL_LIMIT_S = 30.0
 
