@@ -43,6 +43,4 @@ def share_with_neighbours(
     """
     present = neighbours >= 0
     theirs = errors[np.arange(len(errors))[:, None, None], neighbours] * present
-    if weight < 0:  # LAB
-        return errors - weight * theirs.sum(-1)  # LAB
     return errors + weight * theirs.sum(-1) / np.maximum(present.sum(-1, dtype=np.float32), 1)

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
+from kraal.learning.soap import LONGEST_AXIS
+
 __all__ = ["FORBIDDEN", "ConvNetwork", "DenseNetwork", "NeighbourAttention"]
 
 FORBIDDEN = -1e9  # the value of an action that is not allowed
@@ -52,6 +54,20 @@ class DuellingHead(nn.Linear):
         return value + advantages - advantages.mean(1, keepdim=True)
 
 
+class _SplitLinear(nn.Module):
+    """One linear layer, kept as blocks of inputs that are narrow enough for SOAP to decorrelate."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        whole = nn.Linear(inputs, outputs)
+        blocks = whole.weight.detach().split(LONGEST_AXIS, dim=1)
+        self.blocks = nn.ParameterList(block.contiguous() for block in blocks)
+        self.bias = whole.bias
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return nn.functional.linear(rows, torch.cat(list(self.blocks), 1), self.bias)
+
+
 class DenseNetwork(nn.Module):
     """Sized for a CPU. The first `actions` inputs say which actions are allowed.
 
@@ -62,7 +78,7 @@ class DenseNetwork(nn.Module):
         super().__init__()
         self.actions, head_size = actions, max(state_size // 4, 1)
         self.encoder = nn.Sequential(
-            nn.Linear(inputs, width * 3 // 2),
+            _SplitLinear(inputs, width * 3 // 2),
             nn.ReLU(inplace=True),
             nn.Linear(width * 3 // 2, width),
             nn.LayerNorm(width),

@@ -68,7 +68,6 @@ class Rules:
     gamma: float
     team_weight: float
     priority_max_share: float
-    gap: float = 0.0  # LAB
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
@@ -86,15 +85,10 @@ class Rules:
         q: np.ndarray,  # [T + 1, A, actions]
         values: np.ndarray,  # [T + 1, A], the target network's, zero on a terminal frame
         stops: np.ndarray,  # broadcasts to [T, A], the last frame of each step's sequence
-        target_q: np.ndarray,  # LAB
     ) -> np.ndarray:  # [T, A]
         steps = frames[:-1]
         returns = n_step_returns(steps["reward"], values, stops, self.gamma, self.n_step)
         errors = returns - value_of(q[:-1], steps["action"])
-        if self.gap:  # LAB
-            errors -= self.gap * (
-                target_q[:-1].max(-1) - value_of(target_q[:-1], steps["action"])
-            )  # LAB
         return share_with_neighbours(errors, steps["neighbours"][..., 1:], self.team_weight)
 
     def priorities(
@@ -121,7 +115,7 @@ class Rules:
         firsts, _, lasts = self.bounds(numbers, steps)
         values = q.max(axis=-1)
         values[-1] *= not solved
-        errors = self.errors(frames, q, values, lasts[:, None], q)[:, learns]
+        errors = self.errors(frames, q, values, lasts[:, None])[:, learns]
         priorities = self.priorities(errors.ravel(), np.bincount(numbers) * errors.shape[1])
         kept = states[firsts[:: self.sequence_steps]].astype(np.float16)
         return Episode(frames.copy(), kept, learns, solved, priorities)

@@ -28,14 +28,16 @@ class ApexSettings(RunSettings):
     """Who wins a cell that several agents move into: random or lowest_index."""
     max_episode_steps: int = Field(256, ge=1, le=100_000)
     """Episodes time out after this many steps."""
-    steps_per_side: int | None = Field(4, ge=1)
+    steps_per_side: int | None = Field(5, ge=1)
     """They time out sooner on small maps, at this many times the side. none turns that off."""
     reward: Literal["delay", "environment"] = "delay"
     """What is learnt from: delay (steps lost against a shortest path) or environment."""
+    reward_share: float = Field(0.3, ge=0, le=1)
+    """How much of each neighbour's reward an agent adds to its own."""
 
     min_agents: int = Field(1, ge=1, le=1024)
     """Team size of the first level."""
-    max_agents: int = Field(10, ge=1, le=1024)
+    max_agents: int = Field(12, ge=1, le=1024)
     """The largest team."""
     min_side: int = Field(10, ge=2, le=1024)
     """Map side of the first level."""
@@ -63,7 +65,7 @@ class ApexSettings(RunSettings):
     """The most episodes that the replay keeps."""
     warmup_steps: int = Field(2_000, ge=1)
     """Transitions that a new replay takes in before the first update."""
-    replay_ratio: float = Field(1.5, gt=0, le=1000)
+    replay_ratio: float = Field(1.25, gt=0, le=1000)
     """Transitions learnt from for each action played. Whichever side is ahead waits."""
     sequence_steps: int = Field(8, ge=1, le=1024)
     """Steps of a sequence that are learnt from."""
@@ -82,7 +84,7 @@ class ApexSettings(RunSettings):
     """Width of the dense layers, or channels of the convolutions."""
     state_size: int = Field(64, ge=1, le=8192)
     """Size of the recurrent state."""
-    batch_size: int = Field(16, ge=1)
+    batch_size: int = Field(32, ge=1)
     """Sequences in an update, each with its whole team."""
     gamma: float = Field(0.97, ge=0, le=1)
     """Discount."""
@@ -90,20 +92,20 @@ class ApexSettings(RunSettings):
     """Rewards in a target, before it bootstraps."""
     double_q: bool = True
     """The online network picks the action that the target network values."""
-    team_weight: float = Field(0.8, ge=-1, le=1)
-    """How much of its neighbours' mean error an agent adds to its own. 0 makes it selfish."""
-    target_update_interval: int = Field(100, ge=1)
+    team_weight: float = Field(0.6, ge=0, le=1)
+    """How much of its neighbours' mean error an agent adds to its own."""
+    target_update_interval: int = Field(40, ge=1)
     """Updates between copies to the target network."""
-    lr: float = Field(1e-3, gt=0)
-    """Adam's learning rate."""
+    optimiser: Literal["soap", "adam"] = "soap"
+    """soap is Adam on decorrelated gradients: dearer updates, and fewer of them."""
+    lr: float = Field(2e-3, gt=0)
+    """The learning rate."""
     lr_decay: bool = True
     """Lower it in a straight line over total_steps, to no less than 5%."""
     lr_halvings: tuple[PositiveInt, ...] = ()
     """Halve it after each of these numbers of updates."""
     max_grad_norm: float = Field(40.0, gt=0)
     """Longer gradients are scaled down to this."""
-    gap: float = 0.0  # LAB
-    share: float = 0.0  # LAB
 
     def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
         if self.deterministic:
@@ -131,7 +133,7 @@ class ApexSettings(RunSettings):
 
 
 # Over the defaults that all recipes share.
-DEFAULTS: dict[str, Any] = {"env_num": 64, "total_steps": 10_000_000}
+DEFAULTS: dict[str, Any] = {"env_num": 64, "total_steps": 12_000_000}
 
 PRESETS: dict[str, dict[str, Any]] = {
     # The published system (Ma, Luo and Ma, 2021). It needs a GPU, and a core for each worker.
@@ -141,7 +143,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "total_steps": 460_800_000,  # 600,000 updates
         "steps_per_side": None,
         "reward": "environment",
-        "max_agents": 12,
+        "reward_share": 0.0,
         "max_side": 40,
         "pass_rate": 0.9,
         "pass_episodes": 200,
@@ -164,6 +166,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "double_q": False,
         "team_weight": 0.0,
         "target_update_interval": 2_000,
+        "optimiser": "adam",
         "lr": 1e-4,
         "lr_decay": False,
         "lr_halvings": (200_000, 400_000),

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from kraal.learning import torch_backend
 from kraal.learning.n_step import value_of
+from kraal.learning.soap import Soap
 from kraal.learning.torch_backend import Optimiser, to_numpy
 from kraal.recipes.apex.policy import input_count, load_weights, make_network
 from kraal.recipes.apex.sequences import Batch, Rules
 
-ADAM_EPSILON = 1e-8
+EPSILON = 1e-8
 
 
 class Lesson(NamedTuple):
@@ -28,7 +30,11 @@ class QLearning:
         self.network = make_network(config).to(device)
         self.target = make_network(config).to(device).requires_grad_(False)
         self.target.load_state_dict(self.network.state_dict())
-        self._optimiser = Optimiser(self.network, "adam", ADAM_EPSILON, config["max_grad_norm"])
+        self._optimiser = (
+            Soap(self.network, torch_backend, EPSILON, config["max_grad_norm"])
+            if config["optimiser"] == "soap"
+            else Optimiser(self.network, "adam", EPSILON, config["max_grad_norm"])
+        )
         self.updates = 0
 
     def unroll(self, batch: Batch) -> tuple[torch.Tensor, np.ndarray, np.ndarray]:
@@ -52,7 +58,7 @@ class QLearning:
         rows, q, target_q = self.unroll(batch)
         values = value_of(target_q, (q if self._double else target_q).argmax(axis=-1))
         values[batch.steps[batch.solved], batch.solved] = 0
-        all_errors = self._rules.errors(batch.frames, q, values, batch.steps[None], target_q)
+        all_errors = self._rules.errors(batch.frames, q, values, batch.steps[None])
 
         agents, times = np.nonzero(batch.learnt.T)  # by agent, and so by sequence
         errors, actions = all_errors[times, agents], batch.frames["action"][times, agents]

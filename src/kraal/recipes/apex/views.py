@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kraal.envs.pathfinding import ACTIONS, OBSERVATION_SHAPE
+from kraal.recipes.apex import logbook
 
 HEARD = 3  # an agent hears itself and its two nearest neighbours
 
@@ -55,7 +56,9 @@ _PLANE_INPUTS = np.hstack(
     ]
 )
 
-TURNED_INPUTS = (1 + 2 * HEARD) * ACTIONS + _PLANE_INPUTS.shape[1] + len(_FACINGS)
+TURNED_INPUTS = (
+    ACTIONS + HEARD * (2 * ACTIONS + logbook.BITS) + _PLANE_INPUTS.shape[1] + len(_FACINGS)
+)
 PLAIN_INPUTS = int(np.prod(OBSERVATION_SHAPE))
 
 
@@ -64,7 +67,7 @@ class View(NamedTuple):
     map_actions: np.ndarray  # [A, 5], the environment's action for each of the network's
 
 
-def plain_view(obs: np.ndarray, neighbours: np.ndarray, last_actions: np.ndarray) -> View:
+def plain_view(obs: np.ndarray, neighbours: np.ndarray, log: np.ndarray) -> View:
     """The observation as it is."""
     return View(obs.reshape(len(obs), PLAIN_INPUTS), np.tile(np.arange(ACTIONS), (len(obs), 1)))
 
@@ -72,7 +75,7 @@ def plain_view(obs: np.ndarray, neighbours: np.ndarray, last_actions: np.ndarray
 def turned_view(
     obs: np.ndarray,  # [A, 6, 9, 9] bool
     neighbours: np.ndarray,  # [A, HEARD], itself first, -1 for none
-    last_actions: np.ndarray,  # [A], the environment's
+    log: np.ndarray,  # [A, logbook.COLUMNS]
 ) -> View:
     """The first five inputs say which actions meet no wall."""
     agents, present = len(obs), neighbours[:, :, None] >= 0
@@ -89,15 +92,16 @@ def turned_view(
     facing = (4 * fit + 2 * free[:, ups] + free[:, rights]).argmax(axis=1)
     map_actions = _MAP_ACTION[facing]
 
-    by_action = [
+    by_agent = [
         free[rows, map_actions],
         wishes[neighbours[:, :, None], map_actions[:, None]] & present,
-        (last_actions[neighbours][:, :, None] == map_actions[:, None]) & present,
+        (log[neighbours, logbook.ACTION][:, :, None] == map_actions[:, None]) & present,
+        logbook.as_bits(log)[neighbours] & present,
     ]
     drawn = np.concatenate([planes, routes, marks], axis=1)
     by_cell = drawn.take(_PLANE_INPUTS[facing] + rows * (drawn.shape[1] * _AREA))
     compass = facing[:, None] == np.arange(len(_FACINGS))  # lets mirrored agents act unalike
-    parts = [part.reshape(agents, -1) for part in (*by_action, by_cell, compass)]
+    parts = [part.reshape(agents, -1) for part in (*by_agent, by_cell, compass)]
     return View(np.hstack(parts), map_actions)
 
 

@@ -8,8 +8,9 @@ import numpy as np
 from kraal import remote
 from kraal.envs.pathfinding import ACTIONS, OBSERVATION_SHAPE, Instance, Worlds, random_instance
 from kraal.learning.team_networks import FORBIDDEN
+from kraal.recipes.apex import logbook
 from kraal.recipes.apex.curriculum import Level
-from kraal.recipes.apex.policy import QPolicy, commit, input_count, load_weights
+from kraal.recipes.apex.policy import QPolicy, input_count, load_weights
 from kraal.recipes.apex.sequences import Episode, Rules, frame_type
 from kraal.recipes.apex.views import HEARD
 from kraal.training import Stopwatch
@@ -68,7 +69,7 @@ class Worker:
         self._policy, self._has_weights = QPolicy(config), False
         self._frame_type = frame_type(input_count(config), HEARD)
         count, workers = config["env_num"], config["actor_num"]
-        # Rungs are dealt out in turn, so that no single worker holds all that the curriculum counts.
+        # Rungs are dealt out in turn, so that the curriculum does not hang on any one worker.
         rungs = np.arange(count) * workers + config["actor_index"]
         ladder = epsilon_ladder(count * workers, config["epsilon"], config["epsilon_spread"])
         self.epsilons, self._counted = ladder[rungs], rungs >= int(COUNTED_FROM * len(ladder))
@@ -123,29 +124,27 @@ class Worker:
         with self._stopwatch("environment"):
             obs, neighbours, before = worlds.observe(), worlds.neighbours(HEARD), worlds.positions
         with self._stopwatch("inference"):
-            view, q, memory = self._policy.evaluate(obs, neighbours, state)
-            choices = self._choose(q, self.epsilons.repeat(teams) * self._learns)
-            actions, self._state = commit(view, choices, memory)
+            appraisal = self._policy.appraise(obs, neighbours, state)
+            choices = self._choose(appraisal.q, self.epsilons.repeat(teams) * self._learns)
+            actions, self._state = appraisal.take(choices)
         with self._stopwatch("environment"):
             rewards, self._solved, _ = worlds.step(actions)
             self._scores += ~self._over * np.add.reduceat(rewards, offsets[:-1]) / teams
             self._over = self._solved | (worlds.steps >= self._caps)
             if self._config["reward"] == "delay":
                 rewards = delay_rewards(obs, actions, (worlds.positions != before).any(axis=1))
-            if self._config["share"]:  # LAB
-                rewards = rewards + self._config["share"] * (
-                    rewards[neighbours[:, 1:]] * (neighbours[:, 1:] >= 0)
-                ).sum(1)  # LAB
+            theirs = (rewards[neighbours[:, 1:]] * (neighbours[:, 1:] >= 0)).sum(axis=1)
+            rewards = rewards + self._config["reward_share"] * theirs
 
             frames = np.empty(len(obs), self._frame_type)
-            frames["inputs"] = np.packbits(view.inputs, axis=1)
+            frames["inputs"] = np.packbits(appraisal.view.inputs, axis=1)
             frames["neighbours"] = np.maximum(neighbours - offsets[:-1].repeat(teams)[:, None], -1)
             frames["action"], frames["reward"] = choices, rewards
             frames, bounds = frames.view(f"V{frames.itemsize}"), offsets.tolist()
             for index, recording in self._recordings.items():
                 now, team = times[index], slice(bounds[index], bounds[index + 1])
-                recording.frames[now], recording.q[now] = frames[team], q[team]
-                recording.states[now] = state[team, :-1]
+                recording.frames[now], recording.q[now] = frames[team], appraisal.q[team]
+                recording.states[now] = state[team, : -logbook.COLUMNS]
 
     def _choose(self, q: np.ndarray, epsilons: np.ndarray) -> np.ndarray:
         choices = q.argmax(axis=1)
