@@ -10,7 +10,7 @@ import impala_config
 import parl
 from kraal.learning import backend
 from kraal.learning.recurrence import replay_memory
-from tests.parl_api.support import assert_same, numpy, run
+from tests.parl_api.support import assert_same, numpy, run, tensor
 
 pytest.importorskip("paddle")
 T, B, ACTIONS, WIDTH = 4, 3, 6, 16
@@ -91,16 +91,28 @@ def test_fresh_weights_have_the_same_scale(build, shape, settings):
     assert_same(*norms, 1e-4)
 
 
+def with_distinct_eigenvalues(framework):
+    """Where eigenvalues repeat, rounding and the build of LAPACK would pick the eigenvectors."""
+    eigenvectors = backend(framework).eigenvectors
+
+    def separated(covariance):
+        ramp = np.diag(np.linspace(0, 1, covariance.shape[0], dtype=np.float32))
+        return eigenvectors(covariance + covariance.trace() * tensor(framework, ramp))
+
+    return separated
+
+
 @pytest.mark.parametrize("optimizer", ["adam", "rmsprop", "soap"])
-def test_the_optimisers_take_equal_steps(build, optimizer):
+def test_the_optimisers_take_equal_steps(build, optimizer, monkeypatch):
+    for name in ("torch", "paddle"):
+        monkeypatch.setattr(backend(name), "eigenvectors", with_distinct_eigenvalues(name))
     options = {"optimizer": optimizer, "optimizer_epsilon": 0.01, "max_grad_norm": 5.0}
     torch, paddle = (build(name, options=options) for name in ("torch", "paddle"))
     torch.set_weights(paddle.get_weights())
     for seed in range(4):
         learn(torch, seed=seed)
         learn(paddle, seed=seed)
-    # Where eigenvalues repeat, each framework picks its own eigenvectors.
-    assert_same(paddle.get_weights(), torch.get_weights(), 4e-4 if optimizer == "soap" else 1e-5)
+    assert_same(paddle.get_weights(), torch.get_weights(), 1e-5)
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "rmsprop", "soap"])
