@@ -17,9 +17,9 @@ def finder(package: str, available: list[str]) -> Callable[[str], Any]:
     def find(name: str) -> Any:
         if name in _ONLY_IN_PARL:
             raise _imports.unavailable(
-                f"{package} has no {name}. It has: {', '.join(available)}. PPO and SAC "
-                "come as recipes: run `kraal train ppo` or `sac`. For any other algorithm, "
-                "subclass parl.Algorithm."
+                f"{package} has no {name}. It has: {', '.join(available)}. PPO, SAC and Ape-X "
+                "(DQN for multi-agent path finding) come as recipes: run `kraal train ppo`, "
+                "`sac` or `apex`. For any other algorithm, subclass parl.Algorithm."
             )
         return _imports.load(package, name, {})
 

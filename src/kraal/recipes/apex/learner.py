@@ -53,6 +53,9 @@ class ApexLearner:
         if (sample := self._stream.get()) is not None:
             self._metrics.add(policy_lag=self._learning.updates - sample.version)
             self._account(sample.data)
+        else:
+            with self._metrics.stopwatch("waiting"):
+                self._replay.check()  # the workers may be waiting for one that hangs
 
     def _staff(self) -> None:
         """Keep workers only while the replay has a slot, lest they take a cluster's last one."""

@@ -96,7 +96,7 @@ class ApexSettings(RunSettings):
     """How much of its neighbours' mean error an agent adds to its own."""
     target_update_interval: int = Field(40, ge=1)
     """Updates between copies to the target network."""
-    optimiser: Literal["soap", "adam"] = "soap"
+    optimizer: Literal["soap", "adam"] = "soap"
     """soap is Adam on decorrelated gradients: dearer updates, and fewer of them."""
     lr: float = Field(2e-3, gt=0)
     """The learning rate."""
@@ -166,7 +166,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "double_q": False,
         "team_weight": 0.0,
         "target_update_interval": 2_000,
-        "optimiser": "adam",
+        "optimizer": "adam",
         "lr": 1e-4,
         "lr_decay": False,
         "lr_halvings": (200_000, 400_000),

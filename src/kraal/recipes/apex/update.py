@@ -32,7 +32,7 @@ class QLearning:
         self.target.load_state_dict(self.network.state_dict())
         self._optimiser = (
             Soap(self.network, torch_backend, EPSILON, config["max_grad_norm"])
-            if config["optimiser"] == "soap"
+            if config["optimizer"] == "soap"
             else Optimiser(self.network, "adam", EPSILON, config["max_grad_norm"])
         )
         self.updates = 0

@@ -1,0 +1,63 @@
+"""Bytes of Ape-X's replay for each stored transition, beside a padded and unpacked layout.
+
+    python benchmarks/apex_replay.py
+
+Workers play with untrained weights, so nearly every episode runs to its time-out.
+"""
+
+import argparse
+import tracemalloc
+
+from kraal.envs.pathfinding import OBSERVATION_SHAPE
+from kraal.recipes.apex import ApexSettings
+from kraal.recipes.apex.curriculum import Level
+from kraal.recipes.apex.replay import Replay
+from kraal.recipes.apex.settings import PRESETS
+from kraal.recipes.apex.update import QLearning
+from kraal.recipes.apex.worker import Worker
+
+# The convolutions' width does not change what is stored, and at full width they need a GPU.
+FORMS = {"default": {}, "dhc": PRESETS["dhc"] | {"hidden_size": 4}}
+
+
+def measure(form: str, agents: int, steps: int) -> tuple[float, float]:
+    """Return allocated bytes for each transition that can be learnt from, and for each action."""
+    changes = {"actor_num": 1, "env_num": 4, "max_episode_steps": steps}
+    config = ApexSettings(**FORMS[form] | changes).model_dump()
+    worker = Worker(config | {"actor_index": 0, "actor_seed": [0]})
+    worker.set_weights(QLearning(config, "cpu").policy_weights())
+    episodes = []
+    while len(episodes) < 5:
+        episodes += worker.play([Level(agents, 40)])[1]
+
+    replay = Replay(config)
+    replay.add([episodes.pop()])  # NumPy imports some things on first use
+    tracemalloc.start()
+    replay.add(episodes)
+    used = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    actions = sum(episode.frames[1:].size for episode in episodes)
+    return used / sum(episode.transitions for episode in episodes), used / actions
+
+
+def padded_bytes(largest_team: int, steps: int) -> float:
+    """For each transition, with boolean observations and masks, and 256 half floats of state."""
+    channels, height, width = OBSERVATION_SHAPE
+    return largest_team * (channels * height * width + largest_team + 2 * 256) * 256 / steps
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=64, help="length of an episode, up to 256")
+    steps = parser.parse_args().steps
+    print("| Form | Agents | Bytes a transition | Bytes an action |\n|---|---|---|---|")
+    for form in FORMS:
+        for agents in (8, 64):
+            transition, action = measure(form, agents, steps)
+            print(f"| {form} | {agents} | {transition:,.0f} | {action:,.0f} |")
+    padded = padded_bytes(64, steps)
+    print(f"Padded to 64 agents and 256 steps, a transition would take {padded:,.0f} bytes.")
+
+
+if __name__ == "__main__":
+    main()

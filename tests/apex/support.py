@@ -1,0 +1,57 @@
+"""Ape-X's parts joined in one process, where a seed decides everything."""
+
+import numpy as np
+import torch
+
+from kraal.recipes.apex import ApexSettings, build_policy
+from kraal.recipes.apex.replay import Replay
+from kraal.recipes.apex.settings import PRESETS
+from kraal.recipes.apex.update import QLearning
+from kraal.recipes.apex.worker import Worker
+
+SMALL = {"hidden_size": 32, "state_size": 16, "env_num": 8, "rollout_steps": 200}
+SMALL_DHC = PRESETS["dhc"] | {
+    "hidden_size": 4,
+    "state_size": 8,
+    "burn_in_steps": 3,
+    "actor_num": 1,
+    "env_num": 4,
+}
+
+
+def make_config(**changes):
+    config = ApexSettings(**SMALL | changes).model_dump()
+    return config | {"actor_index": 0, "actor_seed": [config["seed"]]}
+
+
+class System:
+    def __init__(self, **changes):
+        self.config = config = make_config(**changes)
+        torch.manual_seed(config["seed"])
+        self.learning, self.replay = QLearning(config, "cpu"), Replay(config)
+        self.worker = Worker(config)
+        self.worker.set_weights(self.learning.policy_weights())
+
+    def episodes(self, levels, count):
+        episodes = []
+        while len(episodes) < count:
+            episodes += self.worker.play(levels)[1]
+        return episodes
+
+    def train(self, levels, updates, updates_per_rollout=4):
+        """Return the greedy policy."""
+        learning, replay = self.learning, self.replay
+        replay.add(self.episodes(levels, 8))
+        for update in range(updates):
+            if update % updates_per_rollout == 0:
+                self.worker.set_weights(learning.policy_weights())
+                replay.add(self.worker.play(levels)[1])
+            batch = replay.sample()
+            lesson = learning.learn(batch, self.config["lr"] * (1 - update / updates))
+            replay.update(batch.ids, lesson.priorities)
+        return build_policy(self.config, learning.policy_weights())
+
+
+def chi_squared(counts, chances):
+    expected = np.sum(counts) * np.asarray(chances) / np.sum(chances)
+    return ((counts - expected) ** 2 / expected).sum()

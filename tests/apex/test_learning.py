@@ -1,0 +1,73 @@
+"""Seeded training on tasks that a wrong algorithm fails."""
+
+import numpy as np
+import pytest
+
+from kraal.envs.pathfinding import HeuristicPolicy, Instance, Worlds, random_instance, score
+from kraal.recipes.apex.curriculum import Level
+from tests.apex.support import System
+
+QUICK = {"lr": 5e-3, "target_update_interval": 5, "env_num": 32, "batch_size": 32}
+PUBLISHED = {"reward": "environment", "gamma": 0.99, "n_step": 2, "epsilon_spread": 7}
+WORTH = [3, 2.895, 2.791]  # of being 1, 2 and 3 steps from the goal
+
+
+def first_values(policy, instances):
+    """Each agent's best Q-value at the start."""
+    worlds = Worlds(len(instances), np.random.default_rng(0))
+    for index, instance in enumerate(instances):
+        worlds.load(index, instance)
+    state = policy.initial_state(worlds.offsets[-1])
+    return policy.appraise(worlds.observe(), worlds.neighbours(), state).q.max(axis=1)
+
+
+def values_by_distance(policy, maps):
+    values, distances = first_values(policy, maps), score(HeuristicPolicy(), maps).steps
+    return [values[distances == distance].mean() for distance in (1, 2, 3)]
+
+
+def test_one_agent_reaches_its_goal_on_unseen_maps():
+    system = System(**QUICK | PUBLISHED, density=0.2, max_episode_steps=32)
+    policy = system.train([Level(1, 8)], updates=120)
+    rng = np.random.default_rng(1234)
+    maps = [random_instance(rng, 8, 8, 1, 0.2) for _ in range(100)]
+    assert score(policy, maps, max_steps=32).success_rate >= 0.9
+
+
+def test_values_are_the_discounted_rewards_to_come():
+    """On maps this small the goal is always in view, so the distance is known."""
+    steady = {"optimizer": "adam", "epsilon": 0.2, "target_update_interval": 20, "hidden_size": 16}
+    system = System(**QUICK | PUBLISHED | steady, max_episode_steps=8)
+    rng = np.random.default_rng(0)
+    maps = [random_instance(rng, 2, 3, 1, 0) for _ in range(100)]
+    system.worker.draw_instance = lambda level: maps[rng.integers(len(maps))]
+    policy = system.train([Level(1, 3)], updates=400, updates_per_rollout=40)
+    assert values_by_distance(policy, maps) == pytest.approx(WORTH, abs=0.1)
+
+
+def corridor(rng):
+    """Two agents must pass each other, and there is one bay. Either may be agent 0."""
+    walls = np.ones((3, 7), bool)
+    walls[1] = walls[rng.choice([0, 2]), rng.integers(2, 5)] = False
+    ends = rng.permutation([(1, 0), (1, 6)])
+    return Instance(walls, ends, ends[::-1])
+
+
+def test_two_agents_learn_to_pass_in_a_corridor():
+    system = System(**QUICK, max_episode_steps=24, epsilon=0.5)
+    rng = np.random.default_rng(0)
+    system.worker.draw_instance = lambda level: corridor(rng)
+    policy = system.train([Level(2, 7)], updates=280)
+    cases = [corridor(rng) for _ in range(100)]
+    assert score(HeuristicPolicy(), cases, max_steps=32).success_rate == 0
+    assert score(policy, cases, max_steps=32).success_rate >= 0.8
+
+
+def test_a_time_out_is_not_an_end():
+    """Neither agent can ever pass, so each loses a step for ever: -0.1 / (1 - 0.8)."""
+    alone = {"reward_share": 0, "n_step": 1, "optimizer": "adam"}
+    system = System(**QUICK | alone, max_episode_steps=3, gamma=0.8, epsilon=0.3)
+    stuck = Instance(np.zeros((1, 2)), [(0, 0), (0, 1)], [(0, 1), (0, 0)])
+    system.worker.draw_instance = lambda level: stuck
+    policy = system.train([Level(2, 2)], updates=120, updates_per_rollout=20)
+    assert first_values(policy, [stuck]) == pytest.approx(-0.5, abs=0.08)  # -0.2 if it were an end
