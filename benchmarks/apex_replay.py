@@ -40,23 +40,22 @@ def measure(form: str, agents: int, steps: int) -> tuple[float, float]:
     return used / sum(episode.transitions for episode in episodes), used / actions
 
 
-def padded_bytes(largest_team: int, steps: int) -> float:
+def padded_bytes(largest_team: int) -> int:
     """For each transition, with boolean observations and masks, and 256 half floats of state."""
     channels, height, width = OBSERVATION_SHAPE
-    return largest_team * (channels * height * width + largest_team + 2 * 256) * 256 / steps
+    return largest_team * (channels * height * width + largest_team + 2 * 256)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=64, help="length of an episode, up to 256")
+    parser.add_argument("--steps", type=int, default=64, help="length of an episode")
     steps = parser.parse_args().steps
     print("| Form | Agents | Bytes a transition | Bytes an action |\n|---|---|---|---|")
     for form in FORMS:
         for agents in (8, 64):
             transition, action = measure(form, agents, steps)
             print(f"| {form} | {agents} | {transition:,.0f} | {action:,.0f} |")
-    padded = padded_bytes(64, steps)
-    print(f"Padded to 64 agents and 256 steps, a transition would take {padded:,.0f} bytes.")
+    print(f"Unpacked and padded to 64 agents, a dhc transition would take {padded_bytes(64):,}.")
 
 
 if __name__ == "__main__":

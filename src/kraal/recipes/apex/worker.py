@@ -158,7 +158,7 @@ class Worker:
         return random_instance(self._rng, side, side, level.agents, density)
 
     def _begin(self, index: int, levels: Sequence[Level]) -> None:
-        config, level = self._config, levels[self._rng.integers(len(levels))]
+        config, level = self._config, levels[int(self._rng.integers(len(levels)))]
         learns = np.full(level.agents, config["learn_from"] == "all")
         learns[self._rng.integers(level.agents)] = True
         cap = config["max_episode_steps"]
