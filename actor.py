@@ -32,7 +32,7 @@ class Actor:
 
         model = self.agent.alg.model
         self.hints: Any = getattr(model, "hints", None)  # only a recurrent model needs them
-        size = self.hints.size + 2 * model.lstm.size if config["lstm"] else 0
+        size = model.hints.size + 2 * model.lstm.size if config["lstm"] else 0
         self.memory = np.zeros((config["env_num"], size), np.float32)
 
     def sample(self) -> dict[str, Any]:

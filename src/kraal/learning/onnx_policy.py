@@ -85,7 +85,8 @@ class _PolicyTracer(fx.Tracer):
 
 @torch.no_grad()
 def _translate(model: nn.Module, trace: fx.Graph) -> Graph:
-    graph, names = Graph(), {}
+    graph = Graph()
+    names: dict[Any, str] = {}
     for node in trace.nodes:
         inputs = [names.get(argument, argument) for argument in node.args]
         layer = model.get_submodule(str(node.target)) if node.op == "call_module" else None
