@@ -71,3 +71,20 @@ def test_rotation_is_the_product_along_each_axis():
 )
 def test_long_axes_are_split_where_they_can_be(shape, axes):
     assert soap.axes_of(shape) == axes
+
+
+def test_when_the_eigensolver_fails_learning_goes_on_in_the_last_basis(task, monkeypatch):
+    solve, calls = torch.linalg.eigh, []
+
+    def fail_after_the_first_bases(matrix):
+        calls.append(matrix)
+        if len(calls) > 2:
+            raise torch.linalg.LinAlgError("The algorithm failed to converge")
+        return solve(matrix)
+
+    monkeypatch.setattr(torch.linalg, "eigh", fail_after_the_first_bases)
+    failing = fit(with_soap, *task[:2], 50, 0.02)[0]
+    assert len(calls) == 6
+    monkeypatch.undo()
+    monkeypatch.setattr(soap, "BASIS_INTERVAL", 1000)
+    torch.testing.assert_close(failing, fit(with_soap, *task[:2], 50, 0.02)[0])

@@ -89,9 +89,13 @@ class _Slots:
 
     def _change_bases(self) -> None:
         """Carry the averages over: the mean exactly, the squares as if uncorrelated."""
-        state, changes = self.state, self._bases()
+        state = self.state
+        changes: list[Tensor | None] = [None] * len(self.shape)
         for axis in np.flatnonzero(self._rotated):
-            basis = self._eigenvectors(state[f"covariance{axis}"])
+            try:
+                basis = self._eigenvectors(state[f"covariance{axis}"])
+            except RuntimeError:  # the solver can fail on a degenerate matrix; any basis will do
+                continue
             changes[axis], state[f"basis{axis}"] = state[f"basis{axis}"].T @ basis, basis
         state["mean"] = rotate(state["mean"], changes)
         state["square"] = rotate(state["square"], [c if c is None else c * c for c in changes])
