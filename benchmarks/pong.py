@@ -70,6 +70,7 @@ def watch(running: Job, rows: Rows, result: Result, score: float, steps: int, li
 def run(seed: int, least_steps: int, options: argparse.Namespace, flags: list[str]) -> Result:
     folder, result = options.out / f"seed-{seed}", Result(seed)
     command = [sys.executable, "train.py", "--log_metrics_interval_s=2", *flags]
+    command += ["--target_reward=none"]  # `watch` decides when the run ends
     command += [f"--seed={seed}", f"--run_dir={folder}"]
     with scratch() as temporary, job(command, temporary, folder.with_suffix(".log")) as running:
         try:
