@@ -10,9 +10,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from kraal.learning import categorical
+from kraal.learning._optimisers import make_optimiser
 from kraal.learning.advantages import standardise
 from kraal.learning.recurrence import Memory
-from kraal.learning.soap import Soap
 from kraal.learning.vtrace import VTrace, vtrace
 
 __all__ = ["Impala", "Loss", "Options"]
@@ -92,9 +92,7 @@ class Impala:
 
     def _new_stepper(self, kind: str) -> Any:
         limits = self.options.optimizer_epsilon, self.options.max_grad_norm
-        if kind == "soap":
-            return Soap(self.model, self.backend, *limits)
-        return self.backend.Optimiser(self.model, kind, *limits)
+        return make_optimiser(kind, self.model, self.backend, *limits)
 
     def forward(self, obs: Any, memory: Memory | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """Return logits [N, A], values [N], and the recurrent state after each row or None."""

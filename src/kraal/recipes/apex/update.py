@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from kraal.learning import torch_backend
+from kraal.learning._optimisers import make_optimiser
 from kraal.learning.n_step import value_of
-from kraal.learning.soap import Soap
-from kraal.learning.torch_backend import Optimiser, to_numpy
+from kraal.learning.torch_backend import to_numpy
 from kraal.recipes.apex.policy import input_count, load_weights, make_network
 from kraal.recipes.apex.sequences import Batch, Rules
 
@@ -30,10 +30,8 @@ class QLearning:
         self.network = make_network(config).to(device)
         self.target = make_network(config).to(device).requires_grad_(False)
         self.target.load_state_dict(self.network.state_dict())
-        self._optimiser = (
-            Soap(self.network, torch_backend, EPSILON, config["max_grad_norm"])
-            if config["optimizer"] == "soap"
-            else Optimiser(self.network, "adam", EPSILON, config["max_grad_norm"])
+        self._optimiser = make_optimiser(
+            config["optimizer"], self.network, torch_backend, EPSILON, config["max_grad_norm"]
         )
         self.updates = 0
 
