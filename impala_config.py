@@ -59,7 +59,7 @@ vector_config: dict[str, Any] = {
     "total_steps": 300_000,
     "actor_num": min(2, CORES),
     "env_num": 16,
-    "onnx_inference": False,  # loading new weights would cost more than it saves
+    "onnx_inference": False,
     "hidden_size": 64,
     "warmup_steps": 0,
     "normalise_steps": None,
