@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from kraal.cli import _recipes, application
 from kraal.cli._runs import describe_run
 from kraal.envs import action_scale
+from kraal.learning._torch_weights import load_weights
 from kraal.learning.recurrence import Memory
 from kraal.training.checkpoints import read_best_policy
 from kraal.training.errors import RunError
@@ -169,4 +170,4 @@ def _set_weights(
             f"The weights do not fit {name}: {key} is {stored.get(key, 'absent')} in the run "
             f"and {wanted.get(key, 'absent')} in the model. {remedy}"
         )
-    model.load_state_dict({key: torch.tensor(array) for key, array in weights.items()})
+    load_weights(model, weights)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from kraal.envs.pathfinding import ACTIONS, OBSERVATION_SHAPE
+from kraal.learning._torch_weights import load_weights
 from kraal.learning.team_networks import ConvNetwork, DenseNetwork
 from kraal.recipes.apex import logbook, views
 from kraal.recipes.apex.views import HEARD
@@ -21,10 +22,6 @@ def make_network(config: Mapping[str, Any]) -> torch.nn.Module:
 
 def input_count(config: Mapping[str, Any]) -> int:
     return views.PLAIN_INPUTS if config["network"] == "conv" else views.TURNED_INPUTS
-
-
-def load_weights(network: torch.nn.Module, weights: Mapping[str, np.ndarray]) -> None:
-    network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
 
 
 class Appraisal(NamedTuple):

@@ -8,9 +8,10 @@ import torch
 
 from kraal.learning import torch_backend
 from kraal.learning._optimisers import make_optimiser
+from kraal.learning._torch_weights import copy_weights, load_weights
 from kraal.learning.n_step import value_of
 from kraal.learning.torch_backend import to_numpy
-from kraal.recipes.apex.policy import input_count, load_weights, make_network
+from kraal.recipes.apex.policy import input_count, make_network
 from kraal.recipes.apex.sequences import Batch, Rules
 
 EPSILON = 1e-8
@@ -81,12 +82,12 @@ class QLearning:
         return torch.as_tensor(array, device=self._device)
 
     def policy_weights(self) -> dict[str, np.ndarray]:
-        return _weights(self.network)
+        return copy_weights(self.network)
 
     def get_state(self) -> dict[str, Any]:
         return {
-            "network": _weights(self.network),
-            "target": _weights(self.target),
+            "network": copy_weights(self.network),
+            "target": copy_weights(self.target),
             "optimiser": self._optimiser.get_state(),
             "updates": self.updates,
         }
@@ -100,7 +101,3 @@ class QLearning:
 
 def _real_frames(batch: Batch) -> np.ndarray:  # [T + 1, A]
     return np.arange(len(batch.frames))[:, None] <= batch.steps
-
-
-def _weights(network: torch.nn.Module) -> dict[str, np.ndarray]:
-    return {name: to_numpy(tensor).copy() for name, tensor in network.state_dict().items()}

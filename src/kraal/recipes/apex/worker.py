@@ -7,10 +7,11 @@ import numpy as np
 
 from kraal import remote
 from kraal.envs.pathfinding import ACTIONS, OBSERVATION_SHAPE, Instance, Worlds, random_instance
+from kraal.learning._torch_weights import load_weights
 from kraal.learning.team_networks import FORBIDDEN
 from kraal.recipes.apex import logbook
 from kraal.recipes.apex.curriculum import Level
-from kraal.recipes.apex.policy import QPolicy, input_count, load_weights
+from kraal.recipes.apex.policy import QPolicy, input_count
 from kraal.recipes.apex.sequences import Episode, Rules, frame_type
 from kraal.recipes.apex.views import HEARD
 from kraal.training import Stopwatch

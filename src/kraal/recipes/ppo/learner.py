@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from kraal.learning._torch_weights import copy_weights, load_weights
 from kraal.learning.advantages import gae, running_returns, scale_rewards, standardise
 from kraal.learning.moments import Moments, add_batch
 from kraal.learning.ppo import policy_loss, value_loss
@@ -148,15 +149,13 @@ class PpoLearner:
 
     def _settle(self) -> None:
         """Note all that collecting a rollout changes. The normaliser is among the weights."""
-        weights = self.network.state_dict()
         self._settled: dict[str, Any] = {
-            "weights": {name: to_numpy(value).copy() for name, value in weights.items()},
+            "weights": copy_weights(self.network),
             "rng": self.rng.bit_generator.state,
         }
 
     def _rewind(self) -> None:
-        weights = self._settled["weights"]
-        self.network.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})
+        load_weights(self.network, self._settled["weights"])
         self.rng.bit_generator.state = self._settled["rng"]
         self.fleet.rewind()
         self.rollout.length = 0
