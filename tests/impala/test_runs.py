@@ -34,7 +34,10 @@ def test_cartpole_learns_through_fifty_actor_kills_and_leaves_nothing(tmp_path, 
         step(self)
         pool = self.stream._pool
         # Five bursts of ten: each hits actors at work, and then their successors as they start.
+        # Between bursts every actor must get work done, or their deaths count as one long row.
+        recovered = pool.restarts == len(victims) and not any(m._failures for m in pool.members)
         due = len(victims) < min(50, self.metrics.steps // 3000 * 10)
+        due = due and (recovered or len(victims) % 10 > 0)
         found = re.match(r"pid (\d+)", rng.choice(pool.members)._actor.location)
         if due and found and int(found[1]) not in victims:
             victims.append(int(found[1]))
