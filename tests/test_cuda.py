@@ -1,0 +1,79 @@
+"""Every recipe with its learner on a GPU. These are skipped where there is none."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load_file
+
+from kraal.recipes.apex.curriculum import Level
+from kraal.recipes.apex.update import QLearning
+from kraal.training.history import read_history
+from tests.apex.support import SMALL_DHC, System
+from tests.cluster.support import ROOT
+from tests.impala.support import actor_and_agent, vector_config
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+GPU = "cuda"
+PONG = "--env_name PongNoFrameskip-v4"
+
+
+def train(flags, device):
+    command = [sys.executable, "-m", "kraal", "train", *flags.split()]
+    command += ["--device", device, "--master_address", "local"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert f"Learner: {device}" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("recipe", "flags", "steps"),
+    [
+        ("impala", "--env_name CartPole-v1 --deterministic", 2000),
+        ("impala", f"{PONG} --env_num 4", 2000),
+        ("impala", f"{PONG} --env_num 4 --lstm", 2000),
+        ("ppo", "--env_name CartPole-v1", 2000),
+        ("ppo", f"{PONG} --env_num 2", 1000),
+        ("sac", "--warmup_steps 300", 500),
+        ("apex", "--rollout_steps 200 --warmup_steps 200 --env_num 4", 3000),
+        ("apex", "--preset dhc --warmup_steps 200 --batch_size 4 --hidden_size 8", 1600),
+    ],
+)
+def test_a_run_trains_and_resumes_on_the_gpu_and_then_on_the_cpu(tmp_path, recipe, flags, steps):
+    start = f"{recipe} {flags} --actor_num 2 --run_dir {tmp_path}"
+    resume = f"{recipe} --resume {tmp_path}"
+    before = {}
+    for sitting, (how, device) in enumerate([(start, GPU), (resume, GPU), (resume, "cpu")], 1):
+        train(f"{how} --total_steps {sitting * steps}", device)
+        assert read_history(tmp_path)[-1]["sample_steps"] >= sitting * steps
+        weights = load_file(tmp_path / "policy.safetensors")
+        assert all(np.isfinite(array).all() for array in weights.values())
+        assert any(not np.array_equal(weights[k], before.get(k)) for k in weights if "bias" in k)
+        before = weights
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "soap"])
+def test_impala_lowers_its_loss_as_on_the_cpu(optimizer):
+    losses, batch = [], None
+    for device in ("cpu", GPU):
+        actor, agent = actor_and_agent(vector_config("CartPole-v1", optimizer=optimizer))
+        batch = batch or actor.sample()
+        agent.alg.backend.place(agent.alg.model, device)
+        uploaded = batch | {"obs": agent.alg.backend.uploader(device)(batch["obs"])}
+        losses.append([agent.learn(uploaded, 1e-3, -0.01)["vf_loss"] for _ in range(5)])
+    assert losses[0][-1] < 0.99 * losses[0][0]
+    assert losses[1] == pytest.approx(losses[0], rel=5e-3)
+
+
+@pytest.mark.parametrize("changes", [{}, SMALL_DHC], ids=["dense", "conv"])
+def test_apex_gives_the_priorities_that_the_cpu_gives(changes):
+    system = System(**changes | {"batch_size": 16})
+    system.replay.add(system.episodes([Level(3, 8)], 8))
+    batch = system.replay.sample()
+    on_gpu = QLearning(system.config, GPU)
+    on_gpu.set_state(system.learning.get_state())
+    expected = system.learning.learn(batch, 1e-3).priorities
+    assert on_gpu.learn(batch, 1e-3).priorities == pytest.approx(expected, rel=0.01, abs=1e-3)
