@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -73,6 +74,29 @@ def test_pong_finds_the_cluster_of_this_machine_and_is_saved_when_it_stops(tmp_p
         cluster.xparl("stop")
         run.ends_for_the_lost_head()
         assert all(map(gone, family))
+
+
+def test_the_command_sends_the_modules_that_an_environment_imports(tmp_path):
+    (tmp_path / "own.py").write_text("import helper")
+    (tmp_path / "helper.py").write_text("import parts.pole")
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "unused.py").touch()
+    # An actor could also find them on the driver's path, which another machine would not have.
+    check = f"""
+import os, pathlib
+if os.getcwd() != {str(tmp_path)!r}:
+    sent = {{str(path) for path in pathlib.Path().rglob("*.py")}}
+    assert sent == {{"own.py", "helper.py", "parts/pole.py"}}, sent
+"""
+    (tmp_path / "parts/pole.py").write_text(check + OWN_ENVIRONMENT)
+    command = [Path(sys.executable).with_name("kraal"), "train", "ppo", "--actor_num=1"]
+    command += ["--env_name=own:Leisurely-v0", "--env_num=2", "--total_steps=1"]
+    with loopback_cluster(cpus=1) as cluster:
+        done = subprocess.run(
+            command, cwd=tmp_path, env=cluster.env, capture_output=True, text=True
+        )
+    assert done.returncode == 0, done.stderr
+    assert f"the cluster at {cluster.address}" in done.stdout
 
 
 def test_training_outlasts_a_crashed_and_a_silent_host_and_takes_in_a_new_one(tmp_path):

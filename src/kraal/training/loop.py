@@ -1,6 +1,5 @@
 """A run from start to end: open the folder, step the learner, record, checkpoint, stop."""
 
-import glob
 import logging
 import shlex
 import signal
@@ -17,6 +16,7 @@ from kraal import remote
 from kraal._allocator import keep_freed_memory
 from kraal._cores import available_cores
 from kraal.training import console, folder
+from kraal.training._own_code import environment_files
 from kraal.training.bottleneck import TimeUse
 from kraal.training.checkpoints import Checkpoints
 from kraal.training.errors import ActorsFailedError, RunError, SettingsError
@@ -62,7 +62,7 @@ def train(recipe: Recipe, argv: Sequence[str] = ()) -> Outcome:
     settings = resolved.settings
     with ExitStack() as cleanup:
         live = cleanup.enter_context(console.showing())
-        address = remote.connect(settings.master_address, _env_files(settings.env_name))
+        address = remote.connect(settings.master_address, environment_files(settings.env_name))
         cleanup.callback(remote.disconnect)
         where = "the local engine" if address == "local" else f"the cluster at {address}"
         log.info("Training %s on %s, with %s.", recipe.name, settings.env_name, where)
@@ -74,16 +74,6 @@ def train(recipe: Recipe, argv: Sequence[str] = ()) -> Outcome:
                 f"{error}. The run stops, and its checkpoints are untouched. "
                 "Lower the learning rate, or scale the environment's rewards down."
             ) from error
-
-
-def _env_files(env_name: str) -> list[str]:
-    """The code that a cluster's actors need for a `module:Id` in the working folder."""
-    top = env_name.rpartition(":")[0].partition(".")[0]
-    if not top.isidentifier():
-        return []
-    if Path(f"{top}.py").is_file():
-        return [f"{top}.py"]
-    return [glob.escape(str(path)) for path in Path(top).rglob("*.py")]
 
 
 class _Sitting:
