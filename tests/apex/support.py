@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from kraal.envs.pathfinding import HeuristicPolicy, Worlds, score
 from kraal.recipes.apex import ApexSettings, build_policy
 from kraal.recipes.apex.replay import Replay
 from kraal.recipes.apex.settings import PRESETS
@@ -17,6 +18,9 @@ SMALL_DHC = PRESETS["dhc"] | {
     "actor_num": 1,
     "env_num": 4,
 }
+QUICK = {"lr": 5e-3, "target_update_interval": 5, "env_num": 32, "batch_size": 32}
+PUBLISHED = {"reward": "environment", "gamma": 0.99, "n_step": 2, "epsilon_spread": 7}
+WORTH = [3, 2.895, 2.791]  # of being 1, 2 and 3 steps from the goal
 
 
 def make_config(**changes):
@@ -50,6 +54,20 @@ class System:
             lesson = learning.learn(batch, self.config["lr"] * (1 - update / updates))
             replay.update(batch.ids, lesson.priorities)
         return build_policy(self.config, learning.policy_weights())
+
+
+def first_values(policy, instances):
+    """Each agent's best Q-value at the start."""
+    worlds = Worlds(len(instances), np.random.default_rng(0))
+    for index, instance in enumerate(instances):
+        worlds.load(index, instance)
+    state = policy.initial_state(worlds.offsets[-1])
+    return policy.appraise(worlds.observe(), worlds.neighbours(), state).q.max(axis=1)
+
+
+def values_by_distance(policy, maps):
+    values, distances = first_values(policy, maps), score(HeuristicPolicy(), maps).steps
+    return [values[distances == distance].mean() for distance in (1, 2, 3)]
 
 
 def chi_squared(counts, chances):

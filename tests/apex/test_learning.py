@@ -3,27 +3,9 @@
 import numpy as np
 import pytest
 
-from kraal.envs.pathfinding import HeuristicPolicy, Instance, Worlds, random_instance, score
+from kraal.envs.pathfinding import HeuristicPolicy, Instance, random_instance, score
 from kraal.recipes.apex.curriculum import Level
-from tests.apex.support import System
-
-QUICK = {"lr": 5e-3, "target_update_interval": 5, "env_num": 32, "batch_size": 32}
-PUBLISHED = {"reward": "environment", "gamma": 0.99, "n_step": 2, "epsilon_spread": 7}
-WORTH = [3, 2.895, 2.791]  # of being 1, 2 and 3 steps from the goal
-
-
-def first_values(policy, instances):
-    """Each agent's best Q-value at the start."""
-    worlds = Worlds(len(instances), np.random.default_rng(0))
-    for index, instance in enumerate(instances):
-        worlds.load(index, instance)
-    state = policy.initial_state(worlds.offsets[-1])
-    return policy.appraise(worlds.observe(), worlds.neighbours(), state).q.max(axis=1)
-
-
-def values_by_distance(policy, maps):
-    values, distances = first_values(policy, maps), score(HeuristicPolicy(), maps).steps
-    return [values[distances == distance].mean() for distance in (1, 2, 3)]
+from tests.apex.support import PUBLISHED, QUICK, WORTH, System, first_values, values_by_distance
 
 
 def test_one_agent_reaches_its_goal_on_unseen_maps():
