@@ -10,19 +10,23 @@ def environment_files(env_name: str) -> list[str]:
 
     Call this once the environment has been built, so that its imports have run.
     """
-    if not _found_here(env_name.rpartition(":")[0].partition(".")[0]):
+    top = env_name.rpartition(":")[0].partition(".")[0]
+    if not (top.isidentifier() and _sources(top)):
         return []
-    names = {name.partition(".")[0] for name in list(sys.modules)} - {"kraal", "parl"}
-    found = (path for name in sorted(names) for path in _found_here(name))
-    return [glob.escape(str(path)) for path in found]
+    imported = {name.partition(".")[0] for name in list(sys.modules)} - {"kraal", "parl"}
+    names = sorted({top, *filter(_came_from_here, imported)})
+    return [glob.escape(str(path)) for name in names for path in _sources(name)]
 
 
-def _found_here(name: str) -> list[Path]:
-    """The source of an imported module or package, if it came from the working folder."""
+def _sources(name: str) -> list[Path]:
+    file = Path(f"{name}.py")
+    return [file] if file.is_file() else list(Path(name).rglob("*.py"))
+
+
+def _came_from_here(name: str) -> bool:
     spec = getattr(sys.modules.get(name), "__spec__", None)
     if spec is None:
-        return []
-    folder, file = Path(name), Path(f"{name}.py")
-    if folder.resolve() in (Path(each).resolve() for each in spec.submodule_search_locations or ()):
-        return sorted(folder.rglob("*.py"))
-    return [file] if spec.has_location and Path(spec.origin).resolve() == file.resolve() else []
+        return False
+    places = spec.submodule_search_locations or ([spec.origin] if spec.has_location else [])
+    here = Path(name).resolve(), Path(f"{name}.py").resolve()
+    return any(Path(place).resolve() in here for place in places)
