@@ -40,6 +40,15 @@ def gone(pid):
         return True
 
 
+def read_each(processes, read):
+    """Return `read(process)` by process, leaving out any that ends meanwhile."""
+    found = {}
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found[process] = read(process)
+    return found
+
+
 class Machine:
     """A KRAAL_HOME, and the commands that run with it. `prefix` may enter a namespace."""
 

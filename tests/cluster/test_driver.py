@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from kraal import remote
-from tests.cluster.support import gone, loopback_cluster, machine, wait_until
+from tests.cluster.support import gone, loopback_cluster, machine, read_each, wait_until
 from tests.remote.actors import Plain
 
 
@@ -162,7 +162,8 @@ def test_losing_the_head_raises_and_leaves_the_driver_alive(how, size, tmp_path)
         elif how == "stopped":
             cluster.xparl("stop")
         else:
-            (head,) = (process for process in cluster.processes() if process.name() == "gcs_server")
+            names = read_each(cluster.processes(), psutil.Process.name)
+            (head,) = (process for process, name in names.items() if name == "gcs_server")
             head.send_signal(signal.SIGSTOP)
         output, _ = driver.communicate(timeout=90)
     assert [line for line in output.splitlines() if "raylet" not in line] == ["lost"] * 6 + [

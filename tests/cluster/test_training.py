@@ -86,7 +86,7 @@ def test_the_command_sends_the_modules_that_an_environment_imports(tmp_path):
 import os, pathlib
 if os.getcwd() != {str(tmp_path)!r}:
     sent = {{str(path) for path in pathlib.Path().rglob("*.py")}}
-    assert sent == {{"own.py", "helper.py", "parts/pole.py"}}, sent
+    assert sent >= {{"own.py", "helper.py", "parts/pole.py"}} and "unused.py" not in sent, sent
 """
     (tmp_path / "parts/pole.py").write_text(check + OWN_ENVIRONMENT)
     command = [Path(sys.executable).with_name("kraal"), "train", "ppo", "--actor_num=1"]

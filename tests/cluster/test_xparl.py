@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 from kraal import remote
 from kraal.cluster.cli import main
-from tests.cluster.support import Cluster, free_port, gone, loopback_cluster, machine
+from tests.cluster.support import Cluster, free_port, gone, loopback_cluster, machine, read_each
 from tests.remote.actors import Plain
 
 
@@ -37,10 +37,11 @@ def test_status_counts_each_nodes_slots(cluster):
         (status,) = cluster.status()
         text = cluster.xparl("status").stdout
 
+        processes = [*cluster.processes(), psutil.Process()]
         listeners = [
             ipaddress.ip_address(connection.laddr.ip)
-            for process in [*cluster.processes(), psutil.Process()]
-            for connection in process.net_connections("tcp")
+            for connections in read_each(processes, lambda p: p.net_connections("tcp")).values()
+            for connection in connections
             if connection.status == psutil.CONN_LISTEN
         ]
     counts = [
@@ -63,7 +64,8 @@ def test_the_token_and_the_nodes_folders_are_private(cluster):
     assert stat.S_IMODE((cluster.home / "token").stat().st_mode) == 0o600
     for record in cluster.records():
         assert stat.S_IMODE(Path(record["folder"]).stat().st_mode) == 0o700
-    assert not any(cluster.token in " ".join(p.cmdline()) for p in cluster.processes())
+    commands = str(list(read_each(cluster.processes(), psutil.Process.cmdline).values()))
+    assert "gcs_server" in commands and cluster.token not in commands
 
 
 def test_a_wrong_or_missing_token_is_refused(cluster, tmp_path):
