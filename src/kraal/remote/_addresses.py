@@ -2,8 +2,6 @@
 
 import socket
 
-from kraal.remote._errors import ClusterError
-
 
 def split(address: str) -> tuple[str, int]:
     host, _, port = address.partition(":")
@@ -16,12 +14,10 @@ def split(address: str) -> tuple[str, int]:
 
 
 def resolve(address: str) -> str:
-    """Turn any accepted address into "local" or "host:port"."""
+    """Check that an address is "local", "auto" or "host:port", and return it."""
     if not isinstance(address, str):
         raise TypeError(f'An address is a string such as "localhost:8010", not {address!r}.')
-    if address == "auto":
-        return _cluster_here() or "local"
-    if address != "local":
+    if address not in ("local", "auto"):
         split(address)
     return address
 
@@ -35,15 +31,3 @@ def same(first: str, second: str) -> bool:
     except OSError:
         return False
     return same_host and first_port == second_port
-
-
-def _cluster_here() -> str | None:
-    from kraal.remote._ray import home
-
-    addresses = sorted({record.address for record in home.running()})
-    if len(addresses) > 1:
-        raise ClusterError(
-            f"This machine is part of several clusters: {', '.join(addresses)}. "
-            'Give one of these addresses, or "local".'
-        )
-    return addresses[0] if addresses else None

@@ -216,5 +216,8 @@ class Engine(Protocol):
     def capacity(self) -> tuple[float, int]:
         """CPU slots and GPUs, in use or not."""
 
+    def report(self, run_name: str, figures: dict[str, object]) -> None:
+        """Keep a training run's figures for the monitor page, if there can be one."""
+
     def close(self) -> None:
         """End every actor that this process started."""

@@ -64,6 +64,10 @@ class Handle:
     _kraal_methods: ClassVar[frozenset[str]]
     _kraal_actor: ActorRef
 
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> "Handle":
+        _session.keep()
+        return super().__new__(cls)
+
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         cls = proxy_of(self)
         actor = vars(self)["_kraal_actor"] = _session.spawn(cls, *args, **kwargs)

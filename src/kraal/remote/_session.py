@@ -4,17 +4,19 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from kraal.remote import _host, _pickling
+from kraal.remote import _current, _host, _pickling
 from kraal.remote._engine import ActorRef, Blueprint, Engine, Options, Shared, pack_call
 from kraal.remote._errors import ClusterError, SerializationError
 
 _FORKED = "A process forked after connect() cannot use the cluster."
 
 _lock = threading.RLock()
-_engine: Engine | None = None
+_borrowers = 0
+_temporary = False  # the connection was made by `borrow`, and the program has not taken it up
 _parents_address: str | None = None  # in a forked child, the address that its parent used
 
 
@@ -29,22 +31,64 @@ def connect(address: str = "local", distributed_files: Iterable[str] = ()) -> st
 
     Connecting again to the address in use, or to "auto", changes nothing.
     """
+    with _lock:
+        address = _join(address, distributed_files)
+        keep()
+        return address
+
+
+@contextmanager
+def borrow(address: str = "auto", distributed_files: Iterable[str] = ()) -> Iterator[str]:
+    """Use the program's connection, or one that lasts until the last borrower has left."""
+    global _borrowers, _temporary
+    with _lock:
+        connected = _current.engine is not None
+        address = _join(address, distributed_files)
+        _temporary = _temporary or not connected
+        _borrowers += 1
+    pid = os.getpid()
+    try:
+        yield address
+    finally:
+        if pid == os.getpid():
+            with _lock:
+                _borrowers -= 1
+                if _temporary and not _borrowers:
+                    disconnect()
+
+
+def keep() -> None:
+    """The program itself uses the connection, so it outlives its borrowers."""
+    global _temporary
+    with _lock:
+        _temporary = False
+
+
+def _join(address: str, distributed_files: Iterable[str]) -> str:
     from kraal.remote import _addresses, _shipping
 
-    global _engine
     files = _shipping.match(distributed_files)
-    with _lock:
-        if _engine is not None and address == "auto":
-            return _engine.address
-        address = _addresses.resolve(address)
-        if _engine is None:
-            _engine = _start(address, files)
-        elif not _addresses.same(_engine.address, address):
-            raise ClusterError(
-                f"Cannot connect to {address}: this process already uses {_engine.address}. "
-                "Connect before creating any actor, or call disconnect() first."
-            )
-        return _engine.address
+    address = _addresses.resolve(address)
+    if (engine := _current.engine) is None:
+        engine = _current.engine = _start(_cluster_here() if address == "auto" else address, files)
+    elif address != "auto" and not _addresses.same(engine.address, address):
+        raise ClusterError(
+            f"Cannot connect to {address}: this process already uses {engine.address}. "
+            "Connect before creating any actor, or call disconnect() first."
+        )
+    return engine.address
+
+
+def _cluster_here() -> str:
+    from kraal.remote._ray import home
+
+    addresses = sorted({record.address for record in home.running()})
+    if len(addresses) > 1:
+        raise ClusterError(
+            f"This machine is part of several clusters: {', '.join(addresses)}. "
+            'Give one of these addresses, or "local".'
+        )
+    return addresses[0] if addresses else "local"
 
 
 def _start(address: str, files: list[str]) -> Engine:
@@ -70,33 +114,27 @@ def _start(address: str, files: list[str]) -> Engine:
 
 def disconnect() -> None:
     """End every actor that this process started, and leave the cluster if there is one."""
-    global _engine
+    global _temporary
     with _lock:
-        engine, _engine = _engine, None
+        engine, _current.engine, _temporary = _current.engine, None, False
         if engine is not None:
             engine.close()
 
 
-def adopt(engine: Engine) -> None:
-    """Make the actors that this actor starts run on the cluster that it runs on."""
-    global _engine
-    _engine = engine
-
-
 def current() -> Engine:
-    if (engine := _engine) is not None:
+    if (engine := _current.engine) is not None:
         return engine
     with _lock:
-        if _engine is None:
+        if _current.engine is None:
             if _parents_address not in (None, "local"):
                 print(f"{_FORKED} Its actors run on this machine instead.", file=sys.stderr)
             connect()
-        assert _engine is not None
-        return _engine
+        assert _current.engine is not None
+        return _current.engine
 
 
 def address_in_use() -> str | None:
-    return _parents_address if _engine is None else _engine.address
+    return _parents_address if (engine := _current.engine) is None else engine.address
 
 
 def spawn(cls: type, /, *args: Any, **kwargs: Any) -> ActorRef:
@@ -129,10 +167,9 @@ def put(value: object) -> Shared:
 
 
 def _forget_after_fork() -> None:
-    global _engine, _parents_address, _lock
-    if _engine is not None:
-        _parents_address = _engine.address
-    _engine, _lock = None, threading.RLock()
+    global _borrowers, _lock, _parents_address, _temporary
+    _parents_address = address_in_use()
+    _current.engine, _lock, _borrowers, _temporary = None, threading.RLock(), 0, False
 
 
 os.register_at_fork(after_in_child=_forget_after_fork)

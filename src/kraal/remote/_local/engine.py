@@ -59,6 +59,9 @@ class LocalEngine:
     def capacity(self) -> tuple[float, int]:
         return float("inf"), len(visible_devices())
 
+    def report(self, run_name: str, figures: dict[str, object]) -> None:
+        """Only a cluster has a monitor page."""
+
     def close(self) -> None:
         with self._lock:
             _release(self._processes.copy(), "was ended by disconnect()")

@@ -9,7 +9,7 @@ from typing import Any
 import ray
 from ray.core.generated.gcs_pb2 import ActorTableData
 
-from kraal.remote import _janitor, _pickling, _session
+from kraal.remote import _current, _janitor, _pickling
 from kraal.remote._engine import ActorRef, Blueprint, Call, Failure, Future, Reply, Shared
 from kraal.remote._errors import ActorDiedError, ClusterError
 from kraal.remote._pickling import Parts
@@ -146,7 +146,7 @@ class RayActor(ActorRef):
         need, flag = (
             (f"{gpus} GPUs on one machine", "--gpu") if gpus else ("a CPU slot", "--cpu_num")
         )
-        address = _session.current().address
+        address = self._link.gate.address
         return (
             f"{need} in the cluster at {address}. See what is in use with `xparl status`, and "
             f"release an actor or add a machine: `xparl connect --address {address} {flag} ...`."
@@ -184,7 +184,7 @@ class RayActor(ActorRef):
 
 
 def _borrow(blueprint: Blueprint, handle: bytes) -> RayActor:
-    gate = getattr(_session.current(), "gate", None)
+    gate = getattr(_current.engine, "gate", None)
     if gate is None:
         raise ClusterError(f"{blueprint.name} runs on a cluster that this process has not joined.")
     return RayActor(Link(blueprint, ray.cloudpickle.loads(handle), gate))

@@ -17,7 +17,8 @@ class RayEngine:
 
     def __init__(self, address: str, bundle: Any) -> None:
         self.address = address
-        self.gate = Gate()
+        self.gate = Gate(address)
+        self.runs: dict[str, dict[str, object]] = {}
         self._bundle = bundle  # a reference to the shipped files
         self._links: set[Link] = set()
 
@@ -28,11 +29,12 @@ class RayEngine:
         return RayActor(link, partial(release, [link], self.gate, "was released"))
 
     def _create(self, blueprint: Blueprint, constructor: Call) -> Link:
+        join = partial(RayEngine, self.address)
         handle = RemoteWorker.options(
             num_cpus=0 if blueprint.n_gpu else 1,
             num_gpus=blueprint.n_gpu,
             scheduling_strategy="SPREAD",
-        ).remote(blueprint, self.address, [self._bundle], *arguments(constructor, self.gate))
+        ).remote(blueprint, join, [self._bundle], *arguments(constructor, self.gate))
         link = Link(blueprint, handle, self.gate)
         handle.leave.remote(True)  # a failed constructor frees its slot, even if nobody asks
         return link
@@ -44,6 +46,9 @@ class RayEngine:
     def capacity(self) -> tuple[float, int]:
         resources = self.gate.run(ray.cluster_resources)
         return resources.get("CPU", 0), int(resources.get("GPU", 0))
+
+    def report(self, run_name: str, figures: dict[str, object]) -> None:
+        self.runs[run_name] = figures
 
     def close(self) -> None:
         release([*self._links.copy()], self.gate, "was ended by disconnect()")

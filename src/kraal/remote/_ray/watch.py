@@ -19,7 +19,8 @@ _SILENCE_S = 15.0
 class Gate:
     """Every call into Ray happens inside `with gate:`."""
 
-    def __init__(self) -> None:
+    def __init__(self, address: str) -> None:
+        self.address = address
         self.lost: str | None = None
         self.closed = threading.Event()
         self._inside: list[None] = []

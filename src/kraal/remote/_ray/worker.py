@@ -4,14 +4,15 @@ import os
 import pickle
 import stat
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import ray
 
-from kraal.remote import _pickling, _session, _shipping
-from kraal.remote._engine import Blueprint
+from kraal.remote import _current, _pickling, _shipping
+from kraal.remote._engine import Blueprint, Engine
 from kraal.remote._host import Host
 from kraal.remote._pickling import Parts
 
@@ -55,10 +56,13 @@ class Worker:
     """Builds the instance at the first call, so that `locate` can answer before it does."""
 
     def __init__(
-        self, blueprint: Blueprint, address: str, bundle: list[Any], constructor: Any, *shared: Any
+        self,
+        blueprint: Blueprint,
+        join: Callable[[Any], Engine],
+        bundle: list[Any],
+        constructor: Any,
+        *shared: Any,
     ) -> None:
-        from kraal.remote._ray.engine import RayEngine
-
         for stream in (sys.stdout, sys.stderr):  # Ray's mark for the prefix of forwarded lines
             print(f":actor_name:{blueprint.name}", file=stream, flush=True)
         _keep_sockets_from_forks()
@@ -69,7 +73,7 @@ class Worker:
             [*map(from_wire, shared)],
         )
         self._construction: Any = None
-        _session.adopt(RayEngine(address, self._bundle))
+        _current.engine = join(self._bundle)  # for the actors that this one starts
 
     def locate(self) -> str:
         return self._host.location
