@@ -3,26 +3,41 @@
 import math
 import os
 import resource
-from contextlib import suppress
-from pathlib import Path
+
+import proclimits
+
+_MEGABYTE = 2**20
 
 
 def available_cores() -> int:
-    """Count the cores that this process may use, within its affinity and its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with suppress(OSError, ValueError):  # no such file, or "max" for no quota
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores or 1, math.ceil(quota / period))
-    return cores or 1
+    """Count the cores that this process may use, within its affinity, cgroups and Slurm job."""
+    limits = [
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
+        proclimits.get_cpu_limit(),
+        _slurm("CPUS_ON_NODE"),
+        _slurm("CPUS_PER_TASK"),
+    ]
+    return math.ceil(min(filter(None, limits), default=1))
 
 
 def available_memory() -> int:
-    """Bytes that this process may use: the least of the machine's, its cgroup's and its rlimits."""
-    import psutil
+    """Count the bytes that this process may use, within its cgroups, rlimits and Slurm job.
 
-    limits = [psutil.virtual_memory().total]
-    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(limit for limit in limits if limit > 0)
+    What is in use already is not subtracted.
+    """
+    budget = proclimits.get_memory_budget()
+    limits = [
+        proclimits.get_machine_memory_bytes(),
+        budget.limit if budget else None,
+        resource.getrlimit(resource.RLIMIT_AS)[0],
+        resource.getrlimit(resource.RLIMIT_DATA)[0],
+        _slurm("MEM_PER_NODE") * _MEGABYTE,
+        _slurm("MEM_PER_CPU") * (_slurm("CPUS_ON_NODE") or available_cores()) * _MEGABYTE,
+    ]
+    return min(limit for limit in limits if limit is not None and limit > 0)
+
+
+def _slurm(name: str) -> int:
+    """A figure of the job's allocation, which a site need not enforce by cgroups. 0 for none."""
+    value = os.environ.get(f"SLURM_{name}", "")
+    return int(value) if value.isdecimal() else 0

@@ -79,11 +79,11 @@ class Network:
             "ip link set switch up",
         )
 
-    def add(self, name, hidden=None):
+    def add(self, name, hidden=None, small_shm=False):
         """A host that has the token. To it, the folder `hidden` is empty."""
         self._count += 1
         ip = f"10.77.0.{self._count}"
-        kinds = ["--net", "--uts", *["--mount"] * bool(hidden)]
+        kinds = ["--net", "--uts", *["--mount"] * bool(hidden or small_shm)]
         namespace = Namespace(self._stack, [*self._switch.prefix, "unshare"], kinds)
         self._switch.shell(
             f"ip link add to-{name} type veth peer name eth0 netns {namespace.pid}",
@@ -96,6 +96,7 @@ class Network:
             "ip link set eth0 up",
             f"ip route add default via {GATEWAY}",
             *[f"mount -t tmpfs none '{hidden}'"] * bool(hidden),
+            *["mount -t tmpfs -o size=64m none /dev/shm"] * small_shm,
         )
         return self._stack.enter_context(
             machine(Host, namespace=namespace, name=name, ip=ip, KRAAL_TOKEN=self.token)
@@ -109,6 +110,15 @@ class Network:
         """Whatever a host addresses to the outside world ends here."""
         names, values = (line.split() for line in self._switch.table("snmp")[:2])
         return int(values[names.index("InReceives")])
+
+
+@contextlib.contextmanager
+def island(**variables):
+    """A machine with no interface but loopback."""
+    with contextlib.ExitStack() as stack:
+        namespace = Namespace(stack, ["unshare", *["--map-root-user"] * _AS_USER], ["--net"])
+        namespace.shell("ip link set lo up")
+        yield stack.enter_context(machine(prefix=namespace.prefix, **variables))
 
 
 @contextlib.contextmanager

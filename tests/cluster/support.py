@@ -76,6 +76,22 @@ class Machine:
         assert not check or done.returncode == 0, done.stdout + done.stderr
         return done
 
+    @contextlib.contextmanager
+    def blocking(self, *arguments):
+        """Run a command of xparl with --block, with all its output piped to `stdout`."""
+        command = [*self.prefix, sys.executable, "-m", "kraal.cluster", *map(str, arguments)]
+        with subprocess.Popen(
+            [*command, "--block"],
+            env=self.env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as process:
+            try:
+                yield process
+            finally:
+                process.terminate()
+
     def status(self):
         return json.loads(self.xparl("status", "--json").stdout)["clusters"]
 

@@ -58,6 +58,38 @@ def test_files_are_captured_at_connect_and_each_actor_has_its_own(cluster, tmp_p
     wait_until(lambda: not any((app / look.split("|")[2]).exists() for look in looks))
 
 
+def test_shipped_packages_import_from_whichever_folder_the_script_is_run(cluster, tmp_path):
+    for name in ("app/pkg/deep.py", "lib/library.py", "elsewhere/late.py"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("")
+    (tmp_path / "app/beside.py").write_text(
+        "import pathlib\nassert (pathlib.Path(__file__).parent / 'pkg/deep.py').exists()"
+    )
+    (tmp_path / "link").symlink_to("app")
+    (tmp_path / "app/driver.py").write_text(
+        """if True:
+        import importlib, os, sys
+        from kraal import remote
+        from kraal.remote import _session
+
+        class Importer:
+            def __init__(self, *names):
+                self.files = [importlib.import_module(name).__file__ for name in names]
+
+            def copied(self):
+                return all("kraal-actor-" in file for file in self.files)
+
+        remote.connect("auto", ["../link/pkg", "../lib"])
+        sys.path.append("../lib")
+        with _session.borrow("auto", ["late.py"]):
+            actor = remote.spawn(Importer, "pkg.deep", "beside", "library", "late")
+        print(actor.submit("copied").get())
+        """
+    )
+    source = "import os, sys; os.execv(sys.executable, [sys.executable, '../app/driver.py'])"
+    assert cluster.run(tmp_path / "elsewhere", source) == ["True"]
+
+
 def test_each_actor_holds_a_slot_until_it_is_released(cluster):
     with cluster.connected():
         holders = [remote.spawn(Plain) for _ in range(2)]
@@ -134,7 +166,8 @@ SURVIVOR = """
             try:
                 return print("unexpected", use())
             except remote.ClusterError as error:
-                return print("lost" if "Lost the cluster" in str(error) else error)
+                news = "lost" if "Lost the cluster" in str(error) else error
+                return sys.stdout.write(f"{news}\\n")  # in one piece, since two threads write
             except remote.ActorDiedError:  # actors may go just before their head
                 time.sleep(0.1)
 

@@ -6,6 +6,7 @@ import socket
 import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -14,7 +15,16 @@ from click.testing import CliRunner
 
 from kraal import remote
 from kraal.cluster.cli import main
-from tests.cluster.support import Cluster, free_port, gone, loopback_cluster, machine, read_each
+from kraal.remote._ray import home
+from tests.cluster.support import (
+    Cluster,
+    free_port,
+    gone,
+    loopback_cluster,
+    machine,
+    read_each,
+    wait_until,
+)
 from tests.remote.actors import Plain
 
 
@@ -99,9 +109,10 @@ def test_a_second_cluster_shares_the_machine_and_stop_spares_all_else(cluster, t
         before = {process.pid for process in cluster.processes()}
         started = cluster.xparl(
             *("start", "--port", port, "--gpu_cluster", "--gpu", "0", "--debug"),
-            *("--monitor_port", 1, "--log_server_port_range", "1-2"),
+            *("--cpu_num", 1, "--log_server_port_range", "1-2", "--host", "127.0.0.2"),
         )
         assert started.stderr.count("Ignoring") == 3
+        assert "Using 127.0.0.1 in place of --host 127.0.0.2" in started.stderr
         assert f"xparl connect --address 127.0.0.1:{port}" in started.stdout
         assert "0 CPU slots and 1 GPU" in started.stdout
         assert {len(status["nodes"]) for status in cluster.status()} == {1, 2}
@@ -176,6 +187,40 @@ def test_an_address_where_nothing_listens_is_an_error(tmp_path):
 )
 def test_bad_flags_are_usage_errors(arguments, tmp_path):
     assert xparl(*arguments, home=tmp_path).exit_code == 2
+
+
+def test_connect_waits_for_its_head_and_block_lasts_until_sigterm():
+    with machine(Cluster) as host:
+        late = host.xparl("connect", "--address", host.address, "--wait", 1, check=False)
+        assert late.returncode == 1 and "Waited 1 s" in late.stderr
+        with host.blocking("connect", "--address", host.address, "--wait", 120) as node:
+            assert "Waiting up to 120 s" in node.stdout.readline()
+            with host.blocking("start", "--port", host.port, "--cpu_num", 0) as head:
+                assert "Joined" in node.stdout.readline()
+                family = [process.pid for process in host.processes()]
+                folders = [Path(record["folder"]) for record in host.records()]
+                node.terminate()
+                assert node.wait(60) == 0
+                assert [record["head"] for record in host.records()] == [True]
+                head.kill()  # even so, its node ends and clears up
+                wait_until(lambda: all(map(gone, family)) and not host.records())
+    assert not any(folder.exists() for folder in folders)
+
+
+def test_a_shared_home_needs_no_links_and_other_machines_records_are_left_alone(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("KRAAL_HOME", str(tmp_path))
+    monkeypatch.setenv("KRAAL_TOKEN", "")
+    monkeypatch.delattr("os.link")
+    with ThreadPoolExecutor(8) as pool:
+        assert len(set(pool.map(home.token, [True] * 8))) == 1
+
+    (folder := tmp_path / "kraal-twin").mkdir()
+    twin = home.NodeRecord("10.0.0.1:8010", True, 2**22 + 1, str(folder), "id", "another boot")
+    twin.save()  # as by a container with this machine's name
+    assert xparl("stop", home=tmp_path).output == "Nothing to stop.\n"
+    assert folder.exists() and [*tmp_path.glob("nodes/*/kraal-twin.json")]
 
 
 def test_status_and_stop_with_no_cluster_and_a_damaged_record(tmp_path):

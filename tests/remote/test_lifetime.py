@@ -109,3 +109,12 @@ def test_gpus_are_held_one_actor_at_a_time_and_a_pending_actor_can_be_withdrawn(
     holder.kill()
     devices = patient.submit("apply", os.getenv, "CUDA_VISIBLE_DEVICES").get()
     assert sorted(devices.split(",")) == ["0", "1"]
+
+
+def test_a_folder_put_on_the_path_after_connecting_reaches_later_actors(tmp_path, monkeypatch):
+    (tmp_path / "added_late.py").write_text("VALUE = 1")
+    (tmp_path / "tabnanny.py").write_text("VALUE = 2")  # it comes before the standard library's
+    monkeypatch.syspath_prepend(tmp_path)
+    actor = remote.spawn(Plain)
+    read = "__import__('added_late').VALUE, __import__('tabnanny').VALUE"
+    assert actor.submit("apply", eval, read).get() == (1, 2)

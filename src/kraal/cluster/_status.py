@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from kraal.cluster._overview import as_text
 from kraal.remote import ClusterError
 from kraal.remote._ray.gcs import Head
 
@@ -34,7 +35,7 @@ def describe(cluster: dict[str, Any]) -> str:
     if "error" in cluster:
         return str(cluster["error"])
     names = [
-        f"{node['host']} ({node['ip']}{', head' if node['head'] else ''})"
+        f"{as_text(node['host'])} ({node['ip']}{', head' if node['head'] else ''})"
         for node in cluster["nodes"]
     ]
     width = max(map(len, names), default=0)

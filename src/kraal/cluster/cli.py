@@ -1,19 +1,26 @@
-"""`xparl start`, `connect`, `status` and `stop`."""
+"""`xparl start`, `connect`, `status`, `logs` and `stop`."""
 
 import json
 import os
-from collections.abc import Callable
+import shlex
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import click
 
 from kraal._cores import available_cores
-from kraal.cluster import _network, _status
-from kraal.remote import ClusterError, _addresses
-from kraal.remote._ray import home, launch
-from kraal.remote._ray.gcs import Head
+from kraal.cluster import _flags, _foreground, _network, _overview, _status
+from kraal.cluster._network import EVERYWHERE, LOOPBACK
+from kraal.remote import ClusterError
+from kraal.remote._ray import board, home, launch, settings, tls
+from kraal.remote._ray.gcs import Head, Node, NotUpError
 
-_PORT = click.IntRange(1, 65535)
+_SMALL_SHM_BYTES = 2**30
+_MONITOR_START_S = 60
 
 
 class _Commands(click.Group):
@@ -24,123 +31,206 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from None
 
 
-def _address(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
-    try:
-        if value is not None:
-            _addresses.split(value)
-    except ValueError:
-        raise click.BadParameter(f"{value!r} is not HOST:PORT, such as 10.0.0.1:8010.") from None
-    return value
-
-
-def _gpu_list(ctx: click.Context, param: click.Parameter, value: str) -> list[str]:
-    gpus = [name.strip() for name in value.split(",")] if value.strip() else []
-    well_formed = all(name.isdecimal() or name.startswith(("GPU-", "MIG-")) for name in gpus)
-    if not well_formed or len(set(gpus)) < len(gpus):
-        raise click.BadParameter(f"{value!r} is not a list of distinct GPUs, such as 0,1.")
-    return gpus
-
-
-def _ignored(name: str, reason: str, **settings: Any) -> Callable[[Any], Any]:
-    """A flag of PARL's that has no meaning here."""
-
-    def notice(ctx: click.Context, param: click.Parameter, value: object) -> None:
-        if value:
-            click.echo(f"Ignoring {name}: {reason}.", err=True)
-
-    text = f"Ignored: {reason}."
-    return click.option(name, expose_value=False, callback=notice, help=text, **settings)
-
-
-_cpu_num = click.option(
-    "--cpu_num",
-    "--cpu-num",
-    type=click.IntRange(min=0),
-    help="Actors that this machine may hold. Default: one for each core.",
-)
-_gpu = click.option("--gpu", default="", callback=_gpu_list, help="GPUs to offer, such as 0,1.")
-_log_ports = _ignored(
-    "--log_server_port_range", "actors' output goes to the program that made them"
-)
-
-
-def _slots(cpus: int, gpus: list[str]) -> str:
-    return f"{cpus} CPU slot{'s' * (cpus != 1)} and {len(gpus)} GPU{'s' * (len(gpus) != 1)}"
-
-
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 def main() -> None:
-    """Run a cluster for remote classes. The commands return, and leave it running."""
+    """Run a cluster for training and remote classes."""
 
 
 @main.command()
-@click.option("--port", type=_PORT, required=True, help="The port of the cluster's address.")
-@_cpu_num
-@_gpu
+@click.option(
+    "--port",
+    type=click.IntRange(1024, 65535),  # Ray takes no lower one
+    required=True,
+    help="The port of the cluster's address.",
+)
+@_flags.cpu_num
+@_flags.gpu
 @click.option("--gpu_cluster", "--gpu-cluster", is_flag=True, help="Offer no CPU slots here.")
-@click.option("--host", help="This machine's address on a trusted network. Default: loopback only.")
-@_ignored("--monitor_port", "there is no web page; use `xparl status`")
-@_log_ports
-@_ignored(
+@_flags.host("This machine's address on a trusted network. Default: loopback only.")
+@_flags.block
+@click.option("--tls", "encrypt", is_flag=True, help="Encrypt the cluster's traffic.")
+@click.option("--monitor_port", "--monitor-port", type=_flags.PORT, help="Serve a web page here.")
+@click.option(
+    "--monitor_host",
+    "--monitor-host",
+    callback=_flags.checked(_network.own_ip),
+    help="Where the page listens. Default: loopback only.",
+)
+@_flags.log_ports
+@_flags.ignored(
     "--debug", "a node always keeps logs, in the folder that `xparl start` prints", is_flag=True
 )
 def start(
-    port: int, cpu_num: int | None, gpu: list[str], gpu_cluster: bool, host: str | None
+    port: int,
+    cpu_num: int | None,
+    gpu: list[str],
+    gpu_cluster: bool,
+    ip: str | None,
+    block: bool,
+    encrypt: bool,
+    monitor_port: int | None,
+    monitor_host: str | None,
 ) -> None:
     """Start a cluster, with this machine as its head."""
-    ip = _network.node_ip(host) if host else _network.LOOPBACK
-    _network.check_port_is_free(ip, port)
-    cpus = 0 if gpu_cluster else available_cores() if cpu_num is None else cpu_num
+    if monitor_host and not monitor_port:
+        raise click.UsageError("--monitor_host needs --monitor_port.")
+    if monitor_port == port:
+        raise click.UsageError("--monitor_port must differ from --port.")
+    if gpu_cluster and cpu_num:
+        click.echo("Ignoring --cpu_num: --gpu_cluster offers no CPU slots.", err=True)
+    ip = ip or LOOPBACK
     address = f"{ip}:{port}"
-    node = launch.start(launch.NodeSpec(address, True, ip, cpus, gpu), home.token(create=True))
-    click.echo(f"Started a cluster at {address} with {_slots(cpus, gpu)}.")
-    click.echo(f"Logs: {node.record.folder}\n")
-    click.echo(f'Use it from Python:\n    parl.connect("{address}")\n')
-    if ip == _network.LOOPBACK:
-        click.echo("Only this machine can reach it. To let others join, start it with --host.")
-        click.echo(f"Add slots here:\n    xparl connect --address {address}\n")
-    elif os.environ.get("KRAAL_TOKEN"):
-        click.echo("On the next machine, set KRAAL_TOKEN as it is here, and run:")
-        click.echo(f"    xparl connect --address {address}\n")
-    else:
-        click.echo("On the next machine:")
-        click.echo(f"    mkdir -p ~/.kraal && scp {ip}:{home.token_path()} ~/.kraal/token")
-        click.echo(f"    xparl connect --address {address}\n")
-    click.echo(f"Stop it:\n    xparl stop --port {port}")
+    _network.check_port_is_free(ip if ip == LOOPBACK else EVERYWHERE, port, "--port")
+    cpus = 0 if gpu_cluster else available_cores() if cpu_num is None else cpu_num
+    spec = launch.NodeSpec(address, True, ip, cpus, gpu, tied=block)
+    if monitor_port:
+        monitor_host = monitor_host or LOOPBACK
+        _network.check_port_is_free(monitor_host, monitor_port, "--monitor_port")
+        monitor = ["kraal.cluster._monitor", address, monitor_host, str(monitor_port)]
+        spec = spec._replace(companion=monitor)
+    if encrypt and not tls.set_by_user():
+        tls.create_authority()
+        spec = spec._replace(tls=True)
+
+    credentials = settings.token_variables(home.token(create=True))
+    with _foreground.exiting_on_signals(block), _running(spec, credentials) as record:
+        link = _await_monitor(record) if monitor_port else None
+        click.echo(f"Started a cluster at {address} with {_slots(spec)}.")
+        click.echo(f"Logs: {record.folder}")
+        if link:
+            click.echo(f"Monitor: {link}")
+        click.echo(f'\nUse it from Python:\n    parl.connect("{address}")\n')
+        click.echo(_how_to_join(spec))
+        click.echo(f"\nStop it:\n    xparl stop --port {port}")
 
 
-@main.command()
-@click.option("--address", required=True, callback=_address, help="The cluster, as HOST:PORT.")
-@_cpu_num
-@_gpu
-@click.option("--host", help="This machine's address. Default: the one that leads to the head.")
-@_log_ports
-def connect(address: str, cpu_num: int | None, gpu: list[str], host: str | None) -> None:
-    """Add this machine to a cluster. With --gpu it offers no CPU slots unless --cpu_num asks."""
-    ip = _network.node_ip(host) if host else None
-    head = Head(address)
-    head_ip = head.nodes()[0].ip
-    ip = ip or head.own_ip()
-    if (ip == _network.LOOPBACK) != (head_ip == _network.LOOPBACK):
-        raise ClusterError(
-            f"The head is at {head_ip} and this node would be at {ip}: a cluster is on loopback "
-            "either wholly or not at all. Leave out --host, or give it to `xparl start` as well."
+def _how_to_join(spec: launch.NodeSpec) -> str:
+    join = f"    xparl connect --address {spec.address}{' --tls' * spec.tls}"
+    if spec.ip == LOOPBACK:
+        return (
+            "Only this machine can reach it. To let others join, start it with --host.\n"
+            f"Add slots here:\n{join}"
         )
-    cpus = (0 if gpu else available_cores()) if cpu_num is None else cpu_num
-    # On the head's machine, one spelling of the address keeps its nodes in one cluster.
-    joined = f"{head_ip if head.ip.startswith('127.') else head.ip}:{head.port}"
-    node = launch.start(launch.NodeSpec(joined, False, ip, cpus, gpu), home.token())
-    click.echo(f"Joined the cluster at {joined} with {_slots(cpus, gpu)}.")
-    click.echo(f"Logs: {node.record.folder}")
+    by_variable = bool(os.environ.get("KRAAL_TOKEN"))
+    files = [*[home.token_path()] * (not by_variable), *[tls.authority_path()] * spec.tls]
+    sources = shlex.join(f"{spec.ip}:{path}" for path in files)
+    copy = f"    mkdir -p ~/.kraal && scp {sources} ~/.kraal/\n" if files else ""
+    also = ", set KRAAL_TOKEN as it is here, and run" if by_variable else ""
+    return f"On the next machine{also}:\n{copy}{join}"
+
+
+def _await_monitor(record: home.NodeRecord) -> str:
+    deadline = time.monotonic() + _MONITOR_START_S
+    log = Path(record.folder, "node.log")
+    while not record.monitor_file.exists():
+        if time.monotonic() > deadline or record.ending():
+            cause = "".join(log.read_text(errors="replace").splitlines()[-1:])
+            raise ClusterError(f"The monitor page did not start. {cause}")
+        time.sleep(0.05)
+    return record.monitor_file.read_text()
+
+
+@contextmanager
+def _running(spec: launch.NodeSpec, credentials: dict[str, str]) -> Iterator[home.NodeRecord]:
+    """Start a node. After the body, leave it running or, for --block, wait for its end."""
+    with suppress(OSError):
+        if (free := shutil.disk_usage("/dev/shm").free) < _SMALL_SHM_BYTES:
+            click.echo(
+                f"/dev/shm has only {free >> 20} MB free, so large values may pass through the "
+                "disk, which is slower. In a container, add --shm-size=2g or more.",
+                err=True,
+            )
+    node = launch.start(spec, credentials)
+    try:
+        yield node.record
+        if spec.tied:
+            node.process.wait()
+    except BaseException:
+        launch.stop(node.record)
+        raise
+    if spec.tied:
+        _foreground.check_end(node)
+
+
+def _slots(spec: launch.NodeSpec) -> str:
+    cpus, gpus = spec.cpus, len(spec.gpus)
+    return f"{cpus} CPU slot{'s' * (cpus != 1)} and {gpus} GPU{'s' * (gpus != 1)}"
 
 
 @main.command()
-@click.option("--address", callback=_address, help="A cluster other than this machine's.")
+@_flags.address("The cluster, as HOST:PORT.", required=True)
+@_flags.cpu_num
+@_flags.gpu
+@_flags.host("This machine's address. Default: the one that leads to the head.")
+@_flags.block
+@click.option(
+    "--wait",
+    type=click.IntRange(0, 10**7),
+    default=0,
+    metavar="SECONDS",
+    help="Wait this long for a head that is not up yet.",
+)
+@click.option("--tls", "encrypt", is_flag=True, help="Refuse a cluster that does not use TLS.")
+@_flags.log_ports
+def connect(
+    address: str,
+    cpu_num: int | None,
+    gpu: list[str],
+    ip: str | None,
+    block: bool,
+    wait: int,
+    encrypt: bool,
+) -> None:
+    """Add this machine to a cluster. With --gpu it offers no CPU slots unless --cpu_num asks."""
+    with _foreground.exiting_on_signals(block):
+        head, head_node = _await_head(address, wait, encrypt)
+        if not head.is_xparl:
+            raise ClusterError(
+                f"The cluster at {address} was not started by xparl. Programs can use it as it "
+                f"is. To add this machine, run `ray start --address {address}`."
+            )
+        ip = ip or head.own_ip()
+        if (ip == LOOPBACK) != (head_node.ip == LOOPBACK):
+            raise ClusterError(
+                f"The head is at {head_node.ip} and this node would be at {ip}: a cluster is on "
+                "loopback either wholly or not at all. Leave out --host, or give it to "
+                "`xparl start` as well."
+            )
+        cpus = (0 if gpu else available_cores()) if cpu_num is None else cpu_num
+        # On the head's machine, one spelling of the address keeps its nodes in one cluster.
+        joined = f"{head_node.ip if head.ip.startswith('127.') else head.ip}:{head.port}"
+        spec = launch.NodeSpec(joined, False, ip, cpus, gpu, tied=block, tls=head.own_certificates)
+        with _running(spec, head.credentials) as record:
+            click.echo(f"Joined the cluster at {joined} with {_slots(spec)}.")
+            click.echo(f"Logs: {record.folder}")
+
+
+def _await_head(address: str, seconds: int, require_tls: bool) -> tuple[Head, Node]:
+    deadline = time.monotonic() + seconds
+    announced = False
+    while True:
+        try:
+            head = Head(address, require_tls=require_tls)
+            return head, head.nodes()[0]
+        except (NotUpError, home.MissingSecretError) as error:  # a shared home shows files late
+            if time.monotonic() >= deadline:
+                raise ClusterError(f"Waited {seconds} s. {error}" if seconds else error) from None
+            if not announced:
+                click.echo(f"Waiting up to {seconds} s. {error}", err=True)
+                announced = True
+        time.sleep(min(1, max(deadline - time.monotonic(), 0)))
+
+
+def _clusters(address: str | None) -> list[str]:
+    return [address] if address else sorted({record.address for record in home.running()})
+
+
+@main.command()
+@_flags.address("A cluster other than this machine's.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def status(address: str | None, as_json: bool) -> None:
     """Show the used and vacant slots of each cluster that this machine is part of."""
-    addresses = [address] if address else sorted({record.address for record in home.running()})
-    clusters = [_status.survey(address) for address in addresses]
+    clusters = [_status.survey(each) for each in _clusters(address)]
     if as_json:
         click.echo(json.dumps({"clusters": clusters}, indent=2))
     else:
@@ -154,12 +244,36 @@ def status(address: str | None, as_json: bool) -> None:
                 f"until `xparl stop --port {record.port}`.",
                 err=True,
             )
+        elif not as_json and address in (None, record.address) and record.monitor_file.exists():
+            click.echo(f"Monitor of {record.address}: {record.monitor_file.read_text()}")
     if any("error" in cluster for cluster in clusters):
         raise SystemExit(1)
 
 
 @main.command()
-@click.option("--port", type=_PORT, help="Only the nodes of the cluster with this port.")
+@_flags.address("A cluster other than this machine's.")
+@click.option("--actor", help="Only the actors with this class name or process id.")
+@click.option(
+    "--lines",
+    type=click.IntRange(1, board.LINES_KEPT),
+    default=20,
+    show_default=True,
+    help="Lines for each actor.",
+)
+def logs(address: str | None, actor: str | None, lines: int) -> None:
+    """Show the recent output of each actor, as the monitor page does."""
+    if not (addresses := _clusters(address)):
+        raise ClusterError("No active cluster on this machine. Name one with --address.")
+    for each in addresses:
+        head = Head(each)
+        if not head.is_xparl:
+            raise ClusterError(f"The cluster at {each} was not started by xparl. Use `ray logs`.")
+        text = _overview.describe_output(_overview.overview(head).programs, actor, lines)
+        click.echo(text or f"The cluster at {each} has had no {'such ' * bool(actor)}actors.")
+
+
+@main.command()
+@click.option("--port", type=_flags.PORT, help="Only the nodes of the cluster with this port.")
 def stop(port: int | None) -> None:
     """End the nodes that xparl started on this machine, and their actors."""
     records = [record for record in home.records() if port in (None, record.port)]

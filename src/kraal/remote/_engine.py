@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import threading
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from kraal.remote import _pickling
@@ -212,6 +213,9 @@ class Engine(Protocol):
 
     def put(self, parts: Parts) -> Shared:
         """Keep one copy of a pickled value."""
+
+    def shipping(self, files: list[str]) -> AbstractContextManager[None]:
+        """Give these files, too, to the actors that are started meanwhile."""
 
     def capacity(self) -> tuple[float, int]:
         """CPU slots and GPUs, in use or not."""

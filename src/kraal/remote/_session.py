@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from kraal.remote import _current, _host, _pickling
@@ -25,30 +25,33 @@ def connect(address: str = "local", distributed_files: Iterable[str] = ()) -> st
 
     Args:
         address: "local" for processes on this machine, "host:port" for a cluster, or "auto"
-            for the cluster that `xparl` runs on this machine if there is one, else local.
+            for the cluster of the program's own `ray.init`, else the one that `xparl` runs on
+            this machine, else local.
         distributed_files: Glob patterns, relative to the working directory, of the files and
             folders that a cluster's actors need besides the `*.py` files next to the script.
 
     Connecting again to the address in use, or to "auto", changes nothing.
     """
     with _lock:
-        address = _join(address, distributed_files)
+        engine = _join(address, _match(distributed_files))
         keep()
-        return address
+        return engine.address
 
 
 @contextmanager
 def borrow(address: str = "auto", distributed_files: Iterable[str] = ()) -> Iterator[str]:
     """Use the program's connection, or one that lasts until the last borrower has left."""
     global _borrowers, _temporary
+    files = _match(distributed_files)
     with _lock:
         connected = _current.engine is not None
-        address = _join(address, distributed_files)
+        engine = _join(address, files)
         _temporary = _temporary or not connected
         _borrowers += 1
     pid = os.getpid()
     try:
-        yield address
+        with engine.shipping(files) if connected and files else nullcontext():
+            yield engine.address
     finally:
         if pid == os.getpid():
             with _lock:
@@ -64,10 +67,15 @@ def keep() -> None:
         _temporary = False
 
 
-def _join(address: str, distributed_files: Iterable[str]) -> str:
-    from kraal.remote import _addresses, _shipping
+def _match(patterns: Iterable[str]) -> list[str]:
+    from kraal.remote import _shipping
 
-    files = _shipping.match(distributed_files)
+    return _shipping.match(patterns)
+
+
+def _join(address: str, files: list[str]) -> Engine:
+    from kraal.remote import _addresses
+
     address = _addresses.resolve(address)
     if (engine := _current.engine) is None:
         engine = _current.engine = _start(_cluster_here() if address == "auto" else address, files)
@@ -76,12 +84,14 @@ def _join(address: str, distributed_files: Iterable[str]) -> str:
             f"Cannot connect to {address}: this process already uses {engine.address}. "
             "Connect before creating any actor, or call disconnect() first."
         )
-    return engine.address
+    return engine
 
 
 def _cluster_here() -> str:
-    from kraal.remote._ray import home
+    from kraal.remote._ray import home, settings
 
+    if (address := settings.programs_cluster()) is not None:
+        return address
     addresses = sorted({record.address for record in home.running()})
     if len(addresses) > 1:
         raise ClusterError(
@@ -100,12 +110,13 @@ def _start(address: str, files: list[str]) -> Engine:
     elif _parents_address not in (None, "local"):
         raise ClusterError(f'{_FORKED} Use the "spawn" start method of multiprocessing.')
     else:
-        from kraal.remote._ray.gcs import Head
+        from kraal.remote._ray import settings
 
-        head = Head(address)  # imports Ray, once its settings are in place
-        from kraal.remote._ray.driver import Driver
+        if "ray" not in sys.modules:
+            settings.apply({})  # some are read only when Ray is first imported
+        from kraal.remote._ray import driver
 
-        engine = Driver(head, files)
+        engine = driver.join(address, files)
     # Registered last so that it runs first, while the engine's own libraries still work.
     atexit.unregister(disconnect)
     atexit.register(disconnect)

@@ -1,11 +1,16 @@
-"""The user's code and data, on their way to a cluster's actors."""
+"""The user's code and data, on their way to a cluster's actors.
+
+An actor's private folder mirrors the driver's file system from its root. Relative paths, and
+paths that start from a module's `__file__`, then lead to the same files as in the driver.
+"""
 
 import glob
 import importlib
 import os
+import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,9 +18,22 @@ _MOST_BYTES = 2**29
 
 
 class Bundle(NamedTuple):
-    files: dict[str, tuple[bytes, int] | None]  # contents and mode by relative path; None: a folder
-    sys_path: list[str]  # the driver's, for modules that are found at the same path everywhere
-    added_by_ray: list[str]  # would make unshipped modules work, but on the driver's machine only
+    files: dict[Path, tuple[bytes, int] | None]  # contents and mode by full path; None: a folder
+    folders: dict[str, Path]  # those that hold any of the files, by where their links lead
+    working_folder: Path
+    script_folder: Path | None
+    added_by_ray: Sequence[str] = ()  # would make unshipped modules work on one machine only
+
+
+class SearchPath(NamedTuple):
+    """The creator's `sys.path`, parted at the standard library."""
+
+    before: list[str]
+    after: list[str]
+
+
+_root: Path | None = None  # in an actor, its private folder
+_inherited = SearchPath([], [])
 
 
 def match(patterns: Iterable[str]) -> list[str]:
@@ -39,11 +57,13 @@ def match(patterns: Iterable[str]) -> list[str]:
 
 def pack(paths: list[str]) -> Bundle:
     """Capture the `*.py` files next to the script, and `paths` with all that they hold."""
-    script = Path(sys.argv[0] if sys.argv else "")
-    is_script = script.is_file() and getattr(sys.modules["__main__"], "__spec__", None) is None
-    folder = script.resolve().parent if is_script else Path.cwd()  # -m, -c or a notebook
-    sources = {path.name: path for path in sorted(folder.glob("*.py"))}
-    sources |= {os.path.normpath(path): path for root in paths for path in _walk(Path(root))}
+    here, script = Path.cwd(), _script_folder()
+    named = {Path(os.path.normpath(here / path)): path for root in paths for path in _walk(root)}
+    parents = sorted({parent for name in named for parent in name.parents})
+    folders = {str(folder.resolve()): folder for folder in (here, script or here, *parents)}
+    beside = sorted((script or here).glob("*.py"))
+    places = here, folders[str(script or here)]
+    sources = {place / path.name: path for place in places for path in beside} | named
     size = sum(path.stat().st_size for path in sources.values() if path.is_file())
     if size > _MOST_BYTES:
         raise ValueError(
@@ -55,12 +75,19 @@ def pack(paths: list[str]) -> Bundle:
         for name, path in sources.items()
         if path.is_dir() or path.is_file()
     }
-    entries = [Path(entry).resolve() for entry in sys.path if entry]
-    return Bundle(files, [str(e) for e in entries if not (is_script and e == folder)], [])
+    return Bundle(files, folders, here, script)
 
 
-def _walk(root: Path) -> Iterator[Path]:
-    yield root
+def _script_folder() -> Path | None:
+    """None under `python -m` or `-c`, and in a notebook."""
+    main = sys.modules["__main__"]
+    script = Path(getattr(main, "__file__", None) or "")
+    is_script = script.is_file() and getattr(main, "__spec__", None) is None
+    return script.resolve().parent if is_script else None
+
+
+def _walk(root: str) -> Iterator[Path]:
+    yield Path(root)
     for parent, folders, files in os.walk(root, followlinks=True):
         here = Path(parent).resolve()
         folders[:] = [  # a link to an ancestor would never end
@@ -71,22 +98,56 @@ def _walk(root: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in (*folders, *files))
 
 
-def unpack(bundle: Bundle, parent: Path) -> None:
-    """Give this process a private working folder with the files, and put it first on its path."""
-    parent.mkdir(exist_ok=True)
-    root = tempfile.mkdtemp(prefix=f"{os.getpid()}-", dir=parent)
-    depth = max((Path(name).parts.count("..") for name in bundle.files), default=0)
-    folder = Path(root, *["_"] * depth)  # deep enough for "../x" to stay inside
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, file in bundle.files.items():
-        path = folder / name
-        (path if file is None else path.parent).mkdir(parents=True, exist_ok=True)
-        if file is not None:
-            path.write_bytes(file[0])
-            path.chmod(file[1] | 0o600)
-    os.chdir(folder)
-    for entry in bundle.added_by_ray:
-        if entry in sys.path:
-            sys.path.remove(entry)
-    sys.path[:] = dict.fromkeys([str(folder), *sys.path, *bundle.sys_path])
+def search_path() -> SearchPath:
+    """Where this process looks for modules now, for an actor that it is about to create."""
+    entries = [Path(entry).resolve() for entry in sys.path if entry]
+    own = [str(entry) for entry in entries if _root is None or not entry.is_relative_to(_root)]
+    library = str(Path(os.__file__).parent.resolve())
+    part = own.index(library) if library in own else 0
+    return SearchPath([*own[:part], *_inherited.before], [*own[part:], *_inherited.after])
+
+
+def unpack(bundles: Sequence[Bundle], path: SearchPath, parent: str | None) -> None:
+    """Give this process a private copy of the files, as its working folder and on its path."""
+    global _inherited, _root
+    _inherited = path
+    root = _root = Path(tempfile.mkdtemp(prefix="kraal-actor-", dir=parent)).resolve()
+    _remove_at_death(root)
+
+    def mirror(original: Path) -> Path:
+        return root / original.relative_to("/")
+
+    first: list[Path] = []
+    for bundle in bundles:
+        mirror(bundle.working_folder).mkdir(parents=True, exist_ok=True)
+        for name, file in bundle.files.items():
+            copy = mirror(name)
+            (copy if file is None else copy.parent).mkdir(parents=True, exist_ok=True)
+            if file is not None:
+                copy.write_bytes(file[0])
+                copy.chmod(file[1] | 0o600)
+        script = bundle.folders[str(bundle.script_folder or bundle.working_folder)]
+        first[:0] = mirror(script), mirror(bundle.working_folder)
+    os.chdir(mirror(bundles[0].working_folder))
+
+    def places(entries: list[str]) -> Iterator[str]:
+        for entry in entries:
+            yield from (str(mirror(b.folders[entry])) for b in bundles if entry in b.folders)
+            if Path(entry) != bundles[0].script_folder:
+                yield entry  # for modules that are found at the same path everywhere
+
+    installed = [entry for entry in sys.path if entry not in bundles[0].added_by_ray]
+    sys.path[:] = dict.fromkeys(
+        [*map(str, first), *places(path.before), *installed, *places(path.after)]
+    )
     importlib.invalidate_caches()
+
+
+def _remove_at_death(folder: Path) -> None:
+    """A shell outside this process's family waits for a pipe that closes however we end."""
+    readable, held = os.pipe()
+    script = 'exec 3<&0; (trap "" TERM; read _ <&3; rm -rf -- "$0") &'
+    subprocess.run(["sh", "-c", script, folder], stdin=readable, cwd="/", start_new_session=True)
+    os.close(readable)
+    pipe = [held]
+    os.register_at_fork(after_in_child=lambda: os.close(pipe.pop()) if pipe else None)

@@ -6,7 +6,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -55,6 +55,9 @@ class LocalEngine:
     def put(self, parts: Parts) -> Shared:
         small = sum(map(len, parts)) < _INLINE_BYTES
         return InlineShared(parts) if small else LocalShared(parts)
+
+    def shipping(self, files: list[str]) -> AbstractContextManager[None]:
+        return nullcontext()  # actors see this machine's files
 
     def capacity(self) -> tuple[float, int]:
         return float("inf"), len(visible_devices())
@@ -170,6 +173,7 @@ class BorrowedActor(ActorRef):
     def __init__(self, name: str, address: str, pid: int | None) -> None:
         self.name, self._address, self._pid = name, address, pid
         sock = socket.socket(socket.AF_UNIX)
+        sock.settimeout(_GRACE_S)  # a hung actor's queue of callers may be full
         if sock.connect_ex(address) or not peer_is_same_user(sock):
             sock.close()
             sock, peer = socket.socketpair()  # behaves as a dead actor's channel does
@@ -187,6 +191,11 @@ class BorrowedActor(ActorRef):
         return False
 
     def kill(self) -> None:
+        killer = threading.Thread(target=self._kill_once_known, daemon=True)
+        killer.start()
+        killer.join(_GRACE_S)  # one that had no slot when it was lent may be slow to give its id
+
+    def _kill_once_known(self) -> None:
         # An open channel shows that the process id is still the actor's.
         with suppress(ActorDiedError, ProcessLookupError):
             pid = self._pid or self._constructed.get()

@@ -20,6 +20,9 @@ _BOOT = (
     "import json, os, sys; sys.path[:] = json.loads(os.environ.pop('KRAAL_SYS_PATH')); "
     "from kraal.remote._local.worker import main; main()"
 )
+_EXIT_S = 3.0
+
+_overdue: list[threading.Event] = []  # the end of the last process that outlasted its kill
 
 
 class Reaper:
@@ -35,6 +38,7 @@ class Reaper:
         )
         assert self._process.stdin is not None
         self._pipe = self._process.stdin
+        os.set_blocking(self._pipe.fileno(), False)  # a stopped reaper must hold nothing up
         os.register_at_fork(after_in_child=self._pipe.close)
 
     def tell(self, group: int) -> None:
@@ -43,8 +47,9 @@ class Reaper:
 
     def close(self) -> None:
         self._pipe.close()
+        self._process.kill()  # every actor has been dealt with
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(5)
+            self._process.wait(1)
 
 
 class ActorProcess:
@@ -82,7 +87,9 @@ class ActorProcess:
             if self._running:
                 self._kill_group()
         self._gpus.wake()
-        self.ended.wait(5)
+        # A dead disk keeps killed processes alive, often all at once. Only the first is waited for.
+        if not (_overdue and not _overdue[0].is_set()) and not self.ended.wait(_EXIT_S):
+            _overdue[:] = [self.ended]
 
     def ask_to_end(self, fate: str) -> None:
         """An idle actor then exits in good order, closing its files."""

@@ -2,21 +2,24 @@
 
 import time
 from collections.abc import Callable
+from concurrent import futures
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import ray
 from ray.core.generated.gcs_pb2 import ActorTableData
+from ray.experimental import get_local_object_locations
 
 from kraal.remote import _current, _janitor, _pickling
 from kraal.remote._engine import ActorRef, Blueprint, Call, Failure, Future, Reply, Shared
 from kraal.remote._errors import ActorDiedError, ClusterError
 from kraal.remote._pickling import Parts
-from kraal.remote._ray.watch import SLICE_S, Gate
+from kraal.remote._ray.watch import SLICE_S, Gate, in_thread
 from kraal.remote._ray.worker import from_wire, to_wire
 
 _GRACE_S = 1.0  # for a released actor to finish its calls and exit by itself
+_INLINE_BYTES = 90_000  # Ray sends values of 100 KiB and more through the object store
 
 
 class RayShared(Shared):
@@ -50,8 +53,8 @@ class Link:
     def kill(self, fate: str) -> None:
         self.location()
         self.fate = self.fate or fate
-        with suppress(ActorDiedError, ClusterError, TimeoutError):
-            self.gate.run(partial(ray.kill, self.handle), timeout=1)
+        with suppress(ActorDiedError, ClusterError):
+            self.gate.try_briefly(partial(ray.kill, self.handle))
 
     def death(self, error: Exception | None = None) -> Exception:
         self.gate.look_now()
@@ -72,6 +75,8 @@ class Link:
             return "has lost its machine"
         if isinstance(error, ray.exceptions.OutOfMemoryError) or "low on memory" in text:
             return "was killed because its machine ran low on memory"
+        if getattr(error, "actor_init_failed", False):
+            return f"could not start: {text.strip().splitlines()[-1].rstrip('.')}"
         if isinstance(error, ray.exceptions.ActorUnavailableError):
             fate = "has died or cannot be reached"
         elif error is None or isinstance(error, ray.exceptions.RayActorError):
@@ -88,41 +93,67 @@ def release(links: list[Link], gate: Gate, fate: str) -> None:
     placed = [link for link in links if link.fate is None and link.location()]
     with suppress(ActorDiedError, ClusterError), gate:
         if leaving := [link.handle.leave.remote(False) for link in placed]:
-            ray.wait(leaving, num_returns=len(leaving), timeout=_GRACE_S)
+            ray.wait(leaving, num_returns=len(leaving), timeout=_GRACE_S, fetch_local=False)
     for link in links:
         if link.fate is None:
             link.kill(fate)
 
 
 class RayReply:
-    __slots__ = ("_link", "_ref")
+    """A large answer comes through this machine's node, which may hang. So a thread fetches it."""
+
+    __slots__ = ("_fetching", "_link", "_ref")
 
     def __init__(self, link: Link, ref: Any) -> None:
         self._link, self._ref = link, ref  # no ref: the actor was known to be dead
+        self._fetching: futures.Future[Parts] | None = None
 
     def take(self, timeout: float | None) -> Parts | None:
         link = self._link
         if self._ref is None:
             raise link.death()
         deadline = float("inf") if timeout is None else time.monotonic() + timeout
-        arrived = True  # worth a try, which saves a separate wait
         while True:
             dead = link.fate is not None
             left = 0 if dead else min(max(deadline - time.monotonic(), 0), SLICE_S)
             try:
-                with link.gate:
-                    # A `get` that times out abandons a transfer between nodes; a `wait` does not.
-                    if arrived or ray.wait([self._ref], timeout=left)[0]:
-                        with suppress(ray.exceptions.GetTimeoutError):
-                            parts = from_wire(ray.get(self._ref, timeout=left))
-                            return [parts[0], *map(bytearray, parts[1:])]
+                if (parts := self._poll(left, dead)) is not None:
+                    return parts
             except ray.exceptions.RayError as error:
                 raise link.death(error) from None
             if dead:
                 raise link.death()
-            if not left and not arrived:
+            if not left:
                 return None
-            arrived = False
+
+    def _poll(self, timeout: float, last_chance: bool) -> Parts | None:
+        with self._link.gate:
+            if self._fetching is None:
+                if not ray.wait([self._ref], timeout=timeout, fetch_local=False)[0]:
+                    return None
+                if not _is_in_store(self._ref):
+                    return _private(ray.get(self._ref))
+                self._fetching = in_thread(partial(_fetch, self._ref, self._link.gate))
+                timeout = _GRACE_S if last_chance else timeout
+        return self._fetching.result() if futures.wait([self._fetching], timeout).done else None
+
+
+def _is_in_store(ref: Any) -> bool:
+    where = get_local_object_locations([ref]).get(ref)
+    return where is None or bool(where["node_ids"]) or (where["object_size"] or 0) > _INLINE_BYTES
+
+
+def _fetch(ref: Any, gate: Gate) -> Parts:
+    while True:
+        with gate, suppress(ray.exceptions.GetTimeoutError):
+            # A `get` that times out abandons a transfer between nodes; a `wait` does not.
+            if ray.wait([ref], timeout=SLICE_S)[0]:
+                return _private(ray.get(ref, timeout=SLICE_S))
+
+
+def _private(value: Any) -> Parts:
+    parts = from_wire(value)
+    return [parts[0], *map(bytearray, parts[1:])]
 
 
 class RayActor(ActorRef):
@@ -147,6 +178,8 @@ class RayActor(ActorRef):
             (f"{gpus} GPUs on one machine", "--gpu") if gpus else ("a CPU slot", "--cpu_num")
         )
         address = self._link.gate.address
+        if not self._link.gate.is_xparl:
+            return f"{need} in the Ray cluster at {address}. See what is in use with `ray status`."
         return (
             f"{need} in the cluster at {address}. See what is in use with `xparl status`, and "
             f"release an actor or add a machine: `xparl connect --address {address} {flag} ...`."
@@ -159,16 +192,18 @@ class RayActor(ActorRef):
         link = self._link
         if link.fate is not None or link.gate.closed.is_set():
             return RayReply(link, None)
+        submit = partial(  # what `handle.call.remote` ends in, after checking options we never set
+            link.handle._actor_method_call,
+            "call",
+            arguments(call, link.gate),
+            num_returns=1,
+            max_task_retries=0,
+            enable_task_events=False,
+        )
+        if sum(map(len, call.parts)) > _INLINE_BYTES:
+            return RayReply(link, link.gate.run(submit))
         with link.gate:
-            # What `handle.call.remote` ends in, after checking options that we never set.
-            ref = link.handle._actor_method_call(
-                "call",
-                arguments(call, link.gate),
-                num_returns=1,
-                max_task_retries=0,
-                enable_task_events=False,
-            )
-        return RayReply(link, ref)
+            return RayReply(link, submit())
 
     def _check_alive(self) -> None:
         with self._link.gate:

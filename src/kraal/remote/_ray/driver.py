@@ -5,70 +5,182 @@ import ctypes
 import logging
 import os
 import signal
+import sys
 import threading
 import time
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from contextlib import suppress
+from pathlib import Path
 
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from kraal.remote import _shipping
-from kraal.remote._errors import ClusterError
-from kraal.remote._ray import home, launch
+from kraal.remote import _addresses, _shipping
+from kraal.remote._errors import ClusterError, VersionError
+from kraal.remote._ray import board, gcs, home, launch, settings, tls
 from kraal.remote._ray.engine import RayEngine
 from kraal.remote._ray.gcs import Head
 from kraal.remote._ray.watch import in_thread
 
 _LAST_OUTPUT_S = 0.4  # actors' output reaches us by way of log files
+_LEAVING_S = 4.0  # after this long, leaving goes on in the background
+_SILENT_RUN_S = 30.0  # after this long without a report, a run is taken off the monitor page
+
+_leaving: Future[None] | None = None
+
+
+def join(address: str, files: list[str]) -> "Driver":
+    if _leaving is not None:
+        wait([_leaving], 30)
+    if settings.joined:
+        raise ClusterError(
+            "This process is still attached to a cluster that it lost. Connect from a new process."
+        )
+    guest = settings.ray_is_running()
+    if guest:
+        _check_programs_connection(address)
+    try:
+        return Driver(Head(address), _shipping.pack(files), guest)
+    except BaseException:
+        if not settings.joined:
+            settings.restore()
+        raise
+
+
+def _check_programs_connection(address: str) -> None:
+    if ray.util.client.ray.is_connected():
+        raise ClusterError(
+            "This program uses Ray Client (ray://), through which Kraal cannot run. Start it on a "
+            "machine of the cluster, for example with `ray job submit`."
+        )
+    theirs = ray.get_runtime_context().gcs_address
+    (host, port), (their_host, their_port) = map(_addresses.split, (address, theirs))
+    both_here = {host, their_host} <= {"localhost", *_addresses.of_this_machine()}
+    if not (_addresses.same(address, theirs) or (both_here and port == their_port)):
+        raise ClusterError(
+            f"Cannot connect to {address}: this program's ray.init() has joined {theirs}. "
+            'Use the address "auto" for that cluster, or call ray.shutdown() first.'
+        )
 
 
 class Driver(RayEngine):
-    def __init__(self, head: Head, files: list[str]) -> None:
-        if ray.is_initialized():
-            raise ClusterError(
-                "This process is still attached to another Ray cluster, or to one that it lost. "
-                "Connect from a new process."
-            )
-        bundle = _shipping.pack(files)
-        self._own_node: launch.Launched | None = None
-        node = self._node_here(head)
-        try:
-            job = _init(head, node)
-            bundle = bundle._replace(added_by_ray=list(job._py_driver_sys_path))
-            super().__init__(head.address, ray.put(bundle))
-        except BaseException:
-            self._stop_own_node()
-            raise
-        self.gate.watch(head, node)
+    """A guest uses the connection that the program made with `ray.init`, and leaves it open."""
 
-    def _node_here(self, head: Head) -> home.NodeRecord:
+    def __init__(self, head: Head, bundle: _shipping.Bundle, guest: bool) -> None:
+        self._head, self._guest = head, guest
+        self._own_node: launch.Launched | None = None
+        self._runs: dict[str, tuple[float, dict[str, object]]] = {}
+        record = None
+        try:
+            if not guest:
+                _warn_if_unencrypted(head)
+                ray_folder, record = self._node_here(head)
+                bundle = bundle._replace(added_by_ray=_init(head, ray_folder))
+            super().__init__(head.address, [ray.put(bundle)])
+            if not head.is_xparl:
+                _check_kraal_there(head)
+        except BaseException:
+            self._leave()
+            raise
+        context = ray.get_runtime_context()
+        self.gate.watch(head, context.get_node_id(), record)
+        if head.is_xparl:
+            key = board.runs_key(context.get_job_id())
+            threading.Thread(target=self._post_runs, args=[key], daemon=True).start()
+
+    def _node_here(self, head: Head) -> tuple[str, home.NodeRecord | None]:
         """Ray needs a node on the driver's machine. Without one, we run one that has no slots."""
-        alive = {node.id for node in head.nodes()}
+        alive = {node.id: node for node in head.nodes()}
         for record in sorted(home.running(), key=lambda record: not record.head):
             if record.node_id in alive:
-                return record
+                return record.ray_folder, record
+        if not head.is_xparl:
+            running, ips = ray._private.services.find_node_ids(), _addresses.of_this_machine()
+            for node in alive.values():
+                ours = Path(node.ray_folder).parent.name.startswith("kraal-")  # another driver's
+                if node.id in running and node.ip in ips and not ours and _may_use(node.socket):
+                    return node.ray_folder, None
         address = f"{head.ip}:{head.port}"
-        spec = launch.NodeSpec(address, False, head.own_ip(), 0, [], for_driver=True)
-        self._own_node = launch.start(spec, home.token())
+        spec = launch.NodeSpec(
+            address, False, head.own_ip(), 0, [], True, for_driver=True, tls=head.own_certificates
+        )
+        self._own_node = launch.start(spec, head.credentials)
         assert self._own_node.process.stdin is not None
         os.register_at_fork(after_in_child=self._own_node.process.stdin.close)
-        return self._own_node.record
+        return self._own_node.record.ray_folder, self._own_node.record
+
+    def report(self, run_name: str, figures: dict[str, object]) -> None:
+        self._runs[run_name] = time.monotonic(), figures
+
+    def _post_runs(self, key: str) -> None:
+        posted: dict[str, dict[str, object]] = {}
+        while not self.gate.closed.wait(1) and self.gate.lost is None:
+            oldest = time.monotonic() - _SILENT_RUN_S
+            runs = {name: run for name, (at, run) in self._runs.copy().items() if at > oldest}
+            if runs or posted:
+                self._head.board.post(key, posted := runs)
+        if posted and self.gate.lost is None:
+            self._head.board.remove(key)
 
     def close(self) -> None:
+        global _leaving
         had_actors = bool(self._links)
         self.gate.look_now()
-        super().close()
-        if self.gate.lost is None:
+        self._end_actors()
+        everybody_left = self.gate.close()
+        self._bundles = []
+        if self._guest:
+            return
+        if self.gate.lost is None and everybody_left:
             time.sleep(_LAST_OUTPUT_S if had_actors else 0)
-            self._bundle = None
-            if wait([in_thread(ray.shutdown)], timeout=20).done:
-                return self._stop_own_node()
+            _leaving = in_thread(self._leave)
+            if wait([_leaving], _LEAVING_S).done:
+                return
         _skip_native_teardown()  # Ray stays attached, and our own node ends with this process
 
-    def _stop_own_node(self) -> None:
+    def _leave(self) -> None:
+        if settings.joined:
+            ray.shutdown()
+            settings.restore()
+            settings.joined = False
         if self._own_node is not None:
             launch.stop(self._own_node.record)
             self._own_node.process.communicate()
+
+
+def _may_use(socket: str) -> bool:
+    return os.access(socket, os.R_OK | os.W_OK)
+
+
+def _warn_if_unencrypted(head: Head) -> None:
+    if not (head.encrypted or head.ip.startswith("127.")) and tls.authority_path().exists():
+        print(f"The cluster at {head.address} does not use TLS.", file=sys.stderr)
+
+
+def _check_kraal_there(head: Head) -> None:
+    """A cluster of plain Ray need not have Kraal. One node is asked, and actors check the rest."""
+
+    def version() -> str | None:  # defined here so that it travels by value
+        try:
+            return __import__("kraal").__version__
+        except ImportError:
+            return None
+
+    node = next((node for node in head.nodes() if node.cpus or node.gpus), None)
+    if node is None:
+        return
+    there = NodeAffinitySchedulingStrategy(node.id, soft=False)
+    answer = ray.remote(num_cpus=0, max_calls=1, scheduling_strategy=there)(version).remote()
+    try:
+        found = ray.get(answer, timeout=60)
+    except ray.exceptions.RayError:
+        return  # its actors will tell
+    if found is None:
+        raise VersionError(
+            f"Kraal is not installed on {node.host}, in the cluster at {head.address}. "
+            "Install it in the Python that runs Ray, on every machine."
+        )
+    gcs.check_same_versions(head.address, {"Kraal": found}, gcs.versions())
 
 
 def _skip_native_teardown() -> None:
@@ -81,7 +193,8 @@ def _skip_native_teardown() -> None:
         libc.on_exit(libc._exit, None)
 
 
-def _init(head: Head, node: home.NodeRecord) -> "ray.job_config.JobConfig":
+def _init(head: Head, ray_folder: str) -> list[str]:
+    """Join, and return the folders that Ray will put on its workers' paths."""
     handler = signal.getsignal(signal.SIGTERM)
     breakpoints = os.environ.get("PYTHONBREAKPOINT")
     job = ray.job_config.JobConfig()
@@ -90,7 +203,7 @@ def _init(head: Head, node: home.NodeRecord) -> "ray.job_config.JobConfig":
             f"{head.ip}:{head.port}",
             job_config=job,
             logging_level=logging.ERROR,
-            _temp_dir=node.ray_folder,
+            _temp_dir=ray_folder,
         )
     except (OSError, RuntimeError) as error:
         raise ClusterError(f"Could not join the cluster at {head.address}: {error}") from error
@@ -102,4 +215,5 @@ def _init(head: Head, node: home.NodeRecord) -> "ray.job_config.JobConfig":
         if breakpoints is not None:
             os.environ["PYTHONBREAKPOINT"] = breakpoints
     atexit.unregister(ray.shutdown)  # it would wait for a lost head; `close` does its work
-    return job
+    settings.joined = True
+    return list(job._py_driver_sys_path)

@@ -5,48 +5,23 @@ import json
 import os
 import socket
 import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import kraal
 from kraal.remote import _addresses
 from kraal.remote._errors import ClusterError, VersionError
-from kraal.remote._ray import home
+from kraal.remote._ray import home, settings, tls
+from kraal.remote._ray.board import Board
+from kraal.remote._ray.settings import TIMEOUT_S
 
 VERSIONS_KEY = b"kraal-versions"
-TIMEOUT_S = 5
-
-# Ray reads these once, when it is imported.
-ENVIRON = {
-    "RAY_AUTH_MODE": "token",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # leave 127.0.0.1 alone; we name every address
-    "RAY_ENABLE_AUTO_CONNECT": "0",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
-    "RAY_DEDUP_LOGS": "0",
-    "RAY_COLOR_PREFIX": "0",  # Ray colours its prefixes even in a file
-}
-CLIENT_ENVIRON = {
-    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # it would take over SIGTERM
-    "RAY_py_gcs_connect_timeout_s": str(TIMEOUT_S),
-}
-# Ray ends a process whose head has been away for this long. A driver must get to save its work.
-PATIENT_ENVIRON = {"RAY_gcs_rpc_server_reconnect_timeout_s": str(7 * 24 * 3600)}
 
 
-def load_ray(token: str) -> Any:
-    os.environ.update(ENVIRON | CLIENT_ENVIRON | PATIENT_ENVIRON, RAY_AUTH_TOKEN=token)
-    hook = sys.excepthook  # Ray's own would wait for a lost head
-    import ray
-
-    sys.excepthook = hook
-    if ray._private.ray_constants.ENABLE_RAY_CLUSTER:
-        raise ClusterError(
-            "Ray was imported before connect(), and has read the wrong settings. "
-            "Import it afterwards."
-        )
-    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
-    return ray
+class NotUpError(ClusterError):
+    """Nothing answers at the address, as is so before its head has started."""
 
 
 def versions() -> dict[str, str]:
@@ -54,6 +29,19 @@ def versions() -> dict[str, str]:
 
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     return {"Kraal": kraal.__version__, "Python": python, "Ray": ray.__version__}
+
+
+def check_same_versions(address: str, theirs: dict[str, str], ours: dict[str, str]) -> None:
+    differences = [
+        f"{name} {theirs[name]} there and {version} here"
+        for name, version in ours.items()
+        if theirs.get(name, version) != version
+    ]
+    if differences:
+        raise VersionError(
+            f"The cluster at {address} runs other versions: {'; '.join(differences)}. "
+            "Install the same on every machine, and start the cluster again."
+        )
 
 
 class Node(NamedTuple):
@@ -65,60 +53,122 @@ class Node(NamedTuple):
     cpus_used: int
     gpus: int
     gpus_used: int
+    ray_folder: str
+    socket: str  # by which a driver on its machine reaches it
 
 
 class Head:
-    """A checked connection: the head answers, accepts our token and runs our versions."""
+    """A checked connection: the head answers, accepts our credentials and runs our versions.
 
-    def __init__(self, address: str, check_versions: bool = True) -> None:
+    It leaves Ray set up for this cluster, until `settings.restore`.
+    """
+
+    def __init__(
+        self, address: str, check_versions: bool = True, require_tls: bool = False
+    ) -> None:
         self.address = address
+        if not settings.ray_is_running():
+            settings.restore()
+        host, self.port = _addresses.split(address)
         try:
-            host, self.port = _addresses.split(address)
             self.ip = socket.gethostbyname(host)
-            with socket.create_connection((self.ip, self.port), TIMEOUT_S) as probe:
-                self._source_ip: str = probe.getsockname()[0]
+            with socket.create_connection((self.ip, self.port), TIMEOUT_S) as connection:
+                self._source_ip: str = connection.getsockname()[0]
+                security = None if settings.ray_is_running() else tls.probe(connection)
         except OSError as error:
-            raise ClusterError(
+            raise NotUpError(
                 f"No cluster answers at {address} ({error.strerror or error}). Start one with "
                 f"`xparl start --port {self.port}`, adding --host if it is another machine, "
                 'or use the address "local".'
             ) from None
-        ray = load_ray(home.token())
-        try:
-            self._client = ray._raylet.GcsClient(address=f"{self.ip}:{self.port}")
-            theirs = self._client.internal_kv_get(VERSIONS_KEY, None, TIMEOUT_S)
-        except ray.exceptions.AuthenticationError:
-            raise ClusterError(
-                f"The cluster at {address} refused the token in {home.token_source()}. "
-                f"{home.TOKEN_REMEDY}"
-            ) from None
-        except (ray.exceptions.RayError, OSError):
-            theirs = None
-        if theirs is None:
-            raise ClusterError(
-                f"Something listens at {address}, but does not answer as an xparl cluster. "
-                "Check the port with `xparl status` on that machine."
-            )
+        self.encrypted = security == "trusted"
+        self.credentials: dict[str, str] = {}  # Ray's variables for the token
+        self.own_certificates = False  # as opposed to none, or the user's
+        if security is None:  # Ray has been set up already, and is in use
+            self.client = self._open(sys.modules["ray"])
+        else:
+            self.client = self._log_in(self._certificates(security, require_tls))
+        self.board = Board(self.client)
+        theirs = self._versions()
+        self.is_xparl = "Kraal" in theirs
         if check_versions:
-            self._check(json.loads(theirs))
+            check_same_versions(address, theirs, versions())
 
-    def _check(self, theirs: dict[str, str]) -> None:
-        differences = [
-            f"{name} {theirs.get(name)} there and {version} here"
-            for name, version in versions().items()
-            if theirs.get(name) != version
-        ]
-        if differences:
-            raise VersionError(
-                f"The cluster at {self.address} runs other versions: {'; '.join(differences)}. "
-                "Install the same on every machine, and start the cluster again."
+    def _certificates(self, security: str, required: bool) -> dict[str, str]:
+        if security == "untrusted":
+            start, path = f"The cluster at {self.address} uses TLS", tls.authority_path()
+            if tls.set_by_user():
+                raise ClusterError(f"{start}, and RAY_TLS_CA_CERT is not its authority.")
+            if path.exists():
+                raise ClusterError(f"{start}, and {path} is not its authority. {tls.REMEDY}")
+            raise home.MissingSecretError(f"{start}, and {path} is missing. {tls.REMEDY}")
+        if security == "plain" and (required or tls.set_by_user()):
+            raise ClusterError(
+                f"The cluster at {self.address} does not use TLS, which "
+                f"{'--tls' if required else 'RAY_USE_TLS'} asks for. Start it with --tls."
             )
+        if security == "plain" or tls.set_by_user():
+            return {}
+        self.own_certificates = True
+        self._private = tempfile.TemporaryDirectory(prefix="kraal-tls-")
+        return tls.issue(Path(self._private.name))
 
-    def answers(self, timeout: float) -> bool:
+    def _log_in(self, certificates: dict[str, str]) -> Any:
+        """Offer our token, the one that Ray itself would find, and none: the likeliest first."""
         try:
-            return bool(self._client.internal_kv_exists(VERSIONS_KEY, None, timeout))
-        except Exception:
-            return False
+            offers = [settings.token_variables(home.token())]
+            refusal = ClusterError(
+                f"The cluster at {self.address} refused the token in {home.token_source()}. "
+                f"{home.TOKEN_REMEDY}"
+            )
+        except ClusterError as error:
+            offers, refusal = [], error
+        rays = [{"RAY_AUTH_MODE": "token"}, {"RAY_AUTH_MODE": "disabled"}]
+        if os.environ.get("RAY_AUTH_MODE") == "disabled":
+            rays.reverse()
+        for_ray = any(name.startswith("RAY_AUTH_") for name in os.environ)
+        ours = any(record.port == self.port for record in home.running())
+        for offer in [*rays, *offers] if for_ray and not ours else [*offers, *rays]:
+            ray = settings.apply(offer | certificates)
+            with suppress(ray.exceptions.AuthenticationError):
+                loader = ray._raylet.AuthenticationTokenLoader.instance()
+                if offer["RAY_AUTH_MODE"] == "disabled" or loader.has_token(ignore_auth_mode=True):
+                    self.credentials = offer
+                    return self._open(ray)
+        raise type(refusal)(f"{refusal} For a cluster from `ray start`, set RAY_AUTH_TOKEN.")
+
+    def _open(self, ray: Any) -> Any:
+        try:
+            return ray._raylet.GcsClient(address=f"{self.ip}:{self.port}")
+        except ray.exceptions.AuthenticationError:
+            raise
+        except (ray.exceptions.RayError, OSError):
+            raise self._no_cluster() from None
+
+    def _no_cluster(self) -> NotUpError:
+        return NotUpError(
+            f"Something listens at {self.address}, but does not answer as a cluster of xparl or "
+            f"of Ray {versions()['Ray']}. Check the port with `xparl status` on that machine."
+        )
+
+    def _versions(self) -> dict[str, str]:
+        with suppress(Exception):
+            # Ray's key comes first, so that a head which has ours by now is never taken for plain.
+            rays = self.client.internal_kv_get(b"CLUSTER_METADATA", b"cluster", TIMEOUT_S)
+            if ours := self.client.internal_kv_get(VERSIONS_KEY, None, TIMEOUT_S):
+                return dict(json.loads(ours))
+            metadata = json.loads(rays)
+            python = ".".join(metadata["python_version"].split(".")[:2])
+            return {"Python": python, "Ray": metadata["ray_version"]}
+        raise self._no_cluster()
+
+    def counts_alive(self, node_id: str, timeout: float) -> bool | None:
+        """Whether the head takes that node to be alive, or None if it does not answer."""
+        import ray
+
+        with suppress(Exception):
+            return bool(self.client.check_alive([ray.NodeID.from_hex(node_id)], timeout)[0])
+        return None
 
     def refuses(self) -> bool:
         """Whether its machine says that nothing listens any more, which is final."""
@@ -131,8 +181,8 @@ class Head:
     def nodes(self) -> list[Node]:
         """The living nodes, the head first."""
         try:
-            infos = self._client.get_all_node_info(timeout=TIMEOUT_S).values()
-            usage = self._client.get_all_resource_usage(timeout=TIMEOUT_S).resource_usage_data.batch
+            infos = self.client.get_all_node_info(timeout=TIMEOUT_S).values()
+            usage = self.client.get_all_resource_usage(timeout=TIMEOUT_S).resource_usage_data.batch
         except Exception as error:
             raise ClusterError(f"The cluster at {self.address} has stopped answering.") from error
         vacant = {entry.node_id: entry.resources_available for entry in usage}
@@ -151,8 +201,12 @@ class Head:
                         cpus_used=cpus - int(free.get("CPU", 0)),
                         gpus=gpus,
                         gpus_used=gpus - int(free.get("GPU", 0)),
+                        ray_folder=info.temp_dir,
+                        socket=info.raylet_socket_name,
                     )
                 )
+        if not any(node.head for node in nodes):
+            raise NotUpError(f"The cluster at {self.address} has no head node.")
         return sorted(nodes, key=lambda node: (not node.head, node.ip, node.id))
 
     def own_ip(self) -> str:

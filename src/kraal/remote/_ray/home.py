@@ -7,7 +7,6 @@ import os
 import secrets
 import shutil
 import socket
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,6 +15,10 @@ from pathlib import Path
 import psutil
 
 from kraal.remote._errors import ClusterError
+
+
+class MissingSecretError(ClusterError):
+    """The token or the TLS authority is not in this machine's home folder."""
 
 
 def folder() -> Path:
@@ -34,27 +37,57 @@ TOKEN_REMEDY = "Copy ~/.kraal/token from the machine that ran `xparl start`, or 
 
 
 def token(create: bool = False) -> str:
-    if value := os.environ.get("KRAAL_TOKEN", "").strip():
-        return value
-    path = token_path()
+    if not (value := os.environ.get("KRAAL_TOKEN", "").strip()):
+        if create:
+            create_secret(token_path(), f"{secrets.token_hex(32)}\n".encode())
+        try:
+            value = read_secret(token_path()).decode("utf-8-sig", "replace").strip()
+        except OSError as error:
+            raise MissingSecretError(
+                f"No cluster token at {token_path()} ({error.strerror}). {TOKEN_REMEDY}"
+            ) from None
+    if not (value and value.isascii() and value.isprintable()):
+        raise ClusterError(f"{token_source()} does not hold a token. Delete it. {TOKEN_REMEDY}")
+    return value
+
+
+def create_secret(path: Path, content: bytes) -> None:
+    """Write a private file unless it exists. O_EXCL needs no locks or links, and holds on NFS."""
+    with _writing():
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not path.exists():  # asked first, since a mounted secret is read-only
+            with suppress(FileExistsError):
+                path.touch(0o600, exist_ok=False)
+                path.write_bytes(content)
+
+
+def read_secret(path: Path) -> bytes:
+    if path.stat().st_mode & 0o077:
+        with suppress(OSError):  # a copy that lost its mode; a mounted secret is read-only
+            path.chmod(0o600)
+    for _ in range(20):
+        if content := path.read_bytes():
+            break
+        time.sleep(0.05)  # another `xparl start` is writing it
+    return content
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
     try:
-        if create and not path.exists():
-            folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile("w", dir=folder()) as draft:  # mode 600
-                print(secrets.token_hex(32), file=draft, flush=True)
-                with suppress(FileExistsError):  # another start won the race
-                    os.link(draft.name, path)
-        if path.stat().st_mode & 0o077:
-            with suppress(OSError):  # a copy that lost its mode; a mounted secret is read-only
-                path.chmod(0o600)
-        value = path.read_text(errors="replace").strip()
+        yield
     except OSError as error:
         raise ClusterError(
-            f"No cluster token at {path} ({error.strerror}). {TOKEN_REMEDY}"
+            f"Cannot write in {folder()} ({error.strerror}). Set KRAAL_HOME to another folder."
         ) from None
-    if not (value and value.isascii() and value.isprintable()):
-        raise ClusterError(f"{path} does not hold a token. Delete it. {TOKEN_REMEDY}")
-    return value
+
+
+def _process_table() -> str:
+    """Tells apart machines and containers that share a home folder and have the same name."""
+    with suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot} {Path('/proc/self/ns/pid').readlink()}"
+    return ""
 
 
 @dataclasses.dataclass
@@ -64,6 +97,7 @@ class NodeRecord:
     pid: int
     folder: str  # sockets and logs; unique, and named on the process's command line
     node_id: str = ""  # empty until the node is up
+    process_table: str = dataclasses.field(default_factory=_process_table)  # that `pid` is from
 
     @property
     def port(self) -> int:
@@ -72,6 +106,11 @@ class NodeRecord:
     @property
     def ray_folder(self) -> str:
         return str(Path(self.folder, "r"))  # Ray opens its own folder to all, so it sits in ours
+
+    @property
+    def monitor_file(self) -> Path:
+        """Holds the link to the monitor page, once that is being served."""
+        return Path(self.folder, "monitor")
 
     def process(self) -> psutil.Process | None:
         """The node's process, unless it has ended and its id has perhaps been reused."""
@@ -88,7 +127,7 @@ class NodeRecord:
     def in_use(self) -> Iterator[None]:
         """A driver is in here for as long as it may touch the node's object store."""
         with ExitStack() as stack:
-            with suppress(OSError):  # the node has gone already
+            with suppress(OSError):  # the node has gone, or its file system has no locks
                 fcntl.flock(stack.enter_context(self._drivers().open("a")), fcntl.LOCK_SH)
             yield
 
@@ -98,24 +137,29 @@ class NodeRecord:
         with suppress(OSError), self._drivers().open("a") as file:
             Path(self.folder, "ending").touch()
             while time.monotonic() < deadline:
-                with suppress(BlockingIOError):
+                try:
                     return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                time.sleep(0.05)
+                except BlockingIOError:
+                    time.sleep(0.05)
+                except OSError:  # no locks here, so give drivers the time that they need to notice
+                    return time.sleep(1.5)
 
     def _drivers(self) -> Path:
         return Path(self.folder, "drivers")
 
     def save(self) -> None:
-        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        _records().mkdir(parents=True, exist_ok=True)
-        draft = self._path().with_suffix(".draft")
-        draft.write_text(json.dumps(dataclasses.asdict(self)))
-        draft.replace(self._path())
+        with _writing():
+            folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+            _records().mkdir(parents=True, exist_ok=True)
+            draft = self._path().with_suffix(".draft")
+            draft.write_text(json.dumps(dataclasses.asdict(self)))
+            draft.replace(self._path())
 
     def erase(self) -> None:
         if Path(self.folder).name.startswith("kraal-"):
             shutil.rmtree(self.folder, ignore_errors=True)
-        self._path().unlink(missing_ok=True)
+        with suppress(OSError):
+            self._path().unlink()
 
     def _path(self) -> Path:
         return _records() / f"{Path(self.folder).name}.json"
@@ -131,7 +175,8 @@ def records() -> list[NodeRecord]:
     for path in sorted(_records().glob("*.json")):
         with suppress(OSError, ValueError, TypeError):
             record = NodeRecord(**json.loads(path.read_text()))
-            if record.port > 0 and record.pid > 0:
+            ours = record.process_table == _process_table() or record.process()
+            if ours and record.port > 0 and record.pid > 0:
                 found.append(record)
     return found
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +16,7 @@ import psutil
 
 from kraal.remote._engine import THREAD_VARIABLES
 from kraal.remote._errors import ClusterError
-from kraal.remote._ray import gcs
+from kraal.remote._ray import settings, tls
 from kraal.remote._ray.home import NodeRecord
 
 _START_TIMEOUT_S = 120
@@ -28,7 +29,10 @@ class NodeSpec(NamedTuple):
     ip: str
     cpus: int
     gpus: list[str]
-    for_driver: bool = False  # ends with the process that started it, and is not recorded
+    tied: bool = False  # ends with the process that started it
+    for_driver: bool = False  # serves that process alone, and is not recorded
+    tls: bool = False  # signs itself a certificate with this machine's authority
+    companion: Sequence[str] = ()  # a module to run beside it, and that module's arguments
 
 
 class Launched(NamedTuple):
@@ -36,7 +40,7 @@ class Launched(NamedTuple):
     process: "subprocess.Popen[bytes]"
 
 
-def start(spec: NodeSpec, token: str) -> Launched:
+def start(spec: NodeSpec, credentials: dict[str, str]) -> Launched:
     """Return once the node has joined its cluster, or raise with the cause."""
     short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH
     folder = tempfile.mkdtemp(prefix="kraal-", dir=None if short else "/tmp")
@@ -47,10 +51,10 @@ def start(spec: NodeSpec, token: str) -> Launched:
         with log.open("wb") as errors:
             process = subprocess.Popen(
                 [*python, "-P", "-m", "kraal.remote._ray.node", folder, json.dumps(spec)],
-                stdin=subprocess.PIPE if spec.for_driver else subprocess.DEVNULL,
+                stdin=subprocess.PIPE if spec.tied else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=errors,
-                env=_environ(spec, token, folder),
+                env=_environ(spec, folder) | credentials,
                 start_new_session=True,
             )
     except OSError as error:
@@ -58,6 +62,9 @@ def start(spec: NodeSpec, token: str) -> Launched:
         raise ClusterError(
             f"Cannot run {python[0]}: {error.strerror}. Check XPARL_PYTHON."
         ) from None
+    except BaseException:
+        record.erase()
+        raise
     record.pid = process.pid
     try:
         if not spec.for_driver:
@@ -67,18 +74,19 @@ def start(spec: NodeSpec, token: str) -> Launched:
             record.save()
     except BaseException:
         stop(record)
+        process.kill()  # in case it was too young to be recognised
         raise
     return Launched(record, process)
 
 
-def _environ(spec: NodeSpec, token: str, folder: str) -> dict[str, str]:
-    own = gcs.CLIENT_ENVIRON | gcs.PATIENT_ENVIRON
+def _environ(spec: NodeSpec, folder: str) -> dict[str, str]:
+    own = settings.CLIENT_ENVIRON | settings.PATIENT_ENVIRON
     return {
         **dict.fromkeys(THREAD_VARIABLES, "1"),
         **{name: value for name, value in os.environ.items() if own.get(name) != value},
-        **gcs.ENVIRON,
-        **(gcs.PATIENT_ENVIRON if spec.for_driver else {}),
-        "RAY_AUTH_TOKEN": token,
+        **settings.ENVIRON,
+        **(settings.PATIENT_ENVIRON if spec.for_driver else {}),
+        **(tls.issue(Path(folder)) if spec.tls else {}),
         "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",
         "CUDA_VISIBLE_DEVICES": ",".join(spec.gpus),
         "KRAAL_NODE_FOLDER": folder,

@@ -6,22 +6,23 @@ cannot join a cluster on loopback. So this module builds on Ray's private `Node`
 
 import json
 import os
-import shutil
 import signal
+import subprocess
 import sys
 import threading
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import psutil
 import ray
-from ray._private import services
+from ray._private import services, utils
 from ray._private.node import Node
 from ray._private.parameter import RayParams
+from ray._private.ray_constants import OBJECT_STORE_MINIMUM_MEMORY_BYTES
 
-from kraal.remote._ray import gcs, launch
+from kraal._cores import available_memory
+from kraal.remote._ray import board, gcs, launch
 from kraal.remote._ray.home import NodeRecord
 from kraal.remote._ray.launch import NodeSpec
 
@@ -40,6 +41,7 @@ _SYSTEM_CONFIG = {
     "prestart_worker_first_driver": False,
     "enable_metrics_collection": False,
     "task_events_report_interval_ms": 0,
+    "maximum_gcs_destroyed_actor_cached_count": board.ACTORS_KEPT,  # the monitor reads them all
 }
 _AGENT_PORTS = (
     _raylet.METRICS_AGENT_PORT_NAME,
@@ -52,6 +54,12 @@ _AGENT_PORTS = (
 class _QuietNode(Node):
     def start_api_server(self, *args: Any, **kwargs: Any) -> None:
         """Even without a dashboard, this server reports usage and probes for clouds."""
+
+    def _write_cluster_info_to_kv(self) -> Any:
+        """Ours goes first, so that a starting head is never taken for one of plain Ray."""
+        versions = json.dumps(gcs.versions()).encode()
+        self.get_gcs_client().internal_kv_put(gcs.VERSIONS_KEY, versions, True, None)
+        return super()._write_cluster_info_to_kv()
 
     def start_raylet(self, *args: Any, **kwargs: Any) -> None:
         """A raylet insists on two agents, for metrics and for runtime environments.
@@ -77,6 +85,7 @@ def _start(spec: NodeSpec, record: NodeRecord) -> Any:
         num_cpus=spec.cpus,
         num_gpus=len(spec.gpus),
         resources={"TPU": 0},  # looking for them may ask a cloud's metadata service
+        object_store_memory=_store_bytes(),
         temp_dir=record.ray_folder,
         include_dashboard=False,
         include_log_monitor=bool(spec.cpus or spec.gpus),
@@ -85,18 +94,25 @@ def _start(spec: NodeSpec, record: NodeRecord) -> Any:
         webui="",
         **role,
     )
-    node = _QuietNode(params, head=spec.head, shutdown_at_exit=False, spawn_reaper=True)
+    return _QuietNode(params, head=spec.head, shutdown_at_exit=False, spawn_reaper=True)
+
+
+def _store_bytes() -> int:
+    """Ray's own rule, but Ray sees only the limit of the outermost cgroup, and none of Slurm's."""
+    memory = min(utils.estimate_available_memory(), available_memory())
+    return int(max(utils.resolve_object_store_memory(memory), OBJECT_STORE_MINIMUM_MEMORY_BYTES))
+
+
+def _serve(spec: NodeSpec, record: NodeRecord, node: Any) -> None:
+    """Start what the monitor page and `xparl logs` draw on, and the page itself."""
+    posts = board.Board(node.get_gcs_client())
+    threading.Thread(target=board.post_usage, args=(posts, node.node_id), daemon=True).start()
     if spec.head:
-        versions = json.dumps(gcs.versions()).encode()
-        node.get_gcs_client().internal_kv_put(gcs.VERSIONS_KEY, versions, True, None)
-    return node
-
-
-def _sweep(actors: Path) -> None:
-    """Remove the working folders of actors that have ended."""
-    for folder in actors.glob("*"):
-        if not psutil.pid_exists(int(folder.name.partition("-")[0])):
-            shutil.rmtree(folder, ignore_errors=True)
+        subscriber = _raylet.GcsLogSubscriber(address=spec.address, worker_id=os.urandom(28))
+        board.OutputKeeper(posts, subscriber).start()
+    if spec.companion:  # its input is a pipe that closes with this process
+        command = [sys.executable, "-P", "-m", *spec.companion, str(record.monitor_file)]
+        subprocess.Popen(command, stdin=os.pipe()[0])
 
 
 def _leave(node: Any) -> None:
@@ -109,7 +125,7 @@ def _leave(node: Any) -> None:
     launch.kill_all(family)
 
 
-def _end_with_driver() -> None:
+def _end_with_starter() -> None:
     while os.read(0, 1):
         pass
     time.sleep(0.2)  # the raylet first reports the driver's end, which frees its actors
@@ -121,24 +137,26 @@ def main() -> None:
     record = NodeRecord(spec.address, spec.head, os.getpid(), sys.argv[1])
     os.chdir(record.folder)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    if spec.for_driver:
-        threading.Thread(target=_end_with_driver, daemon=True).start()
+    if spec.tied:
+        threading.Thread(target=_end_with_starter, daemon=True).start()
     node = None
     try:
         answer = os.dup(1)
         os.dup2(2, 1)
         node = _start(spec, record)
+        if not spec.for_driver:
+            _serve(spec, record, node)
         os.write(answer, f"node {node.node_id}\n".encode())
         os.close(answer)
         while not (dead := [name for name, _ in node.dead_processes() if name != "log_monitor"]):
-            _sweep(Path(record.folder, "actors"))
             time.sleep(0.5)
         print(f"Ray's {dead[0]} has ended, so this node stops.", file=sys.stderr)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         record.warn_drivers(timeout=5)  # Ray ends one that is using the store when it goes
         _leave(node)
-        if spec.for_driver and (node is not None or isinstance(sys.exception(), SystemExit)):
+        asked = isinstance(sys.exception(), SystemExit)
+        if (spec.tied and asked) or (spec.for_driver and node is not None):
             record.erase()
     os._exit(1)
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 
@@ -15,11 +15,22 @@ from kraal.remote import _current, _pickling, _shipping
 from kraal.remote._engine import Blueprint, Engine
 from kraal.remote._host import Host
 from kraal.remote._pickling import Parts
+from kraal.remote._ray import gcs
 
 _IMPORT_REMEDY = (
     "Only the *.py files next to the script are shipped by default. Name the module's file or "
     "folder in connect(..., distributed_files=[...]), or install it on every machine."
 )
+
+
+class Setup(NamedTuple):
+    """What an actor takes over from its creator."""
+
+    address: str
+    versions: dict[str, str]
+    bundles: list[Any]  # references to the shipped files
+    search_path: _shipping.SearchPath
+    join: Callable[[list[Any]], Engine]  # makes the engine for the actors that it starts in turn
 
 
 def to_wire(parts: Parts) -> Any:
@@ -55,25 +66,21 @@ def _keep_sockets_from_forks() -> None:
 class Worker:
     """Builds the instance at the first call, so that `locate` can answer before it does."""
 
-    def __init__(
-        self,
-        blueprint: Blueprint,
-        join: Callable[[Any], Engine],
-        bundle: list[Any],
-        constructor: Any,
-        *shared: Any,
-    ) -> None:
+    def __init__(self, blueprint: Blueprint, setup: Setup, constructor: Any, *shared: Any) -> None:
+        gcs.check_same_versions(setup.address, gcs.versions(), ours=setup.versions)
+        if not blueprint.n_gpu:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray would leave them all visible
         for stream in (sys.stdout, sys.stderr):  # Ray's mark for the prefix of forwarded lines
             print(f":actor_name:{blueprint.name}", file=stream, flush=True)
         _keep_sockets_from_forks()
         self._host = Host(blueprint, _pickling.loads_copy, _IMPORT_REMEDY)
-        self._bundle = bundle[0]
+        self._setup = setup
         self._constructor: tuple[Parts, list[Parts]] | None = (
             from_wire(constructor),
             [*map(from_wire, shared)],
         )
         self._construction: Any = None
-        _current.engine = join(self._bundle)  # for the actors that this one starts
+        _current.engine = setup.join(setup.bundles)
 
     def locate(self) -> str:
         return self._host.location
@@ -81,8 +88,8 @@ class Worker:
     def construct(self) -> Any:
         if self._constructor is not None:
             constructor, self._constructor = self._constructor, None
-            actors = Path(os.environ["KRAAL_NODE_FOLDER"], "actors")
-            _shipping.unpack(ray.get(self._bundle), actors)
+            bundles, path = ray.get(self._setup.bundles), self._setup.search_path
+            _shipping.unpack(bundles, path, os.environ.get("KRAAL_NODE_FOLDER"))
             self._construction = to_wire(self._host.construct(*constructor))
         return self._construction
 

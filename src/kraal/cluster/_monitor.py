@@ -1,0 +1,78 @@
+"""The read-only monitor page. The head's node runs this module, and it ends with that node."""
+
+import logging
+import os
+import secrets
+import sys
+import threading
+from pathlib import Path
+
+import flask
+from waitress.server import create_server
+
+from kraal.cluster._overview import as_text, overview
+from kraal.remote import ClusterError
+from kraal.remote._ray.gcs import Head
+
+
+def make_app(head: Head, key: str) -> flask.Flask:
+    app = flask.Flask(__name__, static_folder=None, template_folder=".")
+    app.jinja_env.filters.update(figure=_figure, text=lambda value: as_text(str(value)))
+
+    @app.before_request
+    def require_key() -> None:
+        flask.g.nonce = secrets.token_urlsafe()
+        if not secrets.compare_digest(flask.request.args.get("key", "").encode(), key.encode()):
+            flask.abort(403, "Open the link that `xparl start` printed, or `xparl status` shows.")
+
+    @app.after_request
+    def confine(response: flask.Response) -> flask.Response:
+        own = f"'nonce-{flask.g.nonce}'"
+        response.headers["Content-Security-Policy"] = (
+            f"default-src 'none'; script-src {own}; style-src {own}; connect-src 'self'; "
+            "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+        )
+        response.headers["Referrer-Policy"] = "no-referrer"
+        response.headers["Cache-Control"] = "no-store"
+        response.headers["X-Content-Type-Options"] = "nosniff"
+        return response
+
+    @app.get("/")
+    def page() -> str:
+        try:
+            cluster = overview(head)
+        except ClusterError as error:
+            flask.abort(503, str(error))
+        chosen = flask.request.args.get("actor")
+        return flask.render_template("monitor.html", cluster=cluster, key=key, chosen=chosen)
+
+    return app
+
+
+def _figure(value: object) -> str:
+    if not isinstance(value, int | float):
+        return "-"  # such as a score before the first episode has ended
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _end_with_node() -> None:
+    os.read(0, 1)
+    os._exit(0)
+
+
+def main() -> None:
+    address, ip, port, link_file = sys.argv[1:]
+    threading.Thread(target=_end_with_node, daemon=True).start()
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    key = secrets.token_urlsafe(24)
+    head = Head(address)
+    server = create_server(make_app(head, key), host=ip, port=int(port), threads=2)
+    host = head.ip if ip == "0.0.0.0" else ip
+    draft = Path(f"{link_file}.draft")
+    draft.write_text(f"http://{host}:{port}/?key={key}")
+    draft.replace(link_file)
+    server.run()
+
+
+if __name__ == "__main__":
+    main()
