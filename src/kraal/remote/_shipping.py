@@ -127,7 +127,7 @@ def unpack(bundles: Sequence[Bundle], path: SearchPath, parent: str | None) -> N
                 copy.write_bytes(file[0])
                 copy.chmod(file[1] | 0o600)
         script = bundle.folders[str(bundle.script_folder or bundle.working_folder)]
-        first[:0] = mirror(script), mirror(bundle.working_folder)
+        first += mirror(script), mirror(bundle.working_folder)
     os.chdir(mirror(bundles[0].working_folder))
 
     def places(entries: list[str]) -> Iterator[str]:
