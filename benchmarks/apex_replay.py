@@ -23,14 +23,14 @@ FORMS = {"default": {}, "dhc": PRESETS["dhc"] | {"hidden_size": 4}}
 def measure(form: str, agents: int, steps: int) -> tuple[float, float]:
     """Return allocated bytes for each transition that can be learnt from, and for each action."""
     changes = {"actor_num": 1, "env_num": 4, "max_episode_steps": steps}
-    config = ApexSettings(**FORMS[form] | changes).model_dump()
-    worker = Worker(config | {"actor_index": 0, "actor_seed": [0]})
-    worker.set_weights(QLearning(config, "cpu").policy_weights())
+    settings = ApexSettings(**FORMS[form] | changes)
+    worker = Worker({"actor_index": 0, "actor_seed": [0]}, settings, generation=0)
+    worker.set_weights(QLearning(settings, "cpu").policy_weights())
     episodes = []
     while len(episodes) < 5:
         episodes += worker.play([Level(agents, 40)])[1]
 
-    replay = Replay(config)
+    replay = Replay(settings, [0])
     replay.add([episodes.pop()])  # NumPy imports some things on first use
     tracemalloc.start()
     replay.add(episodes)

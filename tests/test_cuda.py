@@ -73,7 +73,7 @@ def test_apex_gives_the_priorities_that_the_cpu_gives(changes):
     system = System(**changes | {"batch_size": 16})
     system.replay.add(system.episodes([Level(3, 8)], 8))
     batch = system.replay.sample()
-    on_gpu = QLearning(system.config, GPU)
-    on_gpu.set_state(system.learning.get_state())
-    expected = system.learning.learn(batch, 1e-3).priorities
-    assert on_gpu.learn(batch, 1e-3).priorities == pytest.approx(expected, rel=0.01, abs=1e-3)
+    on_gpu = QLearning(system.settings, GPU)
+    on_gpu.set_state(system.algorithm.get_state())
+    expected = system.algorithm.update(batch, 1e-3).priorities
+    assert on_gpu.update(batch, 1e-3).priorities == pytest.approx(expected, rel=0.01, abs=1e-3)

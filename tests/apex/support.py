@@ -23,18 +23,21 @@ PUBLISHED = {"reward": "environment", "gamma": 0.99, "n_step": 2, "epsilon_sprea
 WORTH = [3, 2.895, 2.791]  # of being 1, 2 and 3 steps from the goal
 
 
-def make_config(**changes):
-    config = ApexSettings(**SMALL | changes).model_dump()
-    return config | {"actor_index": 0, "actor_seed": [config["seed"]]}
+def make_settings(**changes):
+    return ApexSettings(**SMALL | changes)
+
+
+def make_worker(settings, index=0):
+    return Worker({"actor_index": index, "actor_seed": [settings.seed]}, settings, 0)
 
 
 class System:
     def __init__(self, **changes):
-        self.config = config = make_config(**changes)
-        torch.manual_seed(config["seed"])
-        self.learning, self.replay = QLearning(config, "cpu"), Replay(config)
-        self.worker = Worker(config)
-        self.worker.set_weights(self.learning.policy_weights())
+        self.settings = settings = make_settings(**changes)
+        torch.manual_seed(settings.seed)
+        self.algorithm, self.replay = QLearning(settings, "cpu"), Replay(settings, [settings.seed])
+        self.worker = make_worker(settings)
+        self.worker.set_weights(self.algorithm.policy_weights())
 
     def episodes(self, levels, count):
         episodes = []
@@ -44,16 +47,16 @@ class System:
 
     def train(self, levels, updates, updates_per_rollout=4):
         """Return the greedy policy."""
-        learning, replay = self.learning, self.replay
+        algorithm, replay = self.algorithm, self.replay
         replay.add(self.episodes(levels, 8))
         for update in range(updates):
             if update % updates_per_rollout == 0:
-                self.worker.set_weights(learning.policy_weights())
+                self.worker.set_weights(algorithm.policy_weights())
                 replay.add(self.worker.play(levels)[1])
             batch = replay.sample()
-            lesson = learning.learn(batch, self.config["lr"] * (1 - update / updates))
-            replay.update(batch.ids, lesson.priorities)
-        return build_policy(self.config, learning.policy_weights())
+            result = algorithm.update(batch, self.settings.lr * (1 - update / updates))
+            replay.update(batch.ids, result.priorities)
+        return build_policy(self.settings.model_dump(), algorithm.policy_weights())
 
 
 def first_values(policy, instances):
@@ -62,7 +65,7 @@ def first_values(policy, instances):
     for index, instance in enumerate(instances):
         worlds.load(index, instance)
     state = policy.initial_state(worlds.offsets[-1])
-    return policy.appraise(worlds.observe(), worlds.neighbours(), state).q.max(axis=1)
+    return policy.forward(worlds.observe(), worlds.neighbours(), state).q.max(axis=1)
 
 
 def values_by_distance(policy, maps):

@@ -7,12 +7,15 @@ from kraal.learning.sum_tree import SumTree, importance_weights
 from kraal.learning.team_networks import ConvNetwork, DenseNetwork
 from tests.apex.support import chi_squared
 
+each_library = pytest.mark.parametrize("array", [np.array, torch.tensor], ids=["numpy", "torch"])
 
+
+@each_library
 @pytest.mark.parametrize("n", [1, 2, 3, 9])
-def test_returns_match_the_formula(n):
+def test_returns_match_the_formula(n, array):
     rng, gamma = np.random.default_rng(n), 0.8
     rewards, values, stops = rng.normal(size=(7, 4)), rng.normal(size=(8, 4)), [7, 1, 4, 6]
-    returns = n_step_returns(rewards, values, np.array([stops]), gamma, n)
+    returns = np.asarray(n_step_returns(array(rewards), array(values), array([stops]), gamma, n))
     for agent, stop in enumerate(stops):
         for t in range(stop):
             end = min(t + n, stop)
@@ -21,9 +24,10 @@ def test_returns_match_the_formula(n):
             assert returns[t, agent] == pytest.approx(expected, abs=1e-5)
 
 
-def test_an_agent_shares_the_mean_error_of_those_it_hears():
-    errors = np.array([[1.0, 10, 100], [2, 20, 200]])
-    neighbours = np.array([[[1, 2], [0, -1], [-1, -1]], [[-1, -1], [2, -1], [1, 0]]])
+@each_library
+def test_an_agent_shares_the_mean_error_of_those_it_hears(array):
+    errors = array([[1.0, 10, 100], [2, 20, 200]])
+    neighbours = array([[[1, 2], [0, -1], [-1, -1]], [[-1, -1], [2, -1], [1, 0]]])
     shared = share_with_neighbours(errors, neighbours, 0.5)
     np.testing.assert_allclose(shared, [[28.5, 10.5, 100], [2, 120, 205.5]])
 

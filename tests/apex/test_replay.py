@@ -6,7 +6,7 @@ import pytest
 from kraal.recipes.apex.curriculum import Curriculum, Level
 from kraal.recipes.apex.replay import Replay
 from kraal.recipes.apex.sequences import Episode, frame_type
-from tests.apex.support import chi_squared, make_config
+from tests.apex.support import chi_squared, make_settings
 
 
 def episode(priorities, agents=2, label=0):
@@ -18,7 +18,7 @@ def episode(priorities, agents=2, label=0):
 
 
 def make_replay(**changes):
-    return Replay(make_config(**{"sequence_steps": 8, "batch_size": 40} | changes))
+    return Replay(make_settings(**{"sequence_steps": 8, "batch_size": 40} | changes), [0])
 
 
 def labels(batch):
@@ -57,10 +57,10 @@ def test_ids_stay_with_their_sequences_as_the_slots_wrap_around():
 
 @pytest.mark.parametrize(("agents", "sequences"), [(1, 1), (12, 5)])
 def test_real_memory_keeps_to_the_cap(agents, sequences):
-    config = make_config(replay_mb=1, sequence_steps=8)
+    settings = make_settings(replay_mb=1, sequence_steps=8)
     tracemalloc.start()
     try:
-        replay = Replay(config)
+        replay = Replay(settings, [0])
         replay.add([episode([1])])  # NumPy imports some things on first use
         before = tracemalloc.get_traced_memory()[0] - replay.get_metrics()["replay_used_mb"] * 1e6
         for _ in range(900 // agents):
@@ -73,7 +73,7 @@ def test_real_memory_keeps_to_the_cap(agents, sequences):
 
 
 def make_curriculum():
-    return Curriculum(make_config(max_agents=2, max_side=13, pass_rate=0.9, pass_episodes=10))
+    return Curriculum(make_settings(max_agents=2, max_side=13, pass_rate=0.9, pass_episodes=10))
 
 
 def test_a_level_passes_on_its_last_episodes():

@@ -56,8 +56,8 @@ def scripted(script):
 
 
 def more_updates(apex, count=10):
-    goal = apex._learning.updates + count
-    while apex._learning.updates < goal:
+    goal = apex._algorithm.updates + count
+    while apex._algorithm.updates < goal:
         yield
 
 
@@ -98,10 +98,10 @@ def test_the_defaults_open_a_level_with_two_workers_and_a_resume_keeps_it(tmp_pa
 
 def lose_a_worker_and_the_replay(apex, run):
     yield from more_updates(apex)
-    life = apex._replay.life
+    restarts = apex._replay.restarts
     signal_actor(apex._replay.actor)
     yield from more_updates(apex)
-    assert apex._replay.life == life + 1
+    assert apex._replay.restarts == restarts + 1
     assert run.pool.restarts == 0  # the worker outlives the replay that it was calling
     signal_actor(run.pool.members[0]._actor)
     while run.pool.restarts == 0 or not run.pool.alive:
@@ -114,22 +114,22 @@ def lose_a_worker_and_the_replay(apex, run):
 def test_a_run_outlives_its_actors_and_keeps_its_ratio(tmp_path):
     def script(apex, run):
         signal_actor(apex._replay.actor)  # before it has started
-        while not apex._replay.life:
+        while not apex._replay.restarts:
             yield
         yield from more_updates(apex)
         signal_actor(apex._replay.actor, signal.SIGSTOP)
         apex._replay._member._timeout_s = 1.0
-        while apex._replay.life == 1:
+        while apex._replay.restarts == 1:
             yield
         apex._replay._member._timeout_s = 120.0
         yield from lose_a_worker_and_the_replay(apex, run)
 
-        learn, lessons = apex._learning.learn, []
-        apex._learning.learn = lambda *args: lessons.append(learn(*args)) or lessons[-1]
-        steps, owed = run.metrics.steps, apex._owed
+        update, results = apex._algorithm.update, []
+        apex._algorithm.update = lambda *args: results.append(update(*args)) or results[-1]
+        steps, owed = run.metrics.steps, apex._transitions_due
         yield from more_updates(apex, 30)
         due = owed + 0.5 * (run.metrics.steps - steps)
-        assert sum(lesson.transitions for lesson in lessons) == pytest.approx(due, abs=400)
+        assert sum(result.transitions for result in results) == pytest.approx(due, abs=400)
 
     train(scripted(script), flags(**TINY, run_dir=tmp_path))
     assert read_history(tmp_path)[-1]["actor_restarts"] == 1

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 import torch
 
+from kraal.recipes.apex import worker
 from kraal.recipes.apex.curriculum import Level
-from kraal.recipes.apex.sequences import Pick, Rules
-from kraal.recipes.apex.worker import Worker, epsilon_ladder
-from tests.apex.support import SMALL_DHC, System, make_config
+from kraal.recipes.apex.policy import input_count
+from kraal.recipes.apex.sequences import Sample, bounds, make_batch, make_episode
+from kraal.recipes.apex.update import DeviceBatch, QLearning
+from tests.apex.support import SMALL_DHC, System, make_settings, make_worker
 
 LEVELS = [Level(1, 2), Level(2, 3), Level(5, 6)]
 FORMS = {
@@ -22,24 +24,25 @@ class Played:
 
     def __init__(self, monkeypatch, **changes):
         self.system = System(**changes | {"max_episode_steps": 11, "epsilon": 0.8})
-        self.q, make_episode = [], Rules.episode
+        self.settings, self.q = self.system.settings, []
 
-        def spy(rules, frames, q, *rest):
+        def spy(settings, frames, q, *rest):
             self.q.append(q.copy())
-            return make_episode(rules, frames, q, *rest)
+            return make_episode(settings, frames, q, *rest)
 
-        monkeypatch.setattr(Rules, "episode", spy)
+        monkeypatch.setattr(worker, "make_episode", spy)
         self.episodes = self.system.episodes(LEVELS, 30)
         assert {episode.solved for episode in self.episodes} == {True, False}
-        self.rules = Rules.from_config(self.system.config)
         self.places = [
             (index, number)
             for index, episode in enumerate(self.episodes)
             for number in range(len(episode.priorities))
         ]
-        self.batch = self.rules.batch(
-            [Pick(self.episodes[i], number, id, 1.0) for id, (i, number) in enumerate(self.places)]
-        )
+        samples = [Sample(self.episodes[i], n, id, 1.0) for id, (i, n) in enumerate(self.places)]
+        self.batch = make_batch(self.settings, samples)
+
+    def tensors(self, device="cpu"):
+        return DeviceBatch(self.batch, input_count(self.settings), device)
 
 
 @pytest.fixture(params=FORMS)
@@ -49,17 +52,18 @@ def played(request, monkeypatch):
 
 def test_initial_priorities_are_the_learners_errors(played):
     initial = np.concatenate([episode.priorities for episode in played.episodes])
-    lesson = played.system.learning.learn(played.batch, lr=0.0)
-    np.testing.assert_allclose(lesson.priorities, initial[played.batch.ids], atol=1e-3)
-    assert lesson.transitions == sum(episode.transitions for episode in played.episodes)
+    result = played.system.algorithm.update(played.batch, lr=0.0)
+    np.testing.assert_allclose(result.priorities, initial[played.batch.ids], atol=1e-3)
+    assert result.transitions == sum(episode.transitions for episode in played.episodes)
 
 
 def test_a_stored_sequence_reproduces_the_workers_values(played):
     batch = played.batch
-    teams = np.split(played.system.learning.unroll(batch)[1], batch.teams.cumsum()[:-1], axis=1)
+    values = played.tensors().q_values(played.system.algorithm.network).detach().numpy()
+    teams = np.split(values, batch.teams.cumsum()[:-1], axis=1)
     for id, q in zip(batch.ids, teams, strict=True):
         index, number = played.places[id]
-        first, _, last = played.rules.bounds(number, len(played.q[index]) - 1)
+        first, _, last = bounds(played.settings, number, len(played.q[index]) - 1)
         expected = played.q[index][first : last + 1]
         np.testing.assert_allclose(q[: len(expected)], expected, atol=1e-3)
 
@@ -91,37 +95,52 @@ def test_states_start_at_zero_and_only_learners_explore(played):
 
 
 @pytest.mark.parametrize("double_q", [False, True])
-def test_the_gradient_is_that_of_a_weighted_huber_loss(monkeypatch, double_q):
-    played = Played(monkeypatch, **SMALL_DHC | {"double_q": double_q, "n_step": 1})
-    learning, teams = played.system.learning, played.batch.teams
+@pytest.mark.parametrize("team_weight", [0, 0.6])
+def test_the_gradient_is_the_clipped_error_times_the_own_value(monkeypatch, double_q, team_weight):
+    """No gradient passes through a target, nor through the neighbours' values."""
+    changes = {"double_q": double_q, "team_weight": team_weight, "n_step": 1, "learn_from": "all"}
+    played = Played(monkeypatch, **SMALL_DHC | changes)
+    algorithm, teams = played.system.algorithm, played.batch.teams
     batch = played.batch._replace(weights=np.linspace(0.1, 1, len(teams), dtype=np.float32))
-    for parameter in learning.target.parameters():
+    for parameter in algorithm.target.parameters():
         parameter += 0.3 * torch.randn_like(parameter)
+    q, target_q = (played.tensors().q_values(net) for net in (algorithm.network, algorithm.target))
+    online, target = q.detach().numpy(), target_q.numpy()
 
-    rows, q, target_q = learning.unroll(batch)
-    row_of = np.cumsum(np.arange(len(q))[:, None] <= batch.steps).reshape(q.shape[:2]) - 1
-    t, a = np.nonzero(batch.learnt)
-    following = target_q[t + 1, a, (q if double_q else target_q)[t + 1, a].argmax(axis=1)]
-    following[batch.solved[a] & (t + 1 == batch.steps[a])] = 0
-    losses = torch.nn.functional.huber_loss(
-        rows[row_of[t, a], batch.frames["action"][t, a].astype(int)],
-        torch.tensor(batch.frames["reward"][t, a] + 0.99 * following),
-        reduction="none",
-    )
-    loss = (losses * torch.tensor(batch.weights.repeat(teams)[a])).mean()
-    expected = torch.autograd.grad(loss, list(learning.network.parameters()))
+    def own_error(t, a):
+        following = target[t + 1, a, (online if double_q else target)[t + 1, a].argmax()]
+        ended, frame = batch.solved[a] and t + 1 == batch.steps[a], batch.frames[t, a]
+        return frame["reward"] + 0.99 * following * (not ended) - online[t, a, frame["action"]]
 
-    assert learning.learn(batch, lr=0.0).metrics["loss"] == pytest.approx(loss.item(), rel=1e-4)
-    for parameter, gradient in zip(learning.network.parameters(), expected, strict=True):
+    slopes, loss = np.zeros_like(online), 0.0
+    weights = batch.weights.repeat(teams) / batch.learnt.sum()
+    for t, a in np.argwhere(batch.learnt):
+        theirs = [own_error(t, b) for b in batch.frames["neighbours"][t, a, 1:] if b >= 0]
+        error = own_error(t, a) + team_weight * np.mean(theirs or 0)
+        slopes[t, a, batch.frames["action"][t, a]] = -weights[a] * np.clip(error, -1, 1)
+        loss += weights[a] * (error**2 / 2 if abs(error) < 1 else abs(error) - 0.5)
+    expected = torch.autograd.grad(q, list(algorithm.network.parameters()), torch.tensor(slopes))
+
+    assert algorithm.update(batch, lr=0.0).metrics["loss"].item() == pytest.approx(loss, rel=1e-4)
+    for parameter, gradient in zip(algorithm.network.parameters(), expected, strict=True):
         torch.testing.assert_close(parameter.grad, gradient, atol=1e-5, rtol=1e-3)
+
+
+def test_the_loss_never_leaves_its_device(played):
+    """Tensors on the meta device have no values, so any trip to the host would raise."""
+    algorithm = QLearning(played.settings, "meta")
+    loss, _, errors = algorithm.loss(played.tensors("meta"))
+    loss.backward()
+    assert errors.shape == (played.batch.learnt.sum(),)
+    assert all(parameter.grad.is_meta for parameter in algorithm.network.parameters())
 
 
 def test_the_target_network_is_copied_at_its_interval(monkeypatch):
     played = Played(monkeypatch, target_update_interval=2)
-    learning, same = played.system.learning, []
+    algorithm, same = played.system.algorithm, []
     for _ in range(4):
-        learning.learn(played.batch, lr=0.01)
-        pairs = zip(learning.network.parameters(), learning.target.parameters(), strict=True)
+        algorithm.update(played.batch, lr=0.01)
+        pairs = zip(algorithm.network.parameters(), algorithm.target.parameters(), strict=True)
         same.append(all(torch.equal(*pair) for pair in pairs))
     assert same == [False, True, False, True]
 
@@ -138,20 +157,19 @@ def test_an_agent_shares_in_the_rewards_of_those_it_hears():
 
 
 def test_each_worker_has_its_own_epsilon():
-    config = make_config(**SMALL_DHC | {"actor_num": 20, "env_num": 1})
-    workers = [Worker(config | {"actor_index": index}) for index in range(20)]
+    settings = make_settings(**SMALL_DHC | {"actor_num": 20, "env_num": 1})
+    workers = [make_worker(settings, index) for index in range(20)]
     published = [0.4 ** (1 + 7 * index / 19) for index in range(20)]
-    np.testing.assert_allclose([worker.epsilons[0] for worker in workers], published)
-    assert [worker._counted[0] for worker in workers] == [False] * 12 + [True] * 8
-    assert 0 < epsilon_ladder(1, 0.4, 7)[0] < 0.1
+    np.testing.assert_allclose([each.epsilons[0] for each in workers], published)
+    assert [each._counted[0] for each in workers] == [False] * 12 + [True] * 8
+    assert 0 < worker.spread_epsilons(1, 0.4, 7)[0] < 0.1
 
 
 @pytest.mark.parametrize("workers", [1, 2, 3])
 def test_the_curriculum_hears_from_any_number_of_workers(workers):
-    config = make_config(actor_num=workers, env_num=1) | {"actor_index": workers - 1}
-    assert Worker(config)._counted.all()
+    assert make_worker(make_settings(actor_num=workers, env_num=1), workers - 1)._counted.all()
 
 
 def test_a_worker_never_plays_on_weights_of_its_own():
     with pytest.raises(RuntimeError, match="set_weights"):
-        Worker(make_config()).play(LEVELS)
+        make_worker(make_settings()).play(LEVELS)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from kraal.envs.pathfinding import Instance, Worlds, random_instance
-from kraal.recipes.apex import logbook, views
+from kraal.recipes.apex import progress, views
 from kraal.recipes.apex.worker import delay_rewards
 
 STEPS = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])
@@ -16,8 +16,8 @@ def world_of(instance):
 
 def view_of(instance):
     worlds = world_of(instance)
-    log = np.zeros((instance.agents, logbook.COLUMNS), np.float32)
-    return views.turned_view(worlds.observe(), worlds.neighbours(), log)
+    record = np.zeros((instance.agents, progress.COLUMNS), np.float32)
+    return views.turned_view(worlds.observe(), worlds.neighbours(), record)
 
 
 @pytest.fixture(params=range(3))
@@ -86,9 +86,9 @@ def test_the_delay_reward_counts_lost_steps():
     np.testing.assert_allclose(rewards, [0, -0.2, -0.1, 0, -0.2, -0.15])
 
 
-def test_the_logbook_follows_progress():
+def test_the_record_follows_progress():
     worlds = world_of(Instance(np.zeros((1, 7)), [(0, 2), (0, 4)], [(0, 6), (0, 4)]))
-    log = logbook.after_looking(np.zeros((2, logbook.COLUMNS), np.float32), worlds.observe())
+    record = progress.after_observing(np.zeros((2, progress.COLUMNS), np.float32), worlds.observe())
     story = [  # both actions, and then for each agent: cancelled, behind, stalled
         ((4, 0), (0, 0, 0), (0, 0, 0)),
         ((4, 0), (1, 0, 1), (0, 0, 0)),
@@ -98,8 +98,8 @@ def test_the_logbook_follows_progress():
         ((4, 4), (0, 0, 0), (0, 1, 1)),
     ]
     for actions, *expected in story:
-        log = logbook.after_acting(log, worlds.observe(), np.array(actions))
+        record = progress.after_acting(record, worlds.observe(), np.array(actions))
         worlds.step(actions)
-        log = logbook.after_looking(log, worlds.observe())
-        columns = [logbook.CANCELLED, logbook.BEHIND, logbook.STALLED]
-        np.testing.assert_array_equal(log[:, columns], expected)
+        record = progress.after_observing(record, worlds.observe())
+        columns = [progress.CANCELLED, progress.BEHIND, progress.STALLED]
+        np.testing.assert_array_equal(record[:, columns], expected)

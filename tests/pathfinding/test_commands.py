@@ -25,7 +25,8 @@ def run(tmp_path):
     config = {name: field.default for name, field in ApexSettings.model_fields.items()}
     config |= {"hidden_size": 8, "state_size": 8}
     torch.manual_seed(0)
-    weights = {name: value.numpy() for name, value in make_network(config).state_dict().items()}
+    network = make_network(ApexSettings(**config))
+    weights = {name: value.numpy() for name, value in network.state_dict().items()}
     write_description(tmp_path, Description("apex", config, Spaces((6, 9, 9), 5)))
     Checkpoints(tmp_path, keep=1).save(100, 0.0, {}, weights)
     return tmp_path

@@ -1,9 +1,10 @@
 """Which team sizes and map sizes are played. Passing a level opens the next in each direction."""
 
 from collections import deque
-from collections.abc import Mapping
 from statistics import fmean
 from typing import Any, NamedTuple
+
+from kraal.recipes.apex.settings import ApexSettings
 
 SIDE_STEP = 5
 
@@ -14,12 +15,12 @@ class Level(NamedTuple):
 
 
 class Curriculum:
-    def __init__(self, config: Mapping[str, Any]) -> None:
-        self._last = Level(config["max_agents"], config["max_side"])
-        self._window, self._pass_rate = config["pass_episodes"], config["pass_rate"]
+    def __init__(self, settings: ApexSettings) -> None:
+        self._last = Level(settings.max_agents, settings.max_side)
+        self._window, self._pass_rate = settings.pass_episodes, settings.pass_rate
         self._results: dict[Level, deque[bool]] = {}
         self._passed: set[Level] = set()
-        self._open(Level(config["min_agents"], config["min_side"]))
+        self._open(Level(settings.min_agents, settings.min_side))
 
     @property
     def levels(self) -> list[Level]:

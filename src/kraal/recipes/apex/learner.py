@@ -10,7 +10,7 @@ import numpy as np
 
 from kraal.learning.schedules import linear_decay
 from kraal.recipes.apex.curriculum import Curriculum
-from kraal.recipes.apex.replay_link import ReplayLink
+from kraal.recipes.apex.replay_client import ReplayClient
 from kraal.recipes.apex.settings import ApexSettings
 from kraal.recipes.apex.update import QLearning
 from kraal.recipes.apex.worker import Rollout, Worker
@@ -29,49 +29,50 @@ class ApexLearner:
     def __init__(self, run: Run) -> None:
         self._run, self._metrics = run, run.metrics
         self._settings: ApexSettings = run.settings
-        self._replay = ReplayLink(run)
-        self._learning = QLearning(run.config, run.device)
-        self._curriculum = Curriculum(run.config)
-        self._owed = 0.0  # transitions to learn from before the next rollout
+        self._replay = ReplayClient(run)
+        self._algorithm = QLearning(run.settings, run.device)
+        self._curriculum = Curriculum(run.settings)
+        self._transitions_due = 0.0  # to learn from before the next rollout
         self._undelivered = 0
         self._stream: SampleStream | None = None
-        self._crew, self._crews = run.cleanup.enter_context(ExitStack()), 0
-        self._show()
+        self._pool_cleanup = run.cleanup.enter_context(ExitStack())
+        self._generation = 0  # of the pool of workers
+        self._set_metrics()
 
     def step(self) -> None:
         with self._metrics.stopwatch("waiting"):
             ready = self._replay.poll()
-        self._staff()
+        self._start_or_stop_workers()
         if not ready or self._stream is None:
             return
-        if self._owed > 0 and self._warm:
+        if self._transitions_due > 0 and self._warm:
             self._learn()
             return
         with self._metrics.stopwatch("transfer"):
-            where = self._curriculum.levels, self._replay.actor, self._replay.life
-            self._stream.publish(self.policy_weights(), self._learning.updates, *where)
+            arguments = self._curriculum.levels, self._replay.actor, self._replay.restarts
+            self._stream.publish(self.policy_weights(), self._algorithm.updates, *arguments)
         if (sample := self._stream.get()) is not None:
-            self._metrics.add(policy_lag=self._learning.updates - sample.version)
-            self._account(sample.data)
+            self._metrics.add(policy_lag=self._algorithm.updates - sample.version)
+            self._record(sample.data)
         else:
             with self._metrics.stopwatch("waiting"):
                 self._replay.check()  # the workers may be waiting for one that hangs
 
-    def _staff(self) -> None:
+    def _start_or_stop_workers(self) -> None:
         """Keep workers only while the replay has a slot, lest they take a cluster's last one."""
         waited = self._replay.waited_for_slot_s
         if waited is None and self._stream is None:
-            run = dataclasses.replace(self._run, cleanup=self._crew)
-            self._run.pool = run.start_actors(Worker, crew=self._crews)
+            run = dataclasses.replace(self._run, cleanup=self._pool_cleanup)
+            self._run.pool = run.start_actors(Worker, self._settings, self._generation)
             self._stream = SampleStream(run, self._run.pool, method="rollout")
-            self._crews += 1
-        elif waited is not None and waited > SLOT_PATIENCE_S and (self._stream or not self._crews):
+            self._generation += 1
+        elif (waited or 0) > SLOT_PATIENCE_S and (self._stream or not self._generation):
             log.warning(
                 "The replay is waiting for a free slot (add one with xparl connect). "
                 "No worker runs until it has one."
             )
-            self._crew.close()
-            self._stream, self._run.pool, self._crews = None, None, self._crews + 1
+            self._pool_cleanup.close()
+            self._stream, self._run.pool, self._generation = None, None, self._generation + 1
 
     @property
     def _warm(self) -> bool:
@@ -80,33 +81,33 @@ class ApexLearner:
     @property
     def _lr(self) -> float:
         settings = self._settings
-        halvings = sum(self._learning.updates >= count for count in settings.lr_halvings)
+        halvings = sum(self._algorithm.updates >= count for count in settings.lr_halvings)
         span = settings.total_steps if settings.lr_decay else None
         return settings.lr * linear_decay(self._metrics.steps, span) / 2**halvings
 
     def _learn(self) -> None:
         with self._metrics.stopwatch("waiting"):
-            batch = self._replay.take()
+            batch = self._replay.sample()
         if batch is not None:
             with self._metrics.stopwatch("learning"):
-                lesson = self._learning.learn(batch, self._lr)
-            self._replay.give(batch.ids, lesson.priorities)
-            self._owed -= lesson.transitions
-            self._metrics.add(**lesson.metrics, batch_transitions=lesson.transitions)
-            self._metrics.set(updates=self._learning.updates)
+                update = self._algorithm.update(batch, self._lr)
+            self._replay.update(batch.ids, update.priorities)
+            self._transitions_due -= update.transitions
+            self._metrics.add(**update.metrics, batch_transitions=update.transitions)
+            self._metrics.set(updates=self._algorithm.updates)
 
-    def _account(self, rollout: Rollout) -> None:
+    def _record(self, rollout: Rollout) -> None:
         self._metrics.steps += rollout.steps
-        if rollout.replay_life == self._replay.life:
+        if rollout.replay_restarts == self._replay.restarts:
             self._check_delivery(rollout)
             self._replay.stored += rollout.stored
         if self._warm:
-            self._owed += rollout.steps * self._settings.replay_ratio
+            self._transitions_due += rollout.steps * self._settings.replay_ratio
         for level, solved in rollout.results:
             for opened in self._curriculum.record(level, solved):
                 steps = f"{self._metrics.steps:,}"
                 log.info("Level opens at step %s: team of %d, map side %d.", steps, *opened)
-        self._show()
+        self._set_metrics()
 
     def _check_delivery(self, rollout: Rollout) -> None:
         if rollout.stored:
@@ -120,19 +121,19 @@ class ApexLearner:
                     "machines reach one another, or raise actor_timeout_s, and then resume."
                 )
 
-    def _show(self) -> None:
+    def _set_metrics(self) -> None:
         self._metrics.set(**self._curriculum.get_metrics(), lr=self._lr)
-        self._metrics.set(updates=self._learning.updates)
+        self._metrics.set(updates=self._algorithm.updates)
         if self._settings.stop_when_passed and self._curriculum.complete:
             self._run.finished = "every team size has passed on the largest map"
 
     def policy_weights(self) -> Mapping[str, np.ndarray]:
-        return self._learning.policy_weights()
+        return self._algorithm.policy_weights()
 
     def get_state(self) -> dict[str, Any]:
-        return {"learning": self._learning.get_state(), "curriculum": self._curriculum.get_state()}
+        return {"learning": self._algorithm.get_state(), "curriculum": self._curriculum.get_state()}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        self._learning.set_state(state["learning"])
+        self._algorithm.set_state(state["learning"])
         self._curriculum.set_state(state["curriculum"])
-        self._show()
+        self._set_metrics()

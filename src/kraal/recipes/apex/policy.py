@@ -9,83 +9,84 @@ import torch
 from kraal.envs.pathfinding import ACTIONS, OBSERVATION_SHAPE
 from kraal.learning._torch_weights import load_weights
 from kraal.learning.team_networks import ConvNetwork, DenseNetwork
-from kraal.recipes.apex import logbook, views
-from kraal.recipes.apex.views import HEARD
+from kraal.recipes.apex import progress, views
+from kraal.recipes.apex.settings import ApexSettings
 
 
-def make_network(config: Mapping[str, Any]) -> torch.nn.Module:
-    sizes = ACTIONS, config["hidden_size"], config["state_size"], HEARD
-    if config["network"] == "conv":
+def make_network(settings: ApexSettings) -> torch.nn.Module:
+    sizes = ACTIONS, settings.hidden_size, settings.state_size, views.HEARD
+    if settings.network == "conv":
         return ConvNetwork(OBSERVATION_SHAPE, *sizes)
     return DenseNetwork(views.TURNED_INPUTS, *sizes)
 
 
-def input_count(config: Mapping[str, Any]) -> int:
-    return views.PLAIN_INPUTS if config["network"] == "conv" else views.TURNED_INPUTS
+def input_count(settings: ApexSettings) -> int:
+    return views.PLAIN_INPUTS if settings.network == "conv" else views.TURNED_INPUTS
 
 
-class Appraisal(NamedTuple):
+class PolicyOutput(NamedTuple):
     """One step's values, before an action is chosen."""
 
     obs: np.ndarray
     view: views.View
     q: np.ndarray  # [A, 5], for the network's own numbering of the actions
-    memory: np.ndarray  # [A, state_size], the GRU's next state
-    log: np.ndarray  # [A, logbook.COLUMNS]
+    hidden: np.ndarray  # [A, state_size], the GRU's next state
+    record: np.ndarray  # [A, progress.COLUMNS]
 
-    def take(self, choices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def act(self, choices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Turn a column of `q` for each agent into the environment's actions and the next state."""
         actions = self.view.map_actions[np.arange(len(choices)), choices]
-        return actions, np.hstack([self.memory, logbook.after_acting(self.log, self.obs, actions)])
+        record = progress.after_acting(self.record, self.obs, actions)
+        return actions, np.hstack([self.hidden, record])
 
 
 class QPolicy:
-    """Takes the action of highest value. A state is the GRU's, followed by a logbook."""
+    """Takes the action of highest value. A state is the GRU's, followed by the progress record."""
 
-    def __init__(self, config: Mapping[str, Any]) -> None:
-        self.network = make_network(config).requires_grad_(False)
-        self._view = views.plain_view if config["network"] == "conv" else views.turned_view
-        self._state_size: int = config["state_size"] + logbook.COLUMNS
+    def __init__(self, settings: ApexSettings) -> None:
+        self.network = make_network(settings).requires_grad_(False)
+        self._view = views.plain_view if settings.network == "conv" else views.turned_view
+        self._width: int = settings.state_size + progress.COLUMNS
 
     def initial_state(self, agents: int) -> np.ndarray:
-        return np.zeros((agents, self._state_size), np.float32)
+        return np.zeros((agents, self._width), np.float32)
 
-    def appraise(
+    def forward(
         self,
         obs: np.ndarray,  # [A, 6, 9, 9]
         neighbours: np.ndarray,  # [A, 3], as from `Worlds.neighbours`
         state: np.ndarray,  # [A, S]
-    ) -> Appraisal:
-        agents = len(obs)
-        shapes = [(agents, *OBSERVATION_SHAPE), (agents, HEARD), (agents, self._state_size)]
-        if not agents or [obs.shape, neighbours.shape, state.shape] != shapes:
+    ) -> PolicyOutput:
+        shapes = [(len(obs), *rest) for rest in (OBSERVATION_SHAPE, [views.HEARD], [self._width])]
+        if not len(obs) or [obs.shape, neighbours.shape, state.shape] != shapes:
             raise ValueError(
                 f"obs, neighbours and state have shapes {obs.shape}, {neighbours.shape} and "
                 f"{state.shape}. For one or more agents, pass Worlds.observe(), "
                 "Worlds.neighbours(), and the state from initial_state or the last step."
             )
         obs = obs.astype(bool, copy=False)
-        log = logbook.after_looking(state[:, -logbook.COLUMNS :], obs)
-        view = self._view(obs, neighbours, log)
+        record = progress.after_observing(state[:, -progress.COLUMNS :], obs)
+        view = self._view(obs, neighbours, record)
         with torch.inference_mode():
-            q, memory = self.network(
+            q, hidden = self.network(
                 torch.from_numpy(view.inputs.astype(np.float32)),
                 torch.tensor(neighbours, dtype=torch.int64),
-                [agents],
-                torch.tensor(state[:, : -logbook.COLUMNS], dtype=torch.float32),
+                [len(obs)],
+                torch.tensor(state[:, : -progress.COLUMNS], dtype=torch.float32),
             )
-        return Appraisal(obs, view, q.numpy(), memory.numpy(), log)
+        return PolicyOutput(obs, view, q.numpy(), hidden.numpy(), record)
 
     def act(
         self, obs: np.ndarray, neighbours: np.ndarray, state: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the actions [A] and the state for the next step."""
-        appraisal = self.appraise(obs, neighbours, state)
-        return appraisal.take(appraisal.q.argmax(axis=1))
+        output = self.forward(obs, neighbours, state)
+        return output.act(output.q.argmax(axis=1))
 
 
 def build_policy(config: Mapping[str, Any], weights: Mapping[str, np.ndarray]) -> QPolicy:
     """Return the greedy policy of a run, from its settings and the arrays of its policy file."""
-    policy = QPolicy(config)
+    shape = {key: config[key] for key in ("network", "hidden_size", "state_size")}
+    policy = QPolicy(ApexSettings(**shape))
     load_weights(policy.network, weights)
     return policy

@@ -1,13 +1,13 @@
 """Prioritised replay. It runs as an actor, which workers and learner both call."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from kraal.learning.sum_tree import SumTree, importance_weights
-from kraal.recipes.apex.sequences import Batch, Episode, Pick, Rules
+from kraal.recipes.apex.sequences import Batch, Episode, Sample, make_batch
+from kraal.recipes.apex.settings import ApexSettings
 
 EPISODE_OVERHEAD = 1000  # bytes, for Python's objects around the arrays
 
@@ -24,12 +24,11 @@ class Replay:
     comes back for an evicted sequence cannot land on another.
     """
 
-    def __init__(self, config: Mapping[str, Any]) -> None:
-        self._rules, self._batch_size = Rules.from_config(config), config["batch_size"]
-        self._alpha, self._beta = config["priority_alpha"], config["priority_beta"]
-        self._rng = np.random.default_rng(config.get("actor_seed"))
-        self._most_episodes, self._most_bytes = config["replay_episodes"], config["replay_mb"] * 1e6
-        longest = -(-config["max_episode_steps"] // self._rules.sequence_steps)
+    def __init__(self, settings: ApexSettings, seed: Sequence[int]) -> None:
+        self._settings, self._alpha = settings, settings.priority_alpha
+        self._rng = np.random.default_rng(seed)
+        self._most_episodes, self._most_bytes = settings.replay_episodes, settings.replay_mb * 1e6
+        longest = -(-settings.max_episode_steps // settings.sequence_steps)
         # The second limit keeps the index, at 16 bytes a slot, to an eighth of the memory.
         self._slots = max(longest, min(self._most_episodes * longest, int(self._most_bytes / 128)))
         self._tree = SumTree(self._slots)
@@ -78,16 +77,16 @@ class Replay:
 
     def sample(self) -> Batch:
         """Draw `batch_size` sequences, with replacement."""
-        slots = self._tree.sample(self._batch_size, self._rng)
-        weights = importance_weights(self._tree.get(slots), self._beta)
-        picks = []
+        slots = self._tree.sample(self._settings.batch_size, self._rng)
+        weights = importance_weights(self._tree.get(slots), self._settings.priority_beta)
+        samples = []
         for slot, weight in zip(slots.tolist(), weights.tolist(), strict=True):
             owner = self._owners[slot]
             assert owner is not None  # an empty slot has no chance
             episode, first = owner
             number = (slot - first) % self._slots
-            picks.append(Pick(episode, number, first + number, weight))
-        return self._rules.batch(picks)
+            samples.append(Sample(episode, number, first + number, weight))
+        return make_batch(self._settings, samples)
 
     def update(self, ids: np.ndarray, priorities: np.ndarray) -> None:
         """Set the priorities of those sequences that are still here."""

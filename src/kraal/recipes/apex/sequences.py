@@ -4,13 +4,13 @@ A frame is one agent's row at one time. An episode of T steps has T + 1 frames f
 since the last observation bootstraps a time-out.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kraal.learning.n_step import n_step_returns, share_with_neighbours, value_of
+from kraal.learning.n_step import Array, n_step_returns, share_with_neighbours, value_of
+from kraal.recipes.apex.settings import ApexSettings
 
 MIN_PRIORITY = 1e-4
 
@@ -51,103 +51,92 @@ class Batch(NamedTuple):
     weights: np.ndarray  # [B], for importance
 
 
-class Pick(NamedTuple):
+class Sample(NamedTuple):
     episode: Episode
     number: int  # of the sequence within the episode
     id: int
     weight: float
 
 
-@dataclass(frozen=True)
-class Rules:
-    """What workers, replay and learner must agree on."""
+def bounds(settings: ApexSettings, number: Any, steps: int) -> tuple[Any, Any, Any]:
+    """The first frame, first learnt frame and last frame of a sequence, or of an array."""
+    start = number * settings.sequence_steps
+    last = np.minimum(start + max(settings.sequence_steps, settings.n_step), steps)
+    return np.maximum(start - settings.burn_in_steps, 0), start, last
 
-    sequence_steps: int
-    burn_in_steps: int
-    n_step: int
-    gamma: float
-    team_weight: float
-    priority_max_share: float
 
-    @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> Self:
-        return cls(**{field.name: config[field.name] for field in fields(cls)})
+def td_errors(
+    settings: ApexSettings,
+    taken: Array,  # [T, A], the Q-values of the actions taken
+    rewards: Array,  # [T, A]
+    values: Array,  # [T + 1, A], to bootstrap from; zero on a terminal frame
+    stops: Array,  # broadcasts to [T, A], the last frame of each step's sequence
+    neighbours: Array,  # [T, A, K], itself first
+) -> Array:  # [T, A]
+    """Each agent's n-step error, plus `team_weight` times the mean of its neighbours'."""
+    returns = n_step_returns(rewards, values, stops, settings.gamma, settings.n_step)
+    return share_with_neighbours(returns - taken, neighbours[..., 1:], settings.team_weight)
 
-    def bounds(self, number: Any, steps: int) -> tuple[Any, Any, Any]:
-        """The first frame, first learnt frame and last frame of a sequence, or of an array."""
-        start = number * self.sequence_steps
-        last = np.minimum(start + max(self.sequence_steps, self.n_step), steps)
-        return np.maximum(start - self.burn_in_steps, 0), start, last
 
-    def errors(
-        self,
-        frames: np.ndarray,  # [T + 1, A]
-        q: np.ndarray,  # [T + 1, A, actions]
-        values: np.ndarray,  # [T + 1, A], the target network's, zero on a terminal frame
-        stops: np.ndarray,  # broadcasts to [T, A], the last frame of each step's sequence
-    ) -> np.ndarray:  # [T, A]
-        steps = frames[:-1]
-        returns = n_step_returns(steps["reward"], values, stops, self.gamma, self.n_step)
-        errors = returns - value_of(q[:-1], steps["action"])
-        return share_with_neighbours(errors, steps["neighbours"][..., 1:], self.team_weight)
+def sequence_priorities(
+    settings: ApexSettings,
+    errors: np.ndarray,  # [N], of the learnt transitions, grouped by sequence
+    counts: np.ndarray,  # [B], how many each sequence has
+) -> np.ndarray:  # [B]
+    """Mix each sequence's largest and mean error (Kapturowski et al., 2019)."""
+    sizes, starts, share = abs(errors), counts.cumsum() - counts, settings.priority_max_share
+    largest, total = np.maximum.reduceat(sizes, starts), np.add.reduceat(sizes, starts)
+    return np.maximum(share * largest + (1 - share) * total / counts, MIN_PRIORITY)
 
-    def priorities(
-        self,
-        errors: np.ndarray,  # [N], of the learnt transitions, grouped by sequence
-        counts: np.ndarray,  # [B], how many each sequence has
-    ) -> np.ndarray:  # [B]
-        """Mix each sequence's largest and mean error (Kapturowski et al., 2019)."""
-        sizes, starts, share = abs(errors), counts.cumsum() - counts, self.priority_max_share
-        largest, total = np.maximum.reduceat(sizes, starts), np.add.reduceat(sizes, starts)
-        return np.maximum(share * largest + (1 - share) * total / counts, MIN_PRIORITY)
 
-    def episode(
-        self,
-        frames: np.ndarray,  # [T + 1, A]
-        q: np.ndarray,  # [T + 1, A, actions], as the worker saw them
-        states: np.ndarray,  # [T + 1, A, S], the GRU's before each frame
-        learns: np.ndarray,  # [A]
-        solved: bool,
-    ) -> Episode:
-        """Copy out a finished episode, with the priorities that its own Q-values give."""
-        steps = len(frames) - 1
-        numbers = np.arange(steps) // self.sequence_steps
-        firsts, _, lasts = self.bounds(numbers, steps)
-        values = q.max(axis=-1)
-        values[-1] *= not solved
-        errors = self.errors(frames, q, values, lasts[:, None])[:, learns]
-        priorities = self.priorities(errors.ravel(), np.bincount(numbers) * errors.shape[1])
-        kept = states[firsts[:: self.sequence_steps]].astype(np.float16)
-        return Episode(frames.copy(), kept, learns, solved, priorities)
+def make_episode(
+    settings: ApexSettings,
+    frames: np.ndarray,  # [T + 1, A]
+    q: np.ndarray,  # [T + 1, A, actions], as the worker saw them
+    states: np.ndarray,  # [T + 1, A, S], the GRU's before each frame
+    learns: np.ndarray,  # [A]
+    solved: bool,
+) -> Episode:
+    """Copy out a finished episode, with the priorities that its own Q-values give."""
+    steps = len(frames) - 1
+    numbers = np.arange(steps) // settings.sequence_steps
+    firsts, _, lasts = bounds(settings, numbers, steps)
+    values = q.max(axis=-1)
+    values[-1] *= not solved
+    actions, rewards, neighbours = (frames[key][:-1] for key in ("action", "reward", "neighbours"))
+    taken = value_of(q[:-1], actions)
+    errors = td_errors(settings, taken, rewards, values, lasts[:, None], neighbours)[:, learns]
+    priorities = sequence_priorities(settings, errors.ravel(), np.bincount(numbers) * learns.sum())
+    kept = states[firsts[:: settings.sequence_steps]].astype(np.float16)
+    return Episode(frames.copy(), kept, learns, solved, priorities)
 
-    def batch(self, picks: Sequence[Pick]) -> Batch:
-        bounds = np.array([self.bounds(p.number, len(p.episode.frames) - 1) for p in picks])
-        order = np.argsort(bounds[:, 0] - bounds[:, 2], kind="stable")
-        picks, (firsts, starts, lasts) = [picks[index] for index in order], bounds[order].T
-        teams = np.array([len(pick.episode.learns) for pick in picks])
-        offsets, steps = teams.cumsum() - teams, lasts - firsts
 
-        frames = np.zeros((steps[0] + 1, teams.sum()), picks[0].episode.frames.dtype)
-        whole = f"V{frames.itemsize}"  # copies a frame at a time, not a field at a time
-        for pick, first, last, offset in zip(picks, firsts, lasts, offsets, strict=True):
-            part = pick.episode.frames[first : last + 1].view(whole)
-            frames.view(whole)[: len(part), offset : offset + part.shape[1]] = part
-        neighbours = frames["neighbours"]
-        neighbours += (neighbours >= 0) * offsets.repeat(teams)[:, None]
+def make_batch(settings: ApexSettings, samples: Sequence[Sample]) -> Batch:
+    spans = np.array([bounds(settings, s.number, len(s.episode.frames) - 1) for s in samples])
+    order = np.argsort(spans[:, 0] - spans[:, 2], kind="stable")
+    samples, (firsts, starts, lasts) = [samples[index] for index in order], spans[order].T
+    teams = np.array([len(sample.episode.learns) for sample in samples])
+    offsets, steps = teams.cumsum() - teams, lasts - firsts
 
-        now = np.arange(steps[0])[:, None] + firsts
-        learnt = (now >= starts) & (now < np.minimum(starts + self.sequence_steps, lasts))
-        solved = [
-            pick.episode.solved and last == len(pick.episode.frames) - 1
-            for pick, last in zip(picks, lasts, strict=True)
-        ]
-        return Batch(
-            frames,
-            np.concatenate([pick.episode.states[pick.number] for pick in picks]),
-            steps.repeat(teams),
-            np.repeat(solved, teams),
-            learnt.repeat(teams, axis=1) & np.concatenate([p.episode.learns for p in picks]),
-            teams,
-            np.array([pick.id for pick in picks]),
-            np.array([pick.weight for pick in picks], np.float32),
-        )
+    frames = np.zeros((steps[0] + 1, teams.sum()), samples[0].episode.frames.dtype)
+    whole = f"V{frames.itemsize}"  # copies a frame at a time, not a field at a time
+    for sample, first, last, offset in zip(samples, firsts, lasts, offsets, strict=True):
+        part = sample.episode.frames[first : last + 1].view(whole)
+        frames.view(whole)[: len(part), offset : offset + part.shape[1]] = part
+    neighbours = frames["neighbours"]
+    neighbours += (neighbours >= 0) * offsets.repeat(teams)[:, None]
+
+    now = np.arange(steps[0])[:, None] + firsts
+    learnt = (now >= starts) & (now < np.minimum(starts + settings.sequence_steps, lasts))
+    ends = lasts == [len(sample.episode.frames) - 1 for sample in samples]
+    solved = ends & [sample.episode.solved for sample in samples]
+    return Batch(
+        frames,
+        np.concatenate([sample.episode.states[sample.number] for sample in samples]),
+        steps.repeat(teams),
+        solved.repeat(teams),
+        learnt.repeat(teams, axis=1) & np.concatenate([s.episode.learns for s in samples]),
+        teams,
+        np.array([sample.id for sample in samples]),
+        np.array([sample.weight for sample in samples], np.float32),
+    )

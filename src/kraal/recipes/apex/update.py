@@ -1,85 +1,88 @@
-"""The online and target networks, and one step of Q-learning on a batch of sequences."""
+"""N-step double Q-learning on a batch of sequences (Horgan et al., 2018)."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.functional import huber_loss
 
 from kraal.learning import torch_backend
 from kraal.learning._optimisers import make_optimiser
 from kraal.learning._torch_weights import copy_weights, load_weights
 from kraal.learning.n_step import value_of
-from kraal.learning.torch_backend import to_numpy
 from kraal.recipes.apex.policy import input_count, make_network
-from kraal.recipes.apex.sequences import Batch, Rules
+from kraal.recipes.apex.sequences import Batch, sequence_priorities, td_errors
+from kraal.recipes.apex.settings import ApexSettings
 
-EPSILON = 1e-8
+
+class DeviceBatch:
+    """A `Batch` as tensors. N of its transitions are in the loss, grouped by sequence."""
+
+    def __init__(self, batch: Batch, input_bits: int, device: str) -> None:
+        def tensor(array: np.ndarray, dtype: torch.dtype = torch.int64) -> Tensor:
+            return torch.from_numpy(array.copy()).to(device, dtype)
+
+        frames, now = batch.frames, np.arange(len(batch.frames))[:, None]
+        real, (agents, times) = now <= batch.steps, np.nonzero(batch.learnt.T)
+        bits = np.unpackbits(frames["inputs"][real], axis=1, count=input_bits)
+        obs, states = torch.from_numpy(bits).to(device).float(), tensor(batch.states, torch.float32)
+        self._inputs = obs, tensor(frames["neighbours"][real]), real.sum(axis=1).tolist(), states
+        self._rows = tensor(real.cumsum().reshape(real.shape) - 1)  # of `obs`, for each frame
+        self.actions = tensor(frames["action"][:-1])  # [T, A]
+        self.rewards = tensor(frames["reward"][:-1], torch.float32)  # [T, A]
+        self.neighbours = tensor(frames["neighbours"][:-1])  # [T, A, K]
+        self.terminal = tensor((now == batch.steps) & batch.solved, torch.bool)  # [T + 1, A]
+        self.stops = tensor(batch.steps)  # [A]
+        self.learnt = tensor(times), tensor(agents)  # [N] each
+        self.weights = tensor(batch.weights.repeat(batch.teams)[agents], torch.float32)  # [N]
+
+    def q_values(self, network: torch.nn.Module) -> Tensor:  # [T + 1, A, actions]
+        return network(*self._inputs)[0][self._rows]
 
 
-class Lesson(NamedTuple):
+class Update(NamedTuple):
     priorities: np.ndarray  # [B], from before the step
     transitions: int
-    metrics: dict[str, float]
+    metrics: dict[str, Any]  # 0-d tensors
 
 
 class QLearning:
-    def __init__(self, config: Mapping[str, Any], device: str) -> None:
-        self._rules, self._device = Rules.from_config(config), device
-        self._inputs, self._double = input_count(config), config["double_q"]
-        self._target_interval = config["target_update_interval"]
-        self.network = make_network(config).to(device)
-        self.target = make_network(config).to(device).requires_grad_(False)
+    def __init__(self, settings: ApexSettings, device: str) -> None:
+        self._settings, self._device = settings, device
+        self.network = make_network(settings).to(device)
+        self.target = make_network(settings).to(device).requires_grad_(False)
         self.target.load_state_dict(self.network.state_dict())
-        self._optimiser = make_optimiser(
-            config["optimizer"], self.network, torch_backend, EPSILON, config["max_grad_norm"]
-        )
+        kind, epsilon, max_norm = settings.optimizer, 1e-8, settings.max_grad_norm
+        self._optimiser = make_optimiser(kind, self.network, torch_backend, epsilon, max_norm)
         self.updates = 0
 
-    def unroll(self, batch: Batch) -> tuple[torch.Tensor, np.ndarray, np.ndarray]:
-        """Return the online Q-values as rows, and both networks' as [T + 1, A, actions]."""
-        real = _real_frames(batch)
-        bits = np.unpackbits(batch.frames["inputs"][real], axis=1, count=self._inputs)
-        arguments = (
-            self._tensor(bits).float(),
-            self._tensor(batch.frames["neighbours"][real]).long(),
-            real.sum(axis=1).tolist(),
-            self._tensor(batch.states).float(),
-        )
-        rows = self.network(*arguments)[0]
+    def loss(self, batch: DeviceBatch) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the loss, and the Q-values [N] and errors [N] of the transitions in it."""
+        q = batch.q_values(self.network)
+        taken = value_of(q[:-1], batch.actions)
         with torch.no_grad():
-            both = to_numpy(torch.stack([rows, self.target(*arguments)[0]]))
-        q = np.zeros((2, *real.shape, rows.shape[1]), np.float32)
-        q[:, real] = both
-        return rows, q[0], q[1]
+            target_q = batch.q_values(self.target)
+            greedy = (q if self._settings.double_q else target_q).argmax(dim=-1)
+            values = value_of(target_q, greedy).masked_fill(batch.terminal, 0)
+            errors = td_errors(
+                self._settings, taken, batch.rewards, values, batch.stops, batch.neighbours
+            )
+            targets = taken + errors  # n-step returns, and a share of the neighbours' errors
+        losses = huber_loss(taken[batch.learnt], targets[batch.learnt], reduction="none")
+        return (batch.weights * losses).mean(), taken.detach()[batch.learnt], errors[batch.learnt]
 
-    def learn(self, batch: Batch, lr: float) -> Lesson:
-        rows, q, target_q = self.unroll(batch)
-        values = value_of(target_q, (q if self._double else target_q).argmax(axis=-1))
-        values[batch.steps[batch.solved], batch.solved] = 0
-        all_errors = self._rules.errors(batch.frames, q, values, batch.steps[None])
-
-        agents, times = np.nonzero(batch.learnt.T)  # by agent, and so by sequence
-        errors, actions = all_errors[times, agents], batch.frames["action"][times, agents]
-        sequences = np.arange(len(batch.teams)).repeat(batch.teams)[agents]
-        weights = batch.weights[sequences] / len(errors)
-        # Errors hold no gradient, and a clipped error is the slope of the Huber loss.
-        clipped = errors.clip(-1, 1)
-        slopes = np.zeros_like(q)
-        slopes[times, agents, actions] = -weights * clipped
-        self._optimiser.minimise((rows * self._tensor(slopes[_real_frames(batch)])).sum(), lr)
-
+    def update(self, batch: Batch, lr: float) -> Update:
+        loss, q, errors = self.loss(DeviceBatch(batch, input_count(self._settings), self._device))
+        self._optimiser.minimise(loss, lr)
         self.updates += 1
-        if self.updates % self._target_interval == 0:
+        if self.updates % self._settings.target_update_interval == 0:
             self.target.load_state_dict(self.network.state_dict())
-        metrics = {
-            "loss": float((weights * clipped * (errors - clipped / 2)).sum()),
-            "q_value": float(q[times, agents, actions].mean()),
-        }
-        return Lesson(self._rules.priorities(errors, np.bincount(sequences)), len(errors), metrics)
 
-    def _tensor(self, array: np.ndarray) -> torch.Tensor:
-        return torch.as_tensor(array, device=self._device)
+        counts = np.add.reduceat(batch.learnt.sum(axis=0), batch.teams.cumsum() - batch.teams)
+        priorities = sequence_priorities(self._settings, errors.cpu().numpy(), counts)
+        return Update(priorities, len(errors), {"loss": loss.detach(), "q_value": q.mean()})
 
     def policy_weights(self) -> dict[str, np.ndarray]:
         return copy_weights(self.network)
@@ -97,7 +100,3 @@ class QLearning:
         load_weights(self.target, state["target"])
         self._optimiser.set_state(state["optimiser"])
         self.updates = state["updates"]
-
-
-def _real_frames(batch: Batch) -> np.ndarray:  # [T + 1, A]
-    return np.arange(len(batch.frames))[:, None] <= batch.steps

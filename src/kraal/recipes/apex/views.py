@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kraal.envs.pathfinding import ACTIONS, OBSERVATION_SHAPE
-from kraal.recipes.apex import logbook
+from kraal.recipes.apex import progress
 
 HEARD = 3  # an agent hears itself and its two nearest neighbours
 
@@ -57,7 +57,7 @@ _PLANE_INPUTS = np.hstack(
 )
 
 TURNED_INPUTS = (
-    ACTIONS + HEARD * (2 * ACTIONS + logbook.BITS) + _PLANE_INPUTS.shape[1] + len(_FACINGS)
+    ACTIONS + HEARD * (2 * ACTIONS + progress.BITS) + _PLANE_INPUTS.shape[1] + len(_FACINGS)
 )
 PLAIN_INPUTS = int(np.prod(OBSERVATION_SHAPE))
 
@@ -67,7 +67,7 @@ class View(NamedTuple):
     map_actions: np.ndarray  # [A, 5], the environment's action for each of the network's
 
 
-def plain_view(obs: np.ndarray, neighbours: np.ndarray, log: np.ndarray) -> View:
+def plain_view(obs: np.ndarray, neighbours: np.ndarray, record: np.ndarray) -> View:
     """The observation as it is."""
     return View(obs.reshape(len(obs), PLAIN_INPUTS), np.tile(np.arange(ACTIONS), (len(obs), 1)))
 
@@ -75,7 +75,7 @@ def plain_view(obs: np.ndarray, neighbours: np.ndarray, log: np.ndarray) -> View
 def turned_view(
     obs: np.ndarray,  # [A, 6, 9, 9] bool
     neighbours: np.ndarray,  # [A, HEARD], itself first, -1 for none
-    log: np.ndarray,  # [A, logbook.COLUMNS]
+    record: np.ndarray,  # [A, progress.COLUMNS]
 ) -> View:
     """The first five inputs say which actions meet no wall."""
     agents, present = len(obs), neighbours[:, :, None] >= 0
@@ -95,8 +95,8 @@ def turned_view(
     by_agent = [
         free[rows, map_actions],
         wishes[neighbours[:, :, None], map_actions[:, None]] & present,
-        (log[neighbours, logbook.ACTION][:, :, None] == map_actions[:, None]) & present,
-        logbook.as_bits(log)[neighbours] & present,
+        (record[neighbours, progress.ACTION][:, :, None] == map_actions[:, None]) & present,
+        progress.as_bits(record)[neighbours] & present,
     ]
     drawn = np.concatenate([planes, routes, marks], axis=1)
     by_cell = drawn.take(_PLANE_INPUTS[facing] + rows * (drawn.shape[1] * _AREA))

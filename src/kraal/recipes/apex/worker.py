@@ -9,20 +9,21 @@ from kraal import remote
 from kraal.envs.pathfinding import ACTIONS, OBSERVATION_SHAPE, Instance, Worlds, random_instance
 from kraal.learning._torch_weights import load_weights
 from kraal.learning.team_networks import FORBIDDEN
-from kraal.recipes.apex import logbook
+from kraal.recipes.apex import progress
 from kraal.recipes.apex.curriculum import Level
 from kraal.recipes.apex.policy import QPolicy, input_count
-from kraal.recipes.apex.sequences import Episode, Rules, frame_type
+from kraal.recipes.apex.sequences import Episode, frame_type, make_episode
+from kraal.recipes.apex.settings import ApexSettings
 from kraal.recipes.apex.views import HEARD
 from kraal.training import Stopwatch
 
-COUNTED_FROM = 0.6  # the curriculum counts episodes from this far down the ladder of epsilons
+COUNTED_FROM = 0.6  # the curriculum counts episodes from this far down the list of epsilons
 DELAY_COST = 0.1  # of one lost step, in the "delay" reward
 COLLISION_COST = 0.05
 
 
-def epsilon_ladder(count: int, largest: float, spread: float) -> np.ndarray:
-    """From `largest` down to `largest ** (1 + spread)`. A ladder of one rung has the middle."""
+def spread_epsilons(count: int, largest: float, spread: float) -> np.ndarray:
+    """From `largest` down to `largest ** (1 + spread)`. A single one lies halfway."""
     return largest ** (1 + spread * (np.linspace(0, 1, count) if count > 1 else np.array([0.5])))
 
 
@@ -47,12 +48,12 @@ class Rollout(NamedTuple):
     steps: int  # actions, of all agents
     results: list[tuple[Level, bool]]  # for the curriculum: whether each episode was solved
     stored: int  # transitions that the replay took
-    replay_life: int  # which replay that was
+    replay_restarts: int  # which replay that was
     failure: str  # why it took none, or ""
 
 
-class _Recording:
-    """The local buffer of one episode."""
+class _Buffer:
+    """One episode under way."""
 
     def __init__(self, level: Level, learns: np.ndarray, cap: int, frame: np.dtype, size: int):
         self.level, self.learns, self.cap = level, learns, cap
@@ -64,19 +65,20 @@ class _Recording:
 class Worker:
     """Call `set_weights`, then `rollout` again and again. Episodes continue across rollouts."""
 
-    def __init__(self, config: Mapping[str, Any]) -> None:
-        self._config, self._rules = config, Rules.from_config(config)
-        self._rng = np.random.default_rng([*config["actor_seed"], config.get("crew", 0)])
-        self._policy, self._has_weights = QPolicy(config), False
-        self._frame_type = frame_type(input_count(config), HEARD)
-        count, workers = config["env_num"], config["actor_num"]
-        # Rungs are dealt out in turn, so that the curriculum does not hang on any one worker.
-        rungs = np.arange(count) * workers + config["actor_index"]
-        ladder = epsilon_ladder(count * workers, config["epsilon"], config["epsilon_spread"])
-        self.epsilons, self._counted = ladder[rungs], rungs >= int(COUNTED_FROM * len(ladder))
+    def __init__(self, config: Mapping[str, Any], settings: ApexSettings, generation: int) -> None:
+        """`config` has the pool's `actor_index` and `actor_seed`. Each new pool is a generation."""
+        self._settings = settings
+        self._rng = np.random.default_rng([*config["actor_seed"], generation])
+        self._policy, self._has_weights = QPolicy(settings), False
+        self._frame_type = frame_type(input_count(settings), HEARD)
+        count, workers = settings.env_num, settings.actor_num
+        # Epsilons are dealt out in turn, so that the curriculum does not hang on any one worker.
+        ranks = np.arange(count) * workers + config["actor_index"]
+        epsilons = spread_epsilons(count * workers, settings.epsilon, settings.epsilon_spread)
+        self.epsilons, self._counted = epsilons[ranks], ranks >= int(COUNTED_FROM * len(epsilons))
 
-        self._worlds = Worlds(count, self._rng, contest=config["contest"])
-        self._recordings: dict[int, _Recording] = {}
+        self._worlds = Worlds(count, self._rng, contest=settings.contest)
+        self._buffers: dict[int, _Buffer] = {}
         self._state = self._policy.initial_state(0)
         self._learns = np.zeros(0, bool)  # [A]
         self._solved, self._over = np.zeros((2, count), bool)
@@ -89,26 +91,26 @@ class Worker:
         load_weights(self._policy.network, weights)
         self._has_weights = True
 
-    def rollout(self, levels: Sequence[Level], replay: remote.ActorRef, life: int) -> Rollout:
+    def rollout(self, levels: Sequence[Level], replay: remote.ActorRef, restarts: int) -> Rollout:
         """Play, and wait until the replay has the episodes. Its loss is not this worker's."""
         steps, episodes = self.play(levels)
         results, self._results = self._results, []
         try:
             if episodes:
                 with self._stopwatch("replay"):
-                    replay.submit("add", episodes).get(self._config["actor_timeout_s"] / 2)
+                    replay.submit("add", episodes).get(self._settings.actor_timeout_s / 2)
         except (remote.ActorDiedError, TimeoutError) as error:
-            return Rollout(steps, results, 0, life, str(error))
-        return Rollout(steps, results, sum(each.transitions for each in episodes), life, "")
+            return Rollout(steps, results, 0, restarts, str(error))
+        return Rollout(steps, results, sum(each.transitions for each in episodes), restarts, "")
 
     def play(self, levels: Sequence[Level]) -> tuple[int, list[Episode]]:
         """Step until `rollout_steps` actions are taken. Return how many, and the ended episodes."""
         if not self._has_weights:
             raise RuntimeError("There is no policy. Call set_weights first.")
-        for index in range(len(self._recordings), self._worlds.count):
+        for index in range(len(self._buffers), self._worlds.count):
             self._begin(index, levels)
         steps, episodes = 0, []
-        while steps < self._config["rollout_steps"]:
+        while steps < self._settings.rollout_steps:
             # An ended episode stays for one more pass, which gives its last frame and Q-values.
             ended, solved = np.flatnonzero(self._over), self._solved
             steps += int(np.diff(self._worlds.offsets)[~self._over].sum())
@@ -125,27 +127,27 @@ class Worker:
         with self._stopwatch("environment"):
             obs, neighbours, before = worlds.observe(), worlds.neighbours(HEARD), worlds.positions
         with self._stopwatch("inference"):
-            appraisal = self._policy.appraise(obs, neighbours, state)
-            choices = self._choose(appraisal.q, self.epsilons.repeat(teams) * self._learns)
-            actions, self._state = appraisal.take(choices)
+            output = self._policy.forward(obs, neighbours, state)
+            choices = self._choose(output.q, self.epsilons.repeat(teams) * self._learns)
+            actions, self._state = output.act(choices)
         with self._stopwatch("environment"):
             rewards, self._solved, _ = worlds.step(actions)
             self._scores += ~self._over * np.add.reduceat(rewards, offsets[:-1]) / teams
             self._over = self._solved | (worlds.steps >= self._caps)
-            if self._config["reward"] == "delay":
+            if self._settings.reward == "delay":
                 rewards = delay_rewards(obs, actions, (worlds.positions != before).any(axis=1))
             theirs = (rewards[neighbours[:, 1:]] * (neighbours[:, 1:] >= 0)).sum(axis=1)
-            rewards = rewards + self._config["reward_share"] * theirs
+            rewards = rewards + self._settings.reward_share * theirs
 
             frames = np.empty(len(obs), self._frame_type)
-            frames["inputs"] = np.packbits(appraisal.view.inputs, axis=1)
+            frames["inputs"] = np.packbits(output.view.inputs, axis=1)
             frames["neighbours"] = np.maximum(neighbours - offsets[:-1].repeat(teams)[:, None], -1)
             frames["action"], frames["reward"] = choices, rewards
             frames, bounds = frames.view(f"V{frames.itemsize}"), offsets.tolist()
-            for index, recording in self._recordings.items():
+            for index, buffer in self._buffers.items():
                 now, team = times[index], slice(bounds[index], bounds[index + 1])
-                recording.frames[now], recording.q[now] = frames[team], appraisal.q[team]
-                recording.states[now] = state[team, : -logbook.COLUMNS]
+                buffer.frames[now], buffer.q[now] = frames[team], output.q[team]
+                buffer.states[now] = state[team, : -progress.COLUMNS]
 
     def _choose(self, q: np.ndarray, epsilons: np.ndarray) -> np.ndarray:
         choices = q.argmax(axis=1)
@@ -155,16 +157,16 @@ class Worker:
         return choices
 
     def draw_instance(self, level: Level) -> Instance:
-        side, density = level.side, self._config["density"]
-        return random_instance(self._rng, side, side, level.agents, density)
+        agents, side = level
+        return random_instance(self._rng, side, side, agents, self._settings.density)
 
     def _begin(self, index: int, levels: Sequence[Level]) -> None:
-        config, level = self._config, levels[int(self._rng.integers(len(levels)))]
-        learns = np.full(level.agents, config["learn_from"] == "all")
+        settings, level = self._settings, levels[int(self._rng.integers(len(levels)))]
+        learns = np.full(level.agents, settings.learn_from == "all")
         learns[self._rng.integers(level.agents)] = True
-        cap = config["max_episode_steps"]
-        if config["steps_per_side"] is not None:
-            cap = min(cap, config["steps_per_side"] * level.side)
+        cap = settings.max_episode_steps
+        if settings.steps_per_side is not None:
+            cap = min(cap, settings.steps_per_side * level.side)
 
         first, last = self._worlds.offsets[index : index + 2]
         self._worlds.load(index, self.draw_instance(level))
@@ -172,19 +174,17 @@ class Worker:
         self._state = np.concatenate([self._state[:first], fresh, self._state[last:]])
         self._learns = np.concatenate([self._learns[:first], learns, self._learns[last:]])
         self._over[index], self._caps[index], self._scores[index] = False, cap, 0
-        self._recordings[index] = _Recording(
-            level, learns, cap, self._frame_type, config["state_size"]
-        )
+        self._buffers[index] = _Buffer(level, learns, cap, self._frame_type, settings.state_size)
 
     def _finish(self, index: int, solved: bool) -> Episode:
-        recording, count = self._recordings[index], int(self._worlds.steps[index])
+        buffer, count = self._buffers[index], int(self._worlds.steps[index])
         self._report["episode_rewards"].append(float(self._scores[index]))
         self._report["episode_steps"].append(count - 1)
         if self._counted[index]:
-            self._results.append((recording.level, solved))
-        frames = recording.frames[:count].view(self._frame_type)
-        q, states = recording.q[:count], recording.states[:count]
-        return self._rules.episode(frames, q, states, recording.learns, solved)
+            self._results.append((buffer.level, solved))
+        frames = buffer.frames[:count].view(self._frame_type)
+        q, states = buffer.q[:count], buffer.states[:count]
+        return make_episode(self._settings, frames, q, states, buffer.learns, solved)
 
     def get_metrics(self) -> dict[str, Any]:
         """Return the scores and lengths of the episodes that ended since the last call."""

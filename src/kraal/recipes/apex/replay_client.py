@@ -16,19 +16,19 @@ from kraal.training.pool import ActorLostError, Member
 BATCHES_AHEAD = 2
 
 
-class ReplayLink:
-    """`poll` until True. Then, once `stored` is enough, `take` a batch and `give` priorities."""
+class ReplayClient:
+    """`poll` until True. Then, once `stored` is enough, `sample` and `update` in turn."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
         self._member = Member(0, self._spawn, run.settings.actor_timeout_s, False, "The replay")
         run.cleanup.callback(self._member.close)
 
-    def _spawn(self, index: int, life: int) -> remote.ActorRef:
-        seed = [self._run.settings.seed, 0, self._run.sitting, life]
-        self.actor = remote.spawn(Replay, self._run.config | {"actor_seed": seed})
-        self.life, self.stored = life, 0  # the transitions that this one was ever given
-        self._coming: deque[remote.Future] = deque()
+    def _spawn(self, index: int, restarts: int) -> remote.ActorRef:
+        seed = [self._run.settings.seed, 0, self._run.sitting, restarts]
+        self.actor = remote.spawn(Replay, self._run.settings, seed)
+        self.restarts, self.stored = restarts, 0  # the transitions that this one was ever given
+        self._requests: deque[remote.Future] = deque()
         self._priorities = np.zeros(0, np.int64), np.zeros(0)
         self._asked_at = time.monotonic()
         return self.actor
@@ -49,21 +49,18 @@ class ReplayLink:
             return True
         return False
 
-    def take(self) -> Batch | None:
+    def sample(self) -> Batch | None:
         """Return None if the replay was lost."""
         try:
-            while len(self._coming) < BATCHES_AHEAD:
-                self._ask()
+            while len(self._requests) < BATCHES_AHEAD:
+                self._requests.append(self._member.submit("exchange", *self._priorities))
             batch: Batch
-            [(batch, metrics)] = self._member.results([self._coming.popleft()])
+            [(batch, metrics)] = self._member.results([self._requests.popleft()])
         except ActorLostError:
             return None
         self._run.metrics.set(**metrics)
         return batch
 
-    def give(self, ids: np.ndarray, priorities: np.ndarray) -> None:
-        """They travel with the next request."""
+    def update(self, ids: np.ndarray, priorities: np.ndarray) -> None:
+        """Set these priorities. They travel with the next request."""
         self._priorities = ids, priorities
-
-    def _ask(self) -> None:
-        self._coming.append(self._member.submit("exchange", *self._priorities))
