@@ -6,14 +6,20 @@ from typing import Any
 import numpy as np
 
 import parl
-from atari_model import AtariModel
-from kraal.learning import categorical
-from kraal.learning.recurrence import Memory, replay_memory
+from atari_model import make_model
+from kraal.envs import Spaces
+from kraal.models.distributions import ActionHead
+from kraal.models.recurrence import replay_memory
+from kraal.recipes.impala import ImpalaSettings
 
 OPTIONS = (
     *("sample_batch_steps", "gamma", "vf_loss_coeff", "clip_rho_threshold"),
-    *("clip_pg_rho_threshold", "vtrace_lambda", "clip_ratio", "standardise_advantages"),
+    *("clip_pg_rho_threshold", "clip_ratio", "standardise_advantages"),
     *("mean_losses", "optimizer", "optimizer_epsilon", "max_grad_norm"),
+)
+LEARNT = (
+    *("obs", "actions", "behaviour_logits", "rewards", "dones"),
+    *("bootstrap_obs", "truncated", "final_obs", "active"),
 )
 
 
@@ -26,34 +32,41 @@ class AtariAgent(parl.Agent):
         super().__init__(algorithm)
         self.obs_shape, self.act_dim = tuple(obs_shape), int(act_dim)
         self.rng = np.random.default_rng(seed)
+        self.head = ActionHead.of(algorithm.model)
         self.snapshot: Any = None
+        self.eval()  # only an update is in training mode
 
     @classmethod
     def build(
-        cls, config: Mapping[str, Any], obs_shape: tuple[int, ...], act_dim: int, seed: Any = None
+        cls,
+        config: Mapping[str, Any],
+        obs_shape: tuple[int, ...],
+        act_dim: int,
+        seed: Any = None,
+        spaces: Spaces | None = None,  # says more than obs_shape and act_dim can
+        encoder: Any = None,
     ) -> "AtariAgent":
-        model = AtariModel(act_dim, obs_shape, config)
-        algorithm = parl.algorithms.IMPALA(model, **{key: config[key] for key in OPTIONS})
-        return cls(algorithm, obs_shape, act_dim, seed)
+        model = make_model(config, spaces or Spaces(tuple(obs_shape), act_dim), encoder)
+        options = {key: config[key] for key in OPTIONS}
+        options["vtrace_lambda"] = ImpalaSettings.renamed(config)["gae_lambda"]
+        return cls(parl.algorithms.IMPALA(model, **options), obs_shape, act_dim, seed)
 
     def take_snapshot(self, obs: np.ndarray) -> None:
         """From now on, sample batches like `obs` on ONNX Runtime, with the present weights."""
         if self.snapshot is None:
-            from kraal.learning.onnx_policy import OnnxPolicy  # imports PyTorch
+            from kraal.models.onnx_policy import OnnxPolicy  # imports PyTorch
 
             self.snapshot = OnnxPolicy(self.alg.model, obs)
         else:
             self.snapshot.refresh()
 
     def sample(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return an action for each observation, and the logits that it was drawn from."""
-        backend, model = self.alg.backend, self.alg.model
-        if self.snapshot is not None:
-            logits = self.snapshot(obs)
-        else:
-            with backend.no_grad():
-                logits = backend.to_numpy(model.policy(backend.to_tensor(obs, model)))
-        return categorical.sample(logits, self.rng), logits
+        """Return an action for each observation, and the outputs that it was drawn from."""
+        backend = self.alg.backend
+        with backend.no_grad():
+            if self.snapshot is not None:
+                return self._draw(backend.tensor_like(self.snapshot(obs)))
+            return self._draw(self.alg.model.policy(backend.to_tensor(obs, self.alg.model)))
 
     def sample_with_memory(
         self,
@@ -61,23 +74,22 @@ class AtariAgent(parl.Agent):
         memory: np.ndarray,  # [N, hints + state], zero at an episode's start
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Like `sample` for the LSTM, and also return its new state."""
-        backend = self.alg.backend
-        hints, state = np.split(memory, [self.alg.model.hints.size], axis=1)
-        with backend.no_grad():
-            inputs = Memory(hints, np.ones((len(obs), 1), np.float32), state)
-            logits, _, state = map(backend.to_numpy, self.alg.forward(obs, inputs))
-        return categorical.sample(logits, self.rng), logits, state
+        with self.alg.backend.no_grad():
+            outputs, _, state = self.alg.forward(obs, self.alg.model.hints.memory_of(memory))
+            return *self._draw(outputs), self.alg.backend.to_numpy(state)
+
+    def _draw(self, outputs: Any) -> tuple[np.ndarray, np.ndarray]:
+        actions = self.head.distribution(outputs).sample(self.rng)
+        return self.alg.backend.to_numpy(actions), self.alg.backend.to_numpy(outputs)
 
     def learn(
         self, batch: Mapping[str, Any], learning_rate: float, entropy_coeff: float
-    ) -> dict[str, float]:
-        """Update on whole unrolls, and return the losses."""
-        extras = {k: batch[k] for k in ("bootstrap_obs", "truncated", "final_obs") if k in batch}
+    ) -> dict[str, Any]:
+        """Update on whole unrolls, and return the losses, which stay on the device."""
+        rows = {key: batch[key] for key in LEARNT if key in batch}
+        rows["rewards"] = batch.get("scaled_rewards", batch["rewards"])
         if "memory" in batch:
             hints = self.alg.model.hints.after(batch["actions"], batch["rewards"])
-            extras["memory"] = replay_memory(batch["memory"], hints, batch["dones"])
-            extras["next_hints"] = hints
-        rows = (batch[key] for key in ("obs", "actions", "behaviour_logits", "rewards", "dones"))
-        loss, kl = self.alg.learn(*rows, learning_rate, entropy_coeff, **extras)
-        names = ("total_loss", "pi_loss", "vf_loss", "entropy")
-        return {name: getattr(loss, name).item() for name in names} | {"kl": kl.item()}
+            rows["memory"] = replay_memory(batch["memory"], hints, batch["dones"])
+            rows["next_hints"] = hints
+        return self.alg.update(learning_rate, entropy_coeff, **rows)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from kraal.envs import Spaces
 from kraal.training import available_cores
 
 CORES = available_cores()
@@ -13,6 +14,7 @@ config: dict[str, Any] = {
     "master_address": "auto",
     "env_name": "PongNoFrameskip-v4",
     "env_dim": 42,
+    "encoding": 2,
     "total_steps": 2_000_000,
     "framework": "torch",
     "log_metrics_interval_s": 10,
@@ -26,17 +28,18 @@ config: dict[str, Any] = {
     "pack_frames": None,
     "onnx_inference": True,
     # The network
-    "normalise": True,
+    "normalise_obs": True,
     "small_convolutions": True,
     "hidden_size": 128,
     "lstm": False,
     "lstm_last_action": True,
     "lstm_last_reward": True,
-    "warmup_steps": 1_000,
+    "learning_starts": 1_000,
     "normalise_steps": 200_000,
     # The loss
     "gamma": 0.99,
-    "vtrace_lambda": 0.85,
+    "scale_rewards": False,  # Atari's are clipped
+    "gae_lambda": 0.85,
     "clip_rho_threshold": 1.0,
     "clip_pg_rho_threshold": 1.0,
     "clip_ratio": 0.2,
@@ -46,6 +49,7 @@ config: dict[str, Any] = {
     "entropy_coeff_scheduler": [(0, -0.01)],
     # The update
     "train_batch_size": 160,
+    "epochs": 1,
     "learner_threads": min(4, max(1, CORES // 3)),
     "lr_scheduler": [(0, 2e-3)],
     "lr_decay_steps": 1_500_000,
@@ -54,22 +58,32 @@ config: dict[str, Any] = {
     "max_grad_norm": 0.5,
 }
 
-# These take over when observations are vectors and not pictures.
+# These take over for any environment but an Atari game,
+general_config: dict[str, Any] = {"scale_rewards": True, "vf_loss_coeff": 0.5}
+
+# and these too when observations are vectors and not pictures.
 vector_config: dict[str, Any] = {
     "total_steps": 300_000,
     "actor_num": min(2, CORES),
     "env_num": 16,
     "onnx_inference": False,
     "hidden_size": 64,
-    "warmup_steps": 0,
+    "learning_starts": 0,
     "normalise_steps": None,
-    "vtrace_lambda": 0.95,
-    "vf_loss_coeff": 0.5,
+    "gae_lambda": 0.95,
     "learner_threads": 1,
     "lr_scheduler": [(0, 2e-3)],
     "lr_decay_steps": 300_000,
     "optimizer": "adam",
 }
+
+
+def defaults_for(spaces: Spaces | None) -> dict[str, Any]:
+    if spaces is None or spaces.atari:
+        return config
+    values = config | general_config | ({} if spaces.pixels else vector_config)
+    return values | {"env_num": max(1, values["env_num"] // spaces.rows)}
+
 
 PARL_ACTORS = CORES if CORES <= 4 else min(32, CORES - CORES // 3)
 
@@ -81,16 +95,20 @@ presets: dict[str, dict[str, Any]] = {
         "env_num": max(5, 20 // PARL_ACTORS),
         "sample_batch_steps": 50,
         "sample_queue_max_size": 8,
-        "normalise": False,
+        "params_broadcast_interval": 5,
+        "get_remote_metrics_interval": 10,
+        "normalise_obs": False,
         "small_convolutions": False,
         "hidden_size": 256,
-        "warmup_steps": 0,
-        "vtrace_lambda": 1.0,
+        "learning_starts": 0,
+        "scale_rewards": False,
+        "gae_lambda": 1.0,
         "clip_ratio": None,
         "standardise_advantages": False,
         "mean_losses": False,
         "vf_loss_coeff": 0.5,
         "train_batch_size": 1000,
+        "epochs": 1,
         "learner_threads": max(1, CORES // 3),
         "lr_scheduler": [(0, 1e-3), (20_000, 5e-4), (40_000, 1e-4)],
         "lr_decay_steps": None,

@@ -7,7 +7,8 @@ import numpy as np
 
 from actor import Actor
 from atari_agent import AtariAgent
-from kraal.learning import unrolls
+from kraal.collect import unrolls
+from kraal.learning.advantages import RewardScaler
 from kraal.learning.schedules import linear_decay, piecewise
 from kraal.training import Run, SampleStream
 
@@ -25,18 +26,22 @@ class Learner:
             prepare=self.prepare,
         )
 
-        self.agent = AtariAgent.build(config, run.spaces.obs_shape, run.spaces.act_dim)
+        sizes = run.spaces.obs_shape, run.spaces.act_dim
+        self.agent = AtariAgent.build(config, *sizes, spaces=run.spaces, encoder=run.encoder)
         self.backend = self.agent.alg.backend
         self.backend.place(self.agent.alg.model, run.device)
         self.upload = self.backend.uploader(run.device)
+        self.scale_rewards = RewardScaler(config["gamma"])
         self.updates = 0
         self.samples_since_broadcast = 0
         self.pending: list[unrolls.Batch] = []  # taken, but not yet a whole batch
+        self.metrics.set(updates=0)
         self.broadcast()
 
     def prepare(self, data: Mapping[str, Any]) -> unrolls.Batch:
         """Unpack a sample and copy its observations to the GPU, if any, while updates go on."""
         batch = unrolls.unpack(data)
+        batch.setdefault("active", np.ones(len(batch["actions"]), bool))  # all are steps
         return batch | {"obs": self.upload(batch["obs"])}
 
     def step(self) -> None:
@@ -44,16 +49,22 @@ class Learner:
         if sample is None:
             return
         batch = sample.data
-        steps = len(batch["actions"])
-        self.metrics.steps += steps
+        shape = (-1, self.config["sample_batch_steps"])
+        self.metrics.steps += int(batch["active"].sum())
         self.samples_since_broadcast += 1
-        count = steps // self.config["sample_batch_steps"]
+        count = len(batch["actions"]) // shape[1]
         batch.setdefault("policy_version", np.full(count, sample.version))  # PARL's actor has none
+        if self.config["scale_rewards"]:
+            rewards, dones, active = (
+                batch[k].reshape(shape).T for k in ("rewards", "dones", "active")
+            )
+            scaled = self.scale_rewards(rewards, dones, active, source=sample.actor)
+            batch["scaled_rewards"] = scaled.T.ravel()
 
         updates = self.updates
         with self.metrics.stopwatch("learning"):
             self.observe(batch["obs"])
-            if self.metrics.steps > self.config["warmup_steps"]:
+            if self.metrics.steps > self.config["learning_starts"]:
                 self.pending.append(batch)
                 self.learn_whole_batches()
         due = self.samples_since_broadcast >= self.config["params_broadcast_interval"]
@@ -61,11 +72,11 @@ class Learner:
             with self.metrics.stopwatch("transfer"):
                 self.broadcast()
 
-    def observe(self, obs: np.ndarray) -> None:
+    def observe(self, obs: Any) -> None:
         standardise = getattr(self.agent.alg.model, "standardise", None)
         limit = self.config["normalise_steps"]
         if standardise is not None and (limit is None or self.metrics.steps - len(obs) < limit):
-            standardise.observe(self.backend.to_numpy(obs))
+            standardise.observe(obs)
 
     def learn_whole_batches(self) -> None:
         config, size = self.config, self.config["train_batch_size"]
@@ -77,8 +88,9 @@ class Learner:
             rate = piecewise(config["lr_scheduler"], self.updates)
             rate *= linear_decay(self.metrics.steps, config["lr_decay_steps"])
             entropy_coeff = piecewise(config["entropy_coeff_scheduler"], self.updates)
-            losses = self.agent.learn(batch, rate, entropy_coeff)
-            self.metrics.add(**losses, policy_lag=self.updates - batch["policy_version"].mean())
+            for _ in range(config["epochs"]):
+                self.metrics.add(**self.agent.learn(batch, rate, entropy_coeff))
+            self.metrics.add(policy_lag=self.updates - batch["policy_version"].mean())
             self.updates += 1
             self.metrics.set(lr=rate, entropy_coeff=entropy_coeff, updates=self.updates)
 
@@ -89,10 +101,19 @@ class Learner:
     def policy_weights(self) -> Mapping[str, np.ndarray]:
         return self.agent.get_weights()
 
+    def start_from(
+        self, weights: Mapping[str, np.ndarray], state: Mapping[str, Any] | None
+    ) -> None:
+        self.agent.set_weights(weights)
+        if state is not None and "reward_scaler" in state:
+            self.scale_rewards.set_state(state["reward_scaler"], episodes_go_on=False)
+        self.broadcast()
+
     def get_state(self) -> dict[str, Any]:
         return {
             "weights": self.policy_weights(),
-            "optimiser": self.agent.alg.stepper.get_state(),
+            "optimiser": self.agent.alg.optimiser.get_state(),
+            "reward_scaler": self.scale_rewards.get_state(),
             "updates": self.updates,
             "samples_since_broadcast": self.samples_since_broadcast,
             "pending": [b | {"obs": self.backend.to_numpy(b["obs"])} for b in self.pending],
@@ -101,8 +122,11 @@ class Learner:
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         self.agent.set_weights(state["weights"])
-        self.agent.alg.stepper.set_state(state["optimiser"])
+        self.agent.alg.optimiser.set_state(state["optimiser"])
+        if "reward_scaler" in state:
+            self.scale_rewards.set_state(state["reward_scaler"], self.config["deterministic"])
         self.updates = state["updates"]
+        self.metrics.set(updates=self.updates)
         self.pending = [self.prepare(batch) for batch in state["pending"]]
         self.broadcast()
         self.samples_since_broadcast = state["samples_since_broadcast"]

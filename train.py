@@ -1,37 +1,40 @@
 """Train with IMPALA: Pong by default. `python train.py --help` lists the settings."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Any
 
-from impala_config import config, presets, vector_config
-from kraal.cli.application import has_own_model
+from impala_config import config, defaults_for, presets
 from kraal.envs import Spaces
-from kraal.recipes.impala import schema_for
-from kraal.training import Learner, Recipe, Run, main
+from kraal.recipes.application import has_own_model
+from kraal.recipes.impala import schema_for, using
+from kraal.training import Recipe, Run, main
 
 
-def defaults(spaces: Spaces | None) -> dict[str, Any]:
-    return config if spaces is None or spaces.pixels else config | vector_config
+def make_learner(run: Run) -> Any:
+    run.cleanup.enter_context(using(run.settings.framework))
+    from learner import Learner
+
+    return Learner(run)
 
 
-def make_learner(run: Run) -> Learner:
-    os.environ["PARL_BACKEND"] = run.settings.framework  # read when the model's file is imported
-    import learner
-
-    return learner.Learner(run)
+def policy_network(settings: Any, spaces: Spaces, encoder: Any) -> Any:
+    with using("torch"):  # a Paddle model's weights fit it too
+        from atari_model import make_model
+    return make_model(settings.model_dump(), spaces, encoder)
 
 
 RECIPE = Recipe(
     name="impala",
     schema=schema_for(config),
     make_learner=make_learner,
-    defaults=defaults,
+    defaults=defaults_for,
     presets=presets,
     own_model=has_own_model(Path(__file__).parent),
-    actions=("discrete",),
+    actions=("discrete", "continuous"),
     learner_advice="use a GPU (device), or raise learner_threads or train_batch_size",
+    policy_network=policy_network,
+    takes_encoder=True,
 )
 
 if __name__ == "__main__":

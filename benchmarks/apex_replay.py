@@ -15,6 +15,7 @@ from kraal.recipes.apex.replay import Replay
 from kraal.recipes.apex.settings import PRESETS
 from kraal.recipes.apex.update import QLearning
 from kraal.recipes.apex.worker import Worker
+from kraal.training import ActorSetup
 
 # The convolutions' width does not change what is stored, and at full width they need a GPU.
 FORMS = {"default": {}, "dhc": PRESETS["dhc"] | {"hidden_size": 4}}
@@ -24,7 +25,7 @@ def measure(form: str, agents: int, steps: int) -> tuple[float, float]:
     """Return allocated bytes for each transition that can be learnt from, and for each action."""
     changes = {"actor_num": 1, "env_num": 4, "max_episode_steps": steps}
     settings = ApexSettings(**FORMS[form] | changes)
-    worker = Worker({"actor_index": 0, "actor_seed": [0]}, settings, generation=0)
+    worker = Worker(ActorSetup(settings, None, None, 0, [0]), generation=0)
     worker.set_weights(QLearning(settings, "cpu").policy_weights())
     episodes = []
     while len(episodes) < 5:

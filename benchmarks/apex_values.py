@@ -22,7 +22,13 @@ SIDE, DENSITY, CAP = 8, 0.2, 32
 DENSE = QUICK | PUBLISHED | {"target_update_interval": 10, "replay_episodes": 300}
 # DHC's network made narrow, with settings that need thousands of updates and not its 600,000.
 CONV = PRESETS["dhc"] | {"hidden_size": 16, "state_size": 32, "sequence_steps": 4}
-CONV |= {"burn_in_steps": 0, "actor_num": 1, "env_num": 32, "rollout_steps": 200, "batch_size": 32}
+CONV |= {
+    "burn_in_steps": 0,
+    "actor_num": 1,
+    "env_num": 32,
+    "sample_batch_actions": 200,
+    "train_batch_sequences": 32,
+}
 CONV |= {"optimizer": "soap", "lr": 3e-3, "double_q": True, "target_update_interval": 40}
 CONV |= {"epsilon_spread": 2}
 

@@ -19,7 +19,7 @@ import time
 from pathlib import Path
 
 from kraal import training
-from kraal.learning import unrolls
+from kraal.collect import unrolls
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.cluster.support import loopback_cluster

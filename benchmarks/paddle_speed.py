@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import impala_config
 import parl
-from kraal.learning import backend
+from kraal.models import backend
 
 PADDLE = {"PARL_BACKEND": "paddle"}
 VARIANTS = {

@@ -83,7 +83,8 @@ def compare(env_name, steps):
     flags = as_flags(
         {"env_name": env_name, "total_steps": steps, "target_reward": None} | ON_THIS_CPU
     )
-    settings, spaces, *_ = resolve(RECIPE, flags)  # also sets PyTorch's threads, for both
+    settings, spaces, *_ = resolve(RECIPE, flags)
+    torch.set_num_threads(settings.learner_threads)
     race(
         [env_name, f"{int(steps):,}"],
         partial(run_kraal, RECIPE, settings),

@@ -24,8 +24,8 @@ def run_sb3(settings: SacSettings) -> int:
         settings.env_name,
         learning_rate=settings.critic_lr,
         buffer_size=settings.replay_size,
-        learning_starts=settings.warmup_steps,
-        batch_size=settings.batch_size,
+        learning_starts=settings.learning_starts,
+        batch_size=settings.train_batch_size,
         tau=settings.tau,
         gamma=settings.gamma,
         ent_coef=f"auto_{settings.alpha}",
@@ -47,7 +47,7 @@ def main() -> None:
     def runs(hidden_size: int, updates: int) -> list[partial]:
         values = {**RECIPE.defaults(None), **RECIPE.presets["sb3"]}
         values |= {"env_name": arguments.env_name, "hidden_size": hidden_size}
-        values |= {"total_steps": values["warmup_steps"] + updates}
+        values |= {"total_steps": values["learning_starts"] + updates}
         settings = SacSettings(**values, **ON_THIS_CPU)
         return [partial(run_kraal, RECIPE, settings), partial(run_sb3, settings)]
 

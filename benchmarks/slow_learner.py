@@ -51,7 +51,7 @@ def main() -> None:
 
     atari_agent.AtariAgent.learn, learner.Learner = learn_slowly, Watched
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["--warmup_steps=0", "--master_address=local", "--log_metrics_interval_s=60"]
+        flags = ["--learning_starts=0", "--master_address=local", "--log_metrics_interval_s=60"]
         training.train(train.RECIPE, [*flags, f"--run_dir={folder}"])
         print("minute    steps   lag   memory (MB)")
         for row in read_history(Path(folder)):

@@ -2,15 +2,29 @@
 
 from typing import TYPE_CHECKING
 
-from kraal import _lazy
+from kraal import _lazy, _moved  # noqa: F401 (the second keeps released import paths)
 
-__all__ = ["connect", "disconnect", "load_policy", "remote_class"]
+_HOMES = {
+    **dict.fromkeys(["connect", "disconnect", "remote_class"], "remote"),
+    **dict.fromkeys(["Policy", "Result", "Scores", "evaluate", "load_policy", "train"], "api"),
+    **dict.fromkeys(["RunError", "SettingsError"], "errors"),
+    "Progress": "training.callbacks",
+}
+__all__ = sorted(_HOMES)
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from kraal.cli.policy import load_policy
-    from kraal.remote import connect, disconnect, remote_class
+    from kraal.api import Policy as Policy
+    from kraal.api import Result as Result
+    from kraal.api import Scores as Scores
+    from kraal.api import evaluate as evaluate
+    from kraal.api import load_policy as load_policy
+    from kraal.api import train as train
+    from kraal.errors import RunError as RunError
+    from kraal.errors import SettingsError as SettingsError
+    from kraal.remote import connect as connect
+    from kraal.remote import disconnect as disconnect
+    from kraal.remote import remote_class as remote_class
+    from kraal.training.callbacks import Progress as Progress
 else:
-    __getattr__ = _lazy.attributes(
-        __name__, dict.fromkeys(__all__, "remote") | {"load_policy": "cli.policy"}
-    )
+    __getattr__ = _lazy.attributes(__name__, _HOMES)

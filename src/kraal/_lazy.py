@@ -15,7 +15,9 @@ def installed(module: str) -> bool:
 def load(package: str, name: str, homes: Mapping[str, str]) -> Any:
     """Return `name` from the submodule that `homes` gives for it, or the submodule of that name."""
     if name in homes:
-        return getattr(importlib.import_module(f"{package}.{homes[name]}"), name)
+        home, _, other_name = homes[name].partition(":")  # a relative module, and its name there
+        module = importlib.import_module(home if home.startswith(".") else f".{home}", package)
+        return getattr(module, other_name or name)
     if name.isidentifier() and not name.startswith("_") and installed(f"{package}.{name}"):
         return importlib.import_module(f"{package}.{name}")
     raise AttributeError(f"module {package!r} has no attribute {name!r}")

@@ -9,8 +9,9 @@ from kraal.recipes.apex.replay import Replay
 from kraal.recipes.apex.settings import PRESETS
 from kraal.recipes.apex.update import QLearning
 from kraal.recipes.apex.worker import Worker
+from kraal.training import ActorSetup
 
-SMALL = {"hidden_size": 32, "state_size": 16, "env_num": 8, "rollout_steps": 200}
+SMALL = {"hidden_size": 32, "state_size": 16, "env_num": 8, "sample_batch_actions": 200}
 SMALL_DHC = PRESETS["dhc"] | {
     "hidden_size": 4,
     "state_size": 8,
@@ -18,7 +19,7 @@ SMALL_DHC = PRESETS["dhc"] | {
     "actor_num": 1,
     "env_num": 4,
 }
-QUICK = {"lr": 5e-3, "target_update_interval": 5, "env_num": 32, "batch_size": 32}
+QUICK = {"lr": 5e-3, "target_update_interval": 5, "env_num": 32, "train_batch_sequences": 32}
 PUBLISHED = {"reward": "environment", "gamma": 0.99, "n_step": 2, "epsilon_spread": 7}
 WORTH = [3, 2.895, 2.791]  # of being 1, 2 and 3 steps from the goal
 
@@ -28,7 +29,7 @@ def make_settings(**changes):
 
 
 def make_worker(settings, index=0):
-    return Worker({"actor_index": index, "actor_seed": [settings.seed]}, settings, 0)
+    return Worker(ActorSetup(settings, None, None, index, [settings.seed]), 0)
 
 
 class System:

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from kraal.learning.n_step import n_step_returns, share_with_neighbours
-from kraal.learning.sum_tree import SumTree, importance_weights
-from kraal.learning.team_networks import ConvNetwork, DenseNetwork
+from kraal.models.team_networks import ConvNetwork, DenseNetwork
+from kraal.replay.sum_tree import SumTree, importance_weights
 from tests.apex.support import chi_squared
 
 each_library = pytest.mark.parametrize("array", [np.array, torch.tensor], ids=["numpy", "torch"])

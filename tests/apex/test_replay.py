@@ -18,7 +18,9 @@ def episode(priorities, agents=2, label=0):
 
 
 def make_replay(**changes):
-    return Replay(make_settings(**{"sequence_steps": 8, "batch_size": 40} | changes), [0])
+    return Replay(
+        make_settings(**{"sequence_steps": 8, "train_batch_sequences": 40} | changes), [0]
+    )
 
 
 def labels(batch):

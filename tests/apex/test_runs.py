@@ -27,8 +27,8 @@ TINY = {
     "hidden_size": 16,
     "state_size": 8,
     "env_num": 16,
-    "rollout_steps": 200,
-    "warmup_steps": 200,
+    "sample_batch_actions": 200,
+    "learning_starts": 200,
     "replay_ratio": 0.5,
     "max_episode_steps": 10,
     "log_metrics_interval_s": 0.001,
@@ -155,7 +155,13 @@ def test_on_a_cluster_the_replay_gets_a_slot_back_from_the_workers(tmp_path, mon
 
 
 def test_the_published_form_runs_until_its_levels_are_passed(tmp_path):
-    small = {"actor_num": 1, "hidden_size": 4, "batch_size": 8, "max_agents": 2, "max_side": 10}
+    small = {
+        "actor_num": 1,
+        "hidden_size": 4,
+        "train_batch_sequences": 8,
+        "max_agents": 2,
+        "max_side": 10,
+    }
     easy = {"pass_rate": 0, "pass_episodes": 20, "lr_halvings": "[1,2]", "replay_ratio": 0.05}
     train(RECIPE, flags(**TINY | small | easy, preset="dhc", run_dir=tmp_path))
     row = read_history(tmp_path)[-1]
@@ -170,7 +176,7 @@ def test_the_published_form_runs_until_its_levels_are_passed(tmp_path):
         ({"deterministic": True}, "cannot repeat a run"),
         ({"min_side": 30, "max_side": 20}, "Raise max_side"),
         ({"max_agents": 64}, "starts and goals for 50 agents"),
-        ({"batch_size": 10_000, "max_agents": 10}, "3276 or less"),
+        ({"train_batch_sequences": 10_000, "max_agents": 10}, "3276 or less"),
     ],
 )
 def test_bad_settings_are_refused(settings, message, tmp_path, capsys):

@@ -8,8 +8,9 @@ import sys
 import torch
 from click.testing import CliRunner
 
-from kraal.cli import application, main
+from kraal.cli import main
 from kraal.envs import EnvOptions, describe
+from kraal.recipes import application
 from kraal.training.checkpoints import Checkpoints
 from kraal.training.folder import Description, write_description
 

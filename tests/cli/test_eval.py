@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 from kraal import load_policy
-from kraal.cli import _evaluate
+from kraal.policies import evaluation
 from kraal.training.checkpoints import Checkpoints
 from tests.cli import envs
 from tests.cli.support import ROOT, always, edit_description, evaluate, fail, make_run, succeed
@@ -41,8 +41,8 @@ def test_an_environment_that_hangs_is_reported(tmp_path, monkeypatch):
         if "does not answer" in text:
             envs.Stalls.released.set()
 
-    monkeypatch.setattr(_evaluate, "NOTICE_INTERVAL_S", 0.01)
-    monkeypatch.setattr(_evaluate, "print", notice, raising=False)
+    monkeypatch.setattr(evaluation, "NOTICE_INTERVAL_S", 0.01)
+    monkeypatch.setattr(evaluation, "print", notice, raising=False)
     make_run(tmp_path, "CliStalls-v0")
     assert evaluate(tmp_path, "--episodes", 1)["scores"] == [1]
 
@@ -68,7 +68,7 @@ def test_greedy_sampled_and_best(tmp_path):
 def test_continuous_actions_are_rescaled_once(sac_run):
     score = evaluate(sac_run, "--app", ROOT, "--episodes", 1)["mean"]
     assert score == pytest.approx(load_policy(sac_run)([1.0]).sum())
-    assert "--sample" in fail("eval", sac_run, "--app", ROOT, "--sample")
+    assert len(set(evaluate(sac_run, "--app", ROOT, "--sample")["scores"])) == 10
 
 
 def test_an_environments_module_is_imported_only_from_the_given_folder(tmp_path, monkeypatch):

@@ -4,8 +4,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from kraal.cli import _plot
 from kraal.envs import Spaces
+from kraal.training import plot
 from kraal.training.folder import METRICS, Description, write_description
 from tests.cli.support import fail, succeed
 
@@ -30,7 +30,7 @@ def test_seeds_share_a_mean_over_the_steps_that_all_have(tmp_path):
         write_run(tmp_path / "other", {10: 7, 20: 8}, seed=0, lr=2),
         write_run(tmp_path / "b", {10: 10, 20: 30, 40: 70}, seed=1),
     ]
-    figure = _plot.draw(_plot.read_groups([*folders, folders[0]]))
+    figure = plot.draw(plot.read_groups([*folders, folders[0]]))
     assert [text.get_text() for text in figure.legends[0].texts] == [
         "ppo on Task-v0, lr=1 (mean and range of 2 runs)",
         "ppo on Task-v0, lr=2",

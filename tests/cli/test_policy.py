@@ -10,10 +10,12 @@ import pytest
 import torch
 
 from kraal import load_policy
-from kraal.cli import _export, _networks, application
 from kraal.envs import Spaces
+from kraal.policies import export
+from kraal.policies.networks import Network
+from kraal.recipes import application
 from kraal.training import RunError
-from kraal.training.folder import POLICY, Description
+from kraal.training.folder import POLICY
 from kraal.training.storage import save_arrays
 from tests.cli.support import ROOT, edit_description, fail, make_run, succeed
 
@@ -85,7 +87,7 @@ def test_bad_observations_are_refused(cartpole, pong_lstm):
 
 def test_continuous_actions_are_scaled_and_clipped_where_bounded():
     spaces = Spaces((3,), 3, (10.0, -np.inf, 0.0), (20.0, np.inf, np.inf))
-    network = _networks.Continuous(torch.nn.Identity(), Description("ppo", {}, spaces))
+    network = Network(torch.nn.Identity(), spaces, {})
     actions = network.run({"obs": np.float32([[0.5, -7, 7], [3, 7, -7]])})["action"]
     assert actions.tolist() == [[17.5, -7, 7], [20, 7, 0]]
 
@@ -161,10 +163,10 @@ def test_an_exported_lstm_follows_the_actor(pong_lstm, tmp_path):
         action, logits, state = session.run(["action", "logits", "next_state"], inputs)
         np.testing.assert_allclose(logits, expected, atol=1e-4)
 
-    other = _networks.load(folder, None, best=False)
+    other = load_policy(folder)._network
     other.model.standardise.mean += 5
     with pytest.raises(RunError, match="differs from the policy"):
-        _export.check(graph, other)
+        export.check(graph, other)
 
 
 def test_an_exported_continuous_policy_gives_the_environments_scale(sac_run):

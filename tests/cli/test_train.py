@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import kraal as package
-from kraal.cli import application
+from kraal import _app
+from kraal.recipes import application
 from kraal.training import RunError
 from kraal.training.folder import read_description
 from kraal.training.history import read_history
@@ -38,7 +39,8 @@ def test_a_copy_trains_and_its_edited_model_must_be_given(tmp_path, caplog):
     app, run = tmp_path / "my app", tmp_path / "run"
     succeed("init", app)
     model = app / "atari_model.py"
-    model.write_text(model.read_text().replace("nn.Tanh()", "nn.ReLU()"))  # the weights still fit
+    model.write_text(model.read_text().replace("width)\n\n\nclass", "width)[:3]\n\n\nclass"))
+    assert application.has_own_model(app)  # the last tanh is gone, and the weights still fit
     flags = ("--env_name", "CartPole-v1", "--total_steps", 400, "--run_dir", run)
     python("train.py", *TINY, *flags, cwd=app)
 
@@ -106,6 +108,6 @@ def test_init_overwrites_nothing_and_leaves_nothing(tmp_path):
 )
 def test_the_application_is_found_beside_the_package(tmp_path, monkeypatch, package_dir, app_dir):
     (tmp_path / "site/kraal/_app").mkdir(parents=True)
-    monkeypatch.syspath_prepend(tmp_path / "site")
-    monkeypatch.setattr(application, "__file__", str(tmp_path / package_dir / "cli/application.py"))
+    (tmp_path / "site/kraal/_app/train.py").touch()
+    monkeypatch.setattr(_app, "__file__", str(tmp_path / package_dir / "_app/__init__.py"))
     assert application.bundled() == tmp_path.resolve() / app_dir

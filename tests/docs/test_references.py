@@ -6,9 +6,10 @@ import shlex
 import click
 import pytest
 
-from kraal.cli import _recipes, application
+from kraal import recipes as _recipes
 from kraal.cli import main as kraal
 from kraal.cluster.cli import main as xparl
+from kraal.recipes import application
 from kraal.training.settings import RunSettings
 from tests.docs.pages import PAGES, ROOT, blocks, code_spans, prose
 
@@ -19,7 +20,7 @@ with application.importing_from(application.bundled()):
 
 
 def settings_of(recipe):
-    found = IMPALA if recipe == _recipes.APPLICATION else _recipes.module_of(recipe).RECIPE
+    found = IMPALA if recipe == _recipes.APPLICATION else _recipes.find_recipe(recipe)
     return set(found.schema.model_fields)
 
 

@@ -3,7 +3,8 @@ import pytest
 from gymnasium import spaces
 
 from kraal.envs import EnvOptions, EnvOutputError, describe, make_envs
-from kraal.envs._codecs import Actions, Observations
+from kraal.envs._actions import Actions
+from kraal.envs._observations import Observations
 
 ZEROS = np.zeros(2, int)
 
@@ -55,7 +56,9 @@ def test_spaces_of_every_kind_become_arrays():
     assert describe(EnvOptions("FrozenLake-v1")).obs_shape == (16,)
     assert describe(EnvOptions("tests.probes:Picture")).obs_shape == (12, 30, 42)
     mixed = spaces.Dict(a=spaces.Discrete(3), b=spaces.Box(0, 9, (2,)))
-    assert Observations(mixed, 42).encode({"a": 1, "b": [4, 5]}).tolist() == [0, 1, 0, 4, 5]
+    rows = Observations(mixed, {"a": "vector", "b": "vector"}, 1, max_side=42)
+    rows.write(0, {"a": 1, "b": [4, 5]}, first=True)
+    assert rows.obs.tolist() == [[0, 1, 0, 4, 5]]
     pairs = Actions(spaces.MultiDiscrete([2, 3], start=[0, 10])).decode(np.arange(6))
     assert {tuple(pair) for pair in pairs} == {(a, b) for a in (0, 1) for b in (10, 11, 12)}
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import impala_config
-from kraal.learning import unrolls
+from kraal.collect import unrolls
 from tests.impala.support import actor_and_agent, vector_config
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import learner
-from kraal.learning import torch_backend
+from kraal.models import torch_backend
 from kraal.training.folder import read_policy
 from kraal.training.history import read_history
 from tests.cluster.support import loopback_cluster
@@ -52,7 +52,7 @@ def test_ray_equals_the_local_engine_with_a_lost_actor(tmp_path, monkeypatch):
     def step_and_kill(self):
         step(self)
         member = self.stream._pool.members[1]
-        if self.metrics.steps >= 300 and member.life == 0 and not killed:
+        if self.metrics.steps >= 300 and member.restarts == 0 and not killed:
             killed.append(int(member._actor.location.split()[1]))
             psutil.Process(killed[0]).kill()
 

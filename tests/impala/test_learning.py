@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from kraal.learning import impala
+from kraal.algorithms import impala
 from tests.impala.support import train_in_turn, vector_config
 
 PUBLISHED = {"clip_ratio": None, "standardise_advantages": False, "vtrace_lambda": 1.0}

@@ -7,7 +7,7 @@ from torch import nn
 
 import impala_config
 from atari_model import AtariModel
-from kraal.learning.onnx_policy import OnnxPolicy
+from kraal.models.onnx_policy import OnnxPolicy
 
 RNG = np.random.default_rng(0)
 

@@ -6,9 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kraal.learning import torch_backend
-from kraal.learning.impala import Impala
+from kraal.algorithms.impala import Impala
 from kraal.learning.vtrace import vtrace
+from kraal.models import torch_backend
 
 seeds = st.integers(0, 2**32 - 1)
 sizes = st.tuples(st.integers(2, 7), st.integers(2, 5)).filter(lambda tb: tb[0] != tb[1])

@@ -31,7 +31,7 @@ DRIVER = """
     parl.connect(address)
     actor = Actor(config)
     agent = AtariAgent.build(config, (4, 42, 42), 6, seed=0)
-    assert agent.alg.backend.__name__ == f"kraal.learning.{framework}_backend"
+    assert agent.alg.backend.__name__ == f"kraal.models.{framework}_backend"
     actor.set_weights(before := agent.get_weights())
 
     batch = actor.sample()

@@ -6,11 +6,12 @@ import torch
 from PIL import Image
 
 from kraal import load_policy
-from kraal.cli import _paths, _plot
 from kraal.envs import Spaces
 from kraal.envs.pathfinding import HeuristicPolicy, Instance, score, unseen_instances
+from kraal.policies import pathfinding as _paths
 from kraal.recipes.apex import ApexSettings
 from kraal.recipes.apex.policy import make_network
+from kraal.training import plot as _plot
 from kraal.training.checkpoints import Checkpoints
 from kraal.training.folder import METRICS, Description, write_description
 from tests.cli.support import edit_description, evaluate, fail, kraal, make_run, succeed

@@ -30,6 +30,9 @@ class InlineActor:
     def ready(self, timeout):
         return True
 
+    def placed(self):
+        return True
+
     def kill(self):
         self.dead = True
 
@@ -59,10 +62,11 @@ def resume(folder, flags=""):
 @contextmanager
 def learner_for(flags):
     """Yield a learner, and the members of its pool."""
-    settings, spaces, device, _ = resolve(RECIPE, shlex.split(f"{COMMON} {flags}"))
+    settings, spaces, device, _, env, encoder, _ = resolve(RECIPE, shlex.split(f"{COMMON} {flags}"))
+    torch.manual_seed(settings.seed)
     with ExitStack() as cleanup:
         cleanup.callback(remote.disconnect)
-        parts = Run(settings, spaces, device, Metrics(), True, 0, cleanup)
+        parts = Run(settings, spaces, device, Metrics(), True, 0, cleanup, env=env, encoder=encoder)
         yield RECIPE.make_learner(parts), parts.pool.members
 
 
@@ -90,8 +94,8 @@ def greedy_score(network, env_name, episodes, **options):
     envs = make_envs(EnvOptions(env_name, **options), episodes, seed=99)
     playing, total = np.ones(episodes, bool), 0.0
     while playing.any():
-        outputs = network(torch.from_numpy(envs.obs)).numpy()
-        step = envs.step(outputs if envs.spaces.continuous else outputs.argmax(axis=1))
+        outputs = network.policy(torch.from_numpy(envs.obs))
+        step = envs.step(network.action_head.distribution(outputs).mode().numpy())
         total += step.rewards[playing].sum()
         playing &= ~step.dones
     return total / episodes

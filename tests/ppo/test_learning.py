@@ -34,7 +34,7 @@ def test_a_time_out_is_not_a_terminal(tmp_path):
     flags = "--scale_rewards false --normalise_obs false --clip_value false --gamma 0.9 --lr 0.02"
     flags += " --env_num 1 --sample_batch_steps 8 --epochs 2 --hidden_size 8 --total_steps 960"
     run(tmp_path, f"--env_name tests.probes:TimeOut-v0 {flags}")
-    value = saved_network(tmp_path).outputs_and_values(torch.ones(1, 1))[1]
+    value = saved_network(tmp_path).value(torch.ones(1, 1))
     assert value.item() == pytest.approx(10, abs=0.5)
 
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.distributions import Categorical, Normal
 
+from kraal._retired.ppo import categorical_terms, gaussian_terms, policy_loss, value_loss
 from kraal.learning.advantages import gae, running_returns, scale_rewards
-from kraal.learning.ppo import categorical_terms, gaussian_terms, policy_loss, value_loss
 
 
 def noise(*shape, seed):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 from tests.ppo.support import collect, inline_workers, learner_for, train_to
 
@@ -16,11 +17,11 @@ def inline():
 
 
 def counts(rollout):
-    return rollout.inputs.reshape(rollout.taken.shape).numpy().copy()
+    return rollout.obs.reshape(rollout.taken.shape).copy()
 
 
 def value_of(learner, count):
-    return learner.network.outputs_and_values(learner.rollout.inputs.new([[count]]))[1].item()
+    return learner.network.value(torch.tensor([[float(count)]])).item()
 
 
 def test_no_observation_is_skipped_or_acted_on_twice_across_rollouts():
@@ -49,7 +50,9 @@ def test_targets_bootstrap_at_the_rollouts_end_and_at_time_outs_but_not_at_termi
         expected = [t % 7 + 1 + 0.5 * value_of(learner, t % 7 + 1) for t in range(16)]
     expected[13] = 7  # the second episode terminates, and the first timed out
     np.testing.assert_allclose(batch.targets.reshape(16, 4).T, [expected] * 4, rtol=1e-5)
-    assert (batch.advantages.mean(), batch.advantages.std()) == pytest.approx((0, 1), abs=1e-5)
+    assert (batch.advantages.numpy().mean(), batch.advantages.numpy().std()) == pytest.approx(
+        (0, 1), abs=1e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -57,6 +60,8 @@ def test_targets_bootstrap_at_the_rollouts_end_and_at_time_outs_but_not_at_termi
     [
         "--env_name CartPole-v1",
         "--env_name tests.ppo.envs:Wide-v0",
+        "--env_name tests.ppo.envs:Wide-v0 --lstm --lstm_last_reward",
+        "--env_name tests.probes:Counter-v0 --lstm",
         "--env_name tests.probes:Picture-v0 --env_dim 8",
         "--env_name tests.probes:Picture-v0 --preset nature --hidden_size 8",
     ],
@@ -65,19 +70,19 @@ def test_the_ratio_is_one_on_the_first_minibatch_and_each_epoch_deals_every_step
     flags += " --env_num 3 --sample_batch_steps 5 --train_batch_size 8 --epochs 2"
     with learner_for(flags) as (learner, _):
         train_to(learner, 30)
-        update, calls = learner.update, []
+        update, calls = learner.ppo.update, []
 
         def spy(batch, rate):
-            calls.append((batch.places.tolist(), update(batch, rate)))
-            return calls[-1][1]
+            figures = update(batch, rate)
+            calls.append((batch.advantages.flatten().tolist(), figures["kl"].item()))
+            return figures
 
-        learner.update = spy
+        learner.ppo.update = spy
         train_to(learner, 60)
-    places, log_ratios = zip(*calls, strict=True)
-    assert np.abs(log_ratios[0]).max() < 1e-4 < np.abs(log_ratios[-1]).max()
-    first, second = np.concatenate(places).reshape(2, 30).tolist()
-    assert sorted(first) == sorted(second) == list(range(30))
-    assert first != second
+    advantages, kls = zip(*calls, strict=True)
+    assert abs(kls[0]) < 1e-9 < kls[-1]
+    first, second = np.concatenate(advantages).reshape(2, 30).tolist()
+    assert sorted(first) == sorted(second) and first != second
 
 
 def test_both_normalisers_follow_the_data():
@@ -85,17 +90,22 @@ def test_both_normalisers_follow_the_data():
     with learner_for(flags) as (learner, _):
         train_to(learner, 56)
         weights, state = learner.policy_weights(), learner.get_state()
-        assert counts(learner.rollout)[-1] == pytest.approx((6 - 3) / 2)
+        assert learner.network.standardise(torch.tensor([6.0])).item() == pytest.approx((6 - 3) / 2)
     assert (weights["standardise.mean"], weights["standardise.variance"]) == pytest.approx((3, 4))
     returns = [sum(0.5 ** (t - k) * k for k in range(1, t + 1)) for t in range(1, 8)]
-    assert state["return_moments"][1] == pytest.approx(np.var(returns))
+    assert state["reward_scaler"]["moments"][1] == pytest.approx(np.var(returns))
 
 
 def test_the_scale_of_observations_and_rewards_does_not_reach_the_update():
     seen = []
     for name in ("CartPole-v1", "tests.ppo.envs:HugeCartPole-v0"):
         with learner_for(f"--env_name {name} --env_num 4") as (learner, _):
-            seen.append((collect(learner).inputs.numpy(), learner.prepare().targets))
+            network = learner.network
+            network.policy_head.weight.data.zero_()  # so that both play the same episodes
+            network.standardise.observe(collect(learner).obs[learner.rollout.taken])
+            learner.rollout.length = 0
+            inputs = network.standardise(torch.tensor(collect(learner).obs))
+            seen.append((inputs, learner.prepare().targets))
     for plain, huge in zip(*seen, strict=True):
         np.testing.assert_allclose(plain, huge, atol=1e-2)
 
@@ -114,14 +124,14 @@ def test_frame_skip_reward_clipping_and_life_loss_are_settings():
 
 def test_a_lost_workers_steps_count_up_to_the_loss_and_bootstrap_there():
     with learner_for(f"{COUNTER} --gamma 0.5 --gae_lambda 1") as (learner, members):
-        assert learner.fleet.assemble()
+        assert learner.envs.assemble()
         for _ in range(2):
             learner.rollout.extend()
         members[1]._actor.kill()
         collect(learner)
         batch = learner.prepare()
-        assert batch.places.tolist() == [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17]
-        assert batch.targets[3] == pytest.approx(1 + 0.5 * 2 + 0.25 * value_of(learner, 2))
+        assert batch.obs.flatten().tolist() == [0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 3, 3, 4, 4]
+        assert batch.targets[3].item() == pytest.approx(1 + 0.5 * 2 + 0.25 * value_of(learner, 2))
         learner.step()
         assert learner.metrics.steps == 14
         assert counts(collect(learner))[0].tolist() == [5, 5, 0, 0]

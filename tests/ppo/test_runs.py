@@ -101,13 +101,13 @@ def test_a_worker_shares_memory_needs_no_torch_is_replaced_and_closes(tmp_path, 
     monkeypatch.setenv("CLOSED", str(tmp_path))
     flags = "--env_name tests.ppo.envs:Witness-v0 --actor_num 1 --env_num 2 --normalise_obs false"
     with learner_for(flags) as (learner, (member,)):
-        assert not collect(learner).inputs.any()
+        assert not collect(learner).obs.any()
         assert member.submit("step", bytes(16)).get(60)[0] is None
         learner.step()
         os.kill(member._actor._process.pid, signal.SIGKILL)
         while learner.metrics.steps == 64:
             learner.step()
-        assert (member.life, learner.metrics.steps) == (1, 128)
+        assert (member.restarts, learner.metrics.steps) == (1, 128)
         pid = member._actor._process.pid
     assert len(list(tmp_path.glob(f"{pid}-*"))) == 2
 
@@ -117,17 +117,18 @@ def test_a_killed_run_leaves_nothing_and_resumes_exactly(tmp_path, unbroken):
     # It kills itself, since only it knows when it is part of the way through.
     program = """if True:
         import os, sys, psutil
-        from kraal.recipes.ppo import RECIPE, fleet
+        from kraal.collect.lockstep import Lockstep
+        from kraal.recipes.ppo import RECIPE
         from kraal.training import main
 
-        calls, step = [], fleet.Fleet.step
+        calls, step = [], Lockstep.step
         def fatal(*args, **kwargs):
             calls.append(0)
             if len(calls) == 70:
                 print(*(child.pid for child in psutil.Process().children()), file=sys.stderr)
                 os.kill(os.getpid(), 9)
             return step(*args, **kwargs)
-        fleet.Fleet.step = fatal
+        Lockstep.step = fatal
         main(RECIPE)
     """
     command = [sys.executable, "-c", program, *flags, "--run_dir", tmp_path]

@@ -2,13 +2,15 @@
 
 import gymnasium
 import numpy as np
+import torch
 from gymnasium import spaces
 
-from kraal.learning.sac import Sac, SacOptions
-from kraal.recipes.sac import RECIPE
+from kraal.algorithms.sac import Sac
+from kraal.envs import Spaces
+from kraal.recipes.sac import RECIPE, SacSettings
 from kraal.training import train
 from kraal.training.storage import load_state
-from tests.probes import Picture, Probe
+from tests.probes import Probe
 
 TINY = {"master_address": "local", "device": "cpu", "hidden_size": 16, "batch_size": 16}
 
@@ -46,8 +48,12 @@ def make_sac(obs_dim=5, act_dim=3, **changes):
         "tune_alpha": True,
         "target_entropy": None,
     }
-    rng = np.random.default_rng(0)
-    return Sac(SacOptions(**options | changes), obs_dim, act_dim, rng, "cpu")
+    settings = SacSettings(**options | changes)
+    torch.manual_seed(0)
+    policy = RECIPE.policy_network(
+        settings, Spaces((obs_dim,), act_dim, *[(1,) * act_dim] * 2), None
+    )
+    return Sac(policy, settings, np.random.default_rng(0), "cpu")
 
 
 class Lopsided(Probe):
@@ -68,12 +74,6 @@ class Lopsided(Probe):
         return 0.0, False, False
 
 
-class SteeredPicture(Picture):
-    def __init__(self):
-        super().__init__()
-        self.action_space = spaces.Box(-1, 1, (1,))
-
-
 class Jackpot(Probe):
     def outcome(self, action):
         return 1e30, False, False
@@ -81,5 +81,4 @@ class Jackpot(Probe):
 
 gymnasium.register("Lopsided-v0", Lopsided)
 gymnasium.register("Unbounded-v0", Lopsided, kwargs={"high": (1, np.inf)})
-gymnasium.register("SteeredPicture-v0", SteeredPicture)
 gymnasium.register("Jackpot-v0", Jackpot, kwargs={"continuous": True})

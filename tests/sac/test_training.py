@@ -50,8 +50,8 @@ def test_a_time_out_is_not_an_end_of_value(tmp_path):
     )
     sac = make_sac(1, 1, hidden_size=16)
     sac.set_state(state["learner"]["sac"])
-    inputs = torch.stack([torch.ones(16), torch.linspace(-1, 1, 16)], dim=1)
-    assert sac.critics.forward(inputs).numpy() == pytest.approx(10, abs=0.5)
+    q = sac.critics(torch.ones(16, 1), torch.linspace(-1, 1, 16)[:, None])
+    assert q.detach().numpy() == pytest.approx(10, abs=0.5)
 
 
 def test_transitions_are_stored_and_learnt_from_as_the_settings_say_across_a_resume(tmp_path):
@@ -74,7 +74,8 @@ def test_transitions_are_stored_and_learnt_from_as_the_settings_say_across_a_res
     np.testing.assert_equal(rows["actions"][: len(earlier)], earlier)
     assert len(np.unique(rows["actions"])) == 420  # no two actors or sittings share their noise
     assert last["mean_episode_rewards"] == 28
-    assert {"learner_learning_share", "learner_waiting_share", "actor_inference_share"} < set(last)
+    keys = {key for row in read_history(tmp_path) for key in row}
+    assert {"learner_learning_share", "learner_waiting_share", "actor_inference_share"} < keys
 
 
 REPEATABLE = {
@@ -149,7 +150,9 @@ def test_warm_up_actions_are_uniform_and_nothing_is_learnt_from_them_yet(tmp_pat
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(tmp_path):
-    with pytest.raises(RunError, match=r"critics' loss is inf.*scale the environment's rewards"):
+    with pytest.raises(
+        RunError, match=r"loss is inf \(critic_loss\).*scale the environment's rewards"
+    ):
         run(tmp_path, env_name="tests.sac.support:Jackpot-v0", warmup_steps=0)
 
 
@@ -157,7 +160,6 @@ def test_a_loss_that_is_not_finite_stops_the_run(tmp_path):
     ("settings", "remedy"),
     [
         ({"env_name": "CartPole-v1"}, "kraal train ppo"),
-        ({"env_name": "tests.sac.support:SteeredPicture-v0"}, "sac needs vectors"),
         ({"env_name": "tests.sac.support:Unbounded-v0"}, "finite bounds"),
         ({"alpha": 0}, "set tune_alpha to False"),
         ({"target_entropy": 1}, "uniform actions have 0.69"),

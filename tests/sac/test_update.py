@@ -1,4 +1,4 @@
-"""The written-out gradients, against autograd on a literal transcription of SAC."""
+"""The update, against a literal transcription of SAC."""
 
 import copy
 import math
@@ -11,16 +11,18 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.distributions import Normal, TanhTransform
 
-from kraal.learning.sac import policy_gradient, squash
-from kraal.learning.uniform_replay import UniformReplay
+from kraal._retired import sac as retired
+from kraal.models.distributions import SquashedGaussian
+from kraal.replay.uniform import UniformReplay
 from tests.sac.support import make_sac
 
 
-def as_module(stack, network):
-    modules = []
-    for weight, bias in stack.layers:
-        layer = nn.Linear(weight.shape[2], weight.shape[1])
-        layer.load_state_dict({"weight": weight[network], "bias": bias[network, 0]})
+def as_module(networks, index=None):
+    """A copy of the policy, or of one of the critics, in plain layers."""
+    parameters, modules = [p if index is None else p[index] for p in networks.parameters()], []
+    for weight, bias in zip(parameters[::2], parameters[1::2], strict=True):
+        layer = nn.Linear(weight.shape[1], weight.shape[0])
+        layer.load_state_dict({"weight": weight, "bias": bias.flatten()})
         modules += [layer, nn.ReLU()]
     return nn.Sequential(*modules[:-1])
 
@@ -36,7 +38,7 @@ def literal_sample(outputs, noise):
 class LiteralSac:
     def __init__(self, sac):
         self.options, self.rng, self.updates = sac._options, copy.deepcopy(sac._rng), 0
-        self.policy = as_module(sac.policy, 0)
+        self.policy = as_module(sac.policy)
         self.critics = nn.ModuleList(as_module(sac.critics, k) for k in range(2))
         self.targets = copy.deepcopy(self.critics)
         self.log_alpha = torch.tensor(math.log(self.options.alpha), requires_grad=True)
@@ -83,7 +85,7 @@ class LiteralSac:
 def random_batch(rng):
     shapes = {"obs": (16, 5), "actions": (16, 3), "rewards": (16,), "next_obs": (16, 5)}
     batch = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
-    return batch | {"terminated": rng.random(16) < 0.3}
+    return {k: torch.tensor(v) for k, v in (batch | {"terminated": rng.random(16) < 0.3}).items()}
 
 
 @pytest.mark.parametrize(
@@ -94,15 +96,17 @@ def random_batch(rng):
         {"hidden_layers": 3, "policy_update_interval": 2, "target_entropy": 2.05},
     ],
 )
-def test_updates_equal_autograds(changes):
+def test_updates_equal_the_papers(changes):
     sac, rng = make_sac(**changes), np.random.default_rng(1)
     literal = LiteralSac(sac)
     for _ in range(6):
         batch = random_batch(rng)
-        expected = literal.update(**{name: torch.tensor(a) for name, a in batch.items()})
+        expected = literal.update(**batch)
         figures = sac.update(batch)
-        assert {name: figures[name] for name in expected} == pytest.approx(expected, rel=1e-4)
-    pairs = [(as_module(sac.policy, 0), literal.policy)]
+        assert {name: figures[name].item() for name in expected} == pytest.approx(
+            expected, rel=1e-4
+        )
+    pairs = [(as_module(sac.policy), literal.policy)]
     for k in range(2):
         pairs.append((as_module(sac.critics, k), literal.critics[k]))
         pairs.append((as_module(sac.targets, k), literal.targets[k]))
@@ -110,34 +114,25 @@ def test_updates_equal_autograds(changes):
         torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-4, rtol=0)
 
 
-def test_the_policys_gradient_holds_where_tanh_saturates_and_the_log_std_is_clamped():
-    outputs = torch.tensor(
-        [[0.3, -40, -1, 0.5], [40, 0.1, 5, -0.2], [0.0, 1, -25, 1.9]], dtype=torch.float64
-    ).requires_grad_()
-    noise, slopes = torch.tensor(np.random.default_rng(0).standard_normal((2, 3, 2)))
-    actions, log_probs = literal_sample(outputs, noise)
-    (0.3 * log_probs - (slopes * actions).sum(dim=1)).mean().backward()
-    sample = squash(outputs.detach(), noise)
-    torch.testing.assert_close(sample.log_probs, log_probs.detach(), atol=1e-5, rtol=0)
-    torch.testing.assert_close(policy_gradient(sample, slopes, 0.3), outputs.grad)
+def test_the_density_holds_where_tanh_saturates_and_the_log_std_is_clamped():
+    outputs = torch.tensor([[0.3, -40, -1, 0.5], [40, 0.1, 5, -0.2], [0.0, 1, -25, 1.9]]).double()
+    noise = torch.tensor(np.random.default_rng(0).standard_normal((3, 2), np.float32)).double()
+    ours = SquashedGaussian(*outputs.chunk(2, 1)).rsample(np.random.default_rng(0))
+    torch.testing.assert_close(ours, literal_sample(outputs, noise), atol=1e-5, rtol=0)
 
 
-def test_a_critic_that_is_never_the_lower_one_gives_no_slope():
-    sac = make_sac()
-    inputs = torch.tensor(np.random.default_rng(0).standard_normal((16, 8), np.float32))
-    sac.critics.forward(inputs)
-    slopes = sac.critics.input_gradient(torch.ones(16, dtype=torch.int64), slice(5, None))
-    as_module(sac.critics, 1)(inputs.requires_grad_()).sum().backward()
-    torch.testing.assert_close(slopes, inputs.grad[:, 5:])
-
-
-def test_a_loss_that_is_not_finite_leaves_the_weights_alone():
-    sac, batch = make_sac(), random_batch(np.random.default_rng(0))
-    before = sac.get_state()["critics"]
-    batch["rewards"][3] = 1e30
-    with pytest.raises(FloatingPointError, match="critics' loss is inf"):
-        sac.update(batch)
-    np.testing.assert_equal(sac.get_state()["critics"], before)
+def test_a_state_of_the_released_class_goes_on_with_the_same_updates():
+    sac, rng = make_sac(), np.random.default_rng(1)
+    names = retired.SacOptions.__dataclass_fields__
+    options = retired.SacOptions(**{name: getattr(sac._options, name) for name in names})
+    released = retired.Sac(options, 5, 3, np.random.default_rng(0), "cpu")
+    for step in range(6):
+        if step == 3:
+            sac.set_state(released.get_state())
+        batch = random_batch(rng)
+        expected = released.update({name: tensor.numpy() for name, tensor in batch.items()})
+        figures = {name: tensor.item() for name, tensor in sac.update(batch).items()}
+    assert figures == pytest.approx(expected, rel=1e-4)
 
 
 @given(st.integers(1, 9), st.lists(st.integers(1, 20), min_size=1, max_size=6))

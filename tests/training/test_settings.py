@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 import train
-from kraal.training.errors import SettingsError
+from kraal.errors import SettingsError
 from kraal.training.resolve import resolve
 
 CARTPOLE = ["--env_name", "CartPole-v1"]
@@ -100,7 +102,8 @@ def test_all_errors_come_together_with_key_value_and_remedy():
 
 
 def test_an_action_space_is_refused_with_a_recipe_that_handles_it():
-    assert "kraal train sac" in complaint("--env_name", "Pendulum-v1")
+    with pytest.raises(SettingsError, match="kraal train sac"):
+        resolve(replace(train.RECIPE, actions=("discrete",)), ["--env_name", "Pendulum-v1"])
 
 
 @pytest.mark.parametrize(
@@ -121,7 +124,5 @@ def test_a_bad_file_is_refused_with_the_cause(tmp_path, name, content, words):
 
 
 def test_a_key_added_to_the_config_becomes_a_flag():
-    from dataclasses import replace
-
     recipe = replace(train.RECIPE, schema=train.schema_for(train.config | {"my_bonus": 0.5}))
     assert resolve(recipe, [*CARTPOLE, "--my-bonus", "2e-1"]).settings.my_bonus == 0.2

@@ -1,12 +1,15 @@
 """Flags and messages of each command. Each imports what it needs, so that `--help` is instant."""
 
 import shlex
+import sys
 from pathlib import Path
 
 import click
 
 import kraal
-from kraal.cli import _options, _recipes, application
+from kraal import _app, recipes
+from kraal.cli import _options
+from kraal.cli._check_command import check
 from kraal.cli._eval_command import evaluate
 from kraal.cli._options import UserPath, one_line_errors
 
@@ -19,7 +22,7 @@ def main() -> None:
 
 @main.command(add_help_option=False, context_settings={"ignore_unknown_options": True})
 @click.argument(
-    "words", nargs=-1, type=click.UNPROCESSED, metavar=f"{'|'.join(_recipes.RECIPES)} [FLAGS]..."
+    "words", nargs=-1, type=click.UNPROCESSED, metavar=f"{'|'.join(recipes.RECIPES)} [FLAGS]..."
 )
 @click.pass_context
 def train(context: click.Context, words: tuple[str, ...]) -> None:
@@ -31,14 +34,15 @@ def train(context: click.Context, words: tuple[str, ...]) -> None:
     """
     named = bool(words) and not words[0].startswith("-")
     recipe, flags = (words[0], words[1:]) if named else (None, words)
-    choices = ", ".join(_recipes.RECIPES)
-    if named and recipe not in _recipes.RECIPES:
+    choices = ", ".join(recipes.RECIPES)
+    if named and recipe not in recipes.RECIPES:
         raise click.UsageError(f"There is no recipe {recipe!r}. Choose from {choices}.")
     if not named and {"-h", "--help"} & set(flags):
         click.echo(context.get_help())
         return
 
-    from kraal.cli._runs import recipe_to_resume
+    from kraal import training
+    from kraal._stored import recipe_to_resume
     from kraal.training.inputs import read_flags
 
     if isinstance(resumed := read_flags(flags)[0].get("resume"), str):
@@ -47,10 +51,18 @@ def train(context: click.Context, words: tuple[str, ...]) -> None:
         recipe = recipe or stored
     if recipe is None:
         raise click.UsageError(f"Name a recipe first ({choices}), or give --resume DIR.")
-    context.exit(_recipes.train(recipe, flags))
+    copy_here = all(Path(name).exists() for name in _app.FILES) and not _app.bundled().samefile(".")
+    if recipe == recipes.APPLICATION and copy_here:
+        click.echo(
+            "This trains Kraal's own application. For the one in this folder: python train.py",
+            err=True,
+        )
+    sys.path.insert(0, str(Path.cwd()))  # for module:name; actors inherit the path
+    context.exit(training.main(recipes.find_recipe(recipe), flags))
 
 
 main.add_command(evaluate)
+main.add_command(check)
 
 
 @main.command()
@@ -67,12 +79,13 @@ def plot(run_dirs: tuple[Path, ...], output: Path | None) -> None:
 
     Runs that differ only in seed become one mean with a band.
     """
-    from kraal.cli import _output, _plot
+    from kraal.policies.output import writing
+    from kraal.training import plot as _plot
 
     output = output or (run_dirs[0] if len(run_dirs) == 1 else Path()) / "plot.png"
     with one_line_errors():
         groups = _plot.read_groups(run_dirs)
-        with _output.writing(output, _plot.SUFFIXES) as partial:
+        with writing(output, _plot.SUFFIXES) as partial:
             _plot.draw(groups).savefig(partial)
     click.echo(f"Wrote {output}.")
 
@@ -82,22 +95,26 @@ def plot(run_dirs: tuple[Path, ...], output: Path | None) -> None:
 @click.option("--output", "-o", type=UserPath(), metavar="FILE", help="By default DIR/policy.onnx.")
 @_options.best
 @_options.app
-def export(run_dir: Path, output: Path | None, best: bool, app: Path | None) -> None:
+@_options.encoder
+def export(
+    run_dir: Path, output: Path | None, best: bool, app: Path | None, encoder: str | None
+) -> None:
     """Write a run's policy as ONNX, and check it with onnxruntime."""
-    from kraal.cli._runs import describe_run
+    from kraal._stored import describe_run
 
     output = output or run_dir / "policy.onnx"
     with one_line_errors():
-        if describe_run(run_dir).recipe == _recipes.PATH_FINDING:
+        if describe_run(run_dir).recipe == recipes.PATH_FINDING:
             raise click.ClickException(
                 "An apex policy has no ONNX form, since part of it runs in NumPy. "
                 "Act with it through kraal.load_policy."
             )
 
-        from kraal.cli import _export, _networks, _output
+        from kraal.policies import export as _export
+        from kraal.policies.output import writing
 
-        network = _networks.load(run_dir, app, best)
-        with _output.writing(output, [".onnx"]) as partial:
+        network = kraal.load_policy(run_dir, app, best, encoder=encoder)._network
+        with writing(output, [".onnx"]) as partial:
             difference = _export.export(network, partial)
     click.echo(f"Wrote {output}. Its outputs are within {difference:.1e} of the policy's.")
     inputs = network.blank_inputs(1)
@@ -113,6 +130,8 @@ def export(run_dir: Path, output: Path | None, best: bool, app: Path | None) -> 
 @click.argument("folder", metavar="DIR", type=UserPath())
 def init(folder: Path) -> None:
     """Copy the IMPALA application to DIR, for you to edit."""
+    from kraal.recipes import application
+
     try:
         application.copy_to(folder)
     except FileExistsError as error:

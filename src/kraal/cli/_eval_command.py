@@ -1,6 +1,7 @@
 """`kraal eval`, which plays games or path finding as the run's recipe asks."""
 
 import json
+import statistics
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, redirect_stdout
@@ -9,14 +10,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from kraal.cli import _options, _recipes
+import kraal
+from kraal import recipes
+from kraal.cli import _options
 from kraal.cli._options import UserPath, number
 
 if TYPE_CHECKING:
-    from kraal.cli._video import Video
     from kraal.envs.pathfinding import Contest
+    from kraal.policies.video import Video
 
-GAME_FLAGS = ("sample", "app", "env_name")
+GAME_FLAGS = ("sample", "epsilon", "app", "encoder", "env_name", "env_kwargs", "wrappers")
 PATH_FLAGS = ("size", "agents", "density", "map_file", "scen_file", "contest", "baseline")
 
 
@@ -30,7 +33,13 @@ class Result(NamedTuple):
 @_options.run_dir
 @number("--episodes", low=1, help="Whole games to play.  [default: 10; apex: 200, or 1 with --map]")
 @number("--seed", low=0, default=0, help="Seeds the games and any sampled actions.")
-@click.option("--sample", is_flag=True, help="Draw discrete actions as in training, not greedily.")
+@click.option("--sample", is_flag=True, help="Draw actions as in training, not greedily.")
+@click.option(
+    "--epsilon",
+    type=click.FloatRange(0, 1),
+    metavar="P",
+    help="The chance of a random discrete action.  [default: 0; Atari: 0.001]",
+)
 @_options.best
 @number(
     "--max-steps", "--max_steps", low=1, help="Cut longer games short.  [default: 30000; apex: 256]"
@@ -41,7 +50,10 @@ class Result(NamedTuple):
 @number("--fps", low=1, high=50, help="Steps a second in the video.  [default: 30; apex: 8]")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @_options.app
-@click.option("--env-name", "--env_name", metavar="ID", help="Play this environment instead.")
+@_options.encoder
+@_options.code("--env-name", "--env_name", metavar="ID", help="Play this environment instead.")
+@_options.env_kwargs
+@_options.wrappers
 @click.option(
     "--size",
     type=_options.Size(),
@@ -73,12 +85,12 @@ def evaluate(as_json: bool, **flags: Any) -> None:
 
     For an apex run, report the success rate and mean steps on unseen maps.
     """
-    from kraal.cli._runs import describe_run
+    from kraal._stored import describe_run
 
     # What an environment prints must not end up in the report.
     with _options.one_line_errors(), redirect_stdout(sys.stderr):
         recipe = describe_run(flags["run_dir"]).recipe
-        paths = recipe == _recipes.PATH_FINDING
+        paths = recipe == recipes.PATH_FINDING
         unfit = GAME_FLAGS if paths else PATH_FLAGS
         _refuse(unfit, f"a run of {recipe}, which does{'' if paths else ' no'} path finding")
         given = {k: v for k, v in flags.items() if k not in unfit and v is not None}
@@ -99,32 +111,59 @@ def _play_games(
     video: Path | None = None,
     fps: int = 30,
     app: Path | None = None,
+    encoder: str | None = None,
+    epsilon: float | None = None,
     env_name: str | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    wrappers: str | None = None,
 ) -> Result:
-    from kraal.cli import _video
+    from kraal.policies.video import render_without_display
 
     with _recording(video, fps) as recording:
         if recording is not None:
-            _video.render_without_display()
+            render_without_display()
 
         import torch
 
-        from kraal.cli import _environment, _evaluate
-        from kraal.cli.policy import load_policy
+        from kraal.policies.evaluation import Evaluation, usual_epsilon
 
         torch.set_num_threads(1)  # one observation at a time gives more threads nothing to do
-        policy = load_policy(run_dir, app, best)
-        if sample and policy.spaces.continuous:
-            raise click.ClickException("This run's actions are continuous. Leave out --sample.")
-        options = _environment.options_for(policy, app, env_name)
-        evaluation = _evaluate.Evaluation(policy, options, seed, sample, max_steps)
-        games = evaluation.play(episodes, recording)
+        policy = kraal.load_policy(run_dir, app, best, encoder=encoder)
+        if app is not None:
+            sys.path.insert(0, str(app.resolve()))
+        named = {"env": env_name, "env_kwargs": env_kwargs, "wrappers": _options.names(wrappers)}
+        options = policy._env({key: value for key, value in named.items() if value is not None})
+        epsilon = usual_epsilon(policy) if epsilon is None else epsilon
+        evaluation = Evaluation(policy, options, seed, sample, max_steps, epsilon)
+        with evaluation.notices(episodes):
+            scores = evaluation.play(episodes, recording)
         if recording is not None:
             recording.finish()
 
     report = {"env_name": options.env_name, "seed": seed, "sample": sample, "best": best}
-    report |= _evaluate.summarise(games)
-    return Result(report, _evaluate.as_text(report), f"a game that scored {games[0].score:g}")
+    report |= {"epsilon": epsilon} | scores.as_dict()
+    return Result(report, _as_text(report), f"a game that scored {scores.scores[0]:g}")
+
+
+def _as_text(report: dict[str, Any]) -> str:
+    count = report["episodes"]
+    spread = "" if report["std"] is None else f" (standard deviation {report['std']:.2f})"
+    random = f" with epsilon {report['epsilon']:g}" * bool(report["epsilon"])
+    lines = [
+        f"{report['env_name']}: {count} episode{'s' * (count > 1)}, "
+        f"{'sampled' if report['sample'] else 'greedy'} actions{random}, "
+        f"the {'best' if report['best'] else 'newest'} policy",
+        f"Mean score: {report['mean']:.2f}{spread}",
+        ", ".join(f"{key} {report[key]:.2f}" for key in ("min", "median", "max")).capitalize(),
+        f"Mean length: {statistics.fmean(report['steps']):,.0f} steps",
+        *(f"{key}: {value:.3g}" for key, value in report.items() if key.startswith("mean_info_")),
+    ]
+    if report["cut_short"]:
+        lines.append(
+            f"{report['cut_short']} of {count} had not ended after {max(report['steps']):,} steps, "
+            "and count with the score so far. --max-steps sets that limit."
+        )
+    return "\n".join(lines)
 
 
 def _find_paths(
@@ -144,8 +183,8 @@ def _find_paths(
     video: Path | None = None,
     fps: int = 8,
 ) -> Result:
-    from kraal.cli import _paths
     from kraal.envs.pathfinding import HeuristicPolicy
+    from kraal.policies import pathfinding as _paths
 
     source: _paths.RandomMaps | _paths.Files = _paths.RandomMaps(*size, density)
     if map_file or scen_file:
@@ -159,9 +198,7 @@ def _find_paths(
         try:
             first = next(iter(trial.instances()))  # bad input fails before PyTorch loads
 
-            from kraal.cli.policy import load_policy
-
-            policy = load_policy(run_dir, best=best)
+            policy = kraal.load_policy(run_dir, best=best)
             score = trial.play(policy, trial.instances(), record=recording is not None)
             report = trial.facts() | {"best": best} | _paths.summarise(score)
             if baseline:
@@ -178,7 +215,8 @@ def _find_paths(
 
 @contextmanager
 def _recording(path: Path | None, fps: int) -> Iterator["Video | None"]:
-    from kraal.cli import _output, _video
+    from kraal.policies import output as _output
+    from kraal.policies import video as _video
 
     if path is None:
         yield None

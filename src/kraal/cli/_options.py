@@ -1,9 +1,11 @@
 """Kinds of flag that several commands share."""
 
+import json
 import os
 import re
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,13 +29,49 @@ class Size(click.ParamType):
 
 
 run_dir = click.argument("run_dir", metavar="DIR", type=UserPath())
-best = click.option("--best", is_flag=True, help="Use the best checkpoint, not the newest.")
+best = click.option(
+    "--best", is_flag=True, help="Use the best policy that the run saw, not the newest."
+)
 app = click.option(
     "--app",
     type=UserPath(),
     metavar="DIR",
-    help="The folder of your own atari_model.py or module:Id. Its code is run.",
+    help="The folder of your atari_model.py, or of modules that the run names. Its code is run.",
 )
+
+
+def importable_here(context: object, parameter: object, value: Any) -> Any:
+    if value:
+        sys.path.append(str(Path.cwd()))
+    return value
+
+
+def code(*names: str, **details: Any) -> Any:
+    """A flag that may name a module of the working folder."""
+    return click.option(*names, callback=importable_here, **details)
+
+
+def _json_table(context: object, parameter: object, value: str | None) -> Any:
+    with suppress(ValueError):
+        if value is None or isinstance(table := json.loads(value), dict):
+            return value and table
+    raise click.BadParameter("""it is no JSON object. Write it as '{"size": 9}'.""")
+
+
+encoder = code("--encoder", metavar="MODULE:NAME", help="The run's encoder, if it has its own.")
+wrappers = code("--wrappers", metavar="MODULE:NAME,...", help="Wrappers, which apply in order.")
+env_kwargs = click.option(
+    "--env-kwargs",
+    "--env_kwargs",
+    metavar="JSON",
+    callback=_json_table,
+    help="Arguments for the environment.",
+)
+
+
+def names(text: str | None) -> list[str] | None:
+    """Read a list that is separated by commas, with or without brackets and quotes."""
+    return None if text is None else re.findall(r"[\w.:]+", text)
 
 
 def number(*names: str, low: int, high: int | None = None, **details: Any) -> Any:
@@ -42,7 +80,7 @@ def number(*names: str, low: int, high: int | None = None, **details: Any) -> An
 
 @contextmanager
 def one_line_errors() -> Iterator[None]:
-    from kraal.training.errors import RunError
+    from kraal.errors import RunError
 
     try:
         yield

@@ -1,8 +1,9 @@
 """Vector environments: several copies of a task, stepped together as arrays."""
 
-from kraal.envs._base import STACKED_FRAMES, EnvOptions, EnvOutputError, Spaces, Step, VectorEnv
-from kraal.envs._codecs import action_scale
+from kraal.envs._actions import action_scale
+from kraal.envs._base import EnvOptions, EnvOutputError, Step, VectorEnv
 from kraal.envs._make import describe, make_envs
+from kraal.envs._spaces import STACKED_FRAMES, Spaces
 
 __all__ = [
     "STACKED_FRAMES",

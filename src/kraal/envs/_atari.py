@@ -6,10 +6,14 @@ from typing import Any
 import cv2
 import numpy as np
 from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
+from gymnasium.spaces import Box, Discrete
 
-from kraal.envs._base import STACKED_FRAMES, EnvOptions, Scoreboard, Spaces, Step
+from kraal.envs._base import EnvOptions, Scoreboard, Step
+from kraal.envs._nests import to_json
+from kraal.envs._spaces import STACKED_FRAMES, Part, Spaces
 
 MAX_NOOPS = 30
+SOLVED_SCORES = {"pong": 18.0}
 
 
 def shrink(
@@ -44,6 +48,14 @@ def load_game(game: Mapping[str, Any], seed: int) -> tuple[ALEInterface, list[Ac
     return ale, ale.getLegalActionSet() if full else ale.getMinimalActionSet()
 
 
+def _frame_skips(options: EnvOptions, game: Mapping[str, Any]) -> list[int]:
+    """The frames that a step may last. An id that skips none gets DeepMind's 4."""
+    own = game.get("frameskip", 1) if options.encoding > 1 else 1
+    if options.frame_skip or own == 1:
+        return [options.frame_skip or 4]
+    return [own] if isinstance(own, int) else list(range(*own))
+
+
 class AtariEnvs:
     """A `VectorEnv` of Atari games.
 
@@ -56,11 +68,13 @@ class AtariEnvs:
         cv2.setNumThreads(1)
         self._rng = rng
         self._side = options.env_dim
-        self._frame_skip = options.frame_skip or 4
+        self._frame_skips = _frame_skips(options, game)
+        self._frame_skip = self._frame_skips[-1]
         self._life_loss_ends = options.life_loss_ends is not False
         self._clip_rewards = options.clip_rewards is not False
         self._stickiness = game.get("repeat_action_probability", 0.25)
-        if options.max_episode_steps:
+        self._max_steps = options.max_episode_steps
+        if options.max_episode_steps and options.encoding == 1:  # its opening frames count too
             frames = options.max_episode_steps * self._frame_skip
             game = {**game, "max_num_frames_per_episode": frames}
         loaded = [load_game(game, int(rng.integers(2**31))) for _ in range(count)]
@@ -69,8 +83,20 @@ class AtariEnvs:
         self._held = [0] * count
         self._screens = np.zeros((2, count, *self._games[0].getScreenDims()), np.uint8)
 
-        self.spaces = Spaces((STACKED_FRAMES, self._side, self._side), len(self._actions))
-        self.scores = Scoreboard(count)
+        self._serves = options.encoding > 1 and Action.FIRE in self._actions
+
+        shape = (STACKED_FRAMES, self._side, self._side)
+        self.spaces = Spaces(
+            *(shape, len(self._actions)),
+            parts=(Part("", "frames", shape, "uint8"),) if options.raw_obs else (),
+            raw=options.raw_obs,
+            observation_space=to_json(Box(0, 255, shape, np.uint8)),
+            action_space=to_json(Discrete(len(self._actions))),
+            kinds={"": "frames"},
+            atari=True,
+            solved_score=SOLVED_SCORES.get(game["game"]),
+        )
+        self.scores, self.active = Scoreboard(count), np.ones(count, bool)
         self.obs = np.zeros((count, *self.spaces.obs_shape), np.uint8)
         for index in range(count):
             self._reset(index)
@@ -83,14 +109,19 @@ class AtariEnvs:
             )
         step = Step(np.zeros(count, np.float32), np.zeros(count, bool), np.zeros(count, bool), {})
         sticks = (self._rng.random((count, self._frame_skip)) < self._stickiness).tolist()
+        if len(self._frame_skips) > 1:
+            skips = self._rng.choice(self._frame_skips, count)
+            sticks = [each[:skip] for each, skip in zip(sticks, skips, strict=True)]
         finished = []
         for index, (ale, action) in enumerate(zip(self._games, actions.tolist(), strict=True)):
             lives = ale.lives()
-            step.rewards[index] = reward = self._play(index, action, sticks[index])
-            over = ale.game_over()
-            ended = ale.game_over(with_truncation=False) or (
-                self._life_loss_ends and 0 < ale.lives() < lives
-            )
+            reward = self._play(index, action, sticks[index])
+            lost_life = 0 < ale.lives() < lives
+            if lost_life and self._serves and not ale.game_over():
+                reward += self._serve(index)
+            step.rewards[index] = reward
+            over = ale.game_over() or self.scores.steps[index] + 1 == self._max_steps
+            ended = ale.game_over(with_truncation=False) or (self._life_loss_ends and lost_life)
             step.dones[index], step.truncated[index] = over or ended, over and not ended
             self.scores.add(index, reward, over)
             if over:
@@ -123,6 +154,12 @@ class AtariEnvs:
         if not has_earlier:
             earlier[:] = later
         return reward
+
+    def _serve(self, index: int) -> float:
+        """Let go and press FIRE, which some games wait for after a lost life."""
+        steady = [False] * self._frame_skip
+        reward = self._play(index, 0, steady)
+        return reward + self._play(index, self._actions.index(Action.FIRE), steady)
 
     def _reset(self, index: int) -> None:
         """Start a game, idle for a random number of frames, and press FIRE if there is one."""

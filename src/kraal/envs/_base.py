@@ -1,12 +1,13 @@
 """What every vector environment looks like from outside."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-STACKED_FRAMES = 4
+from kraal.envs._spaces import Kind, Spaces
 
 
 class EnvOutputError(ValueError):
@@ -24,31 +25,21 @@ class EnvOptions:
     clip_rewards: bool | None = None  # on for Atari
     max_episode_steps: int | None = None  # a time limit in place of the registered one
 
+    env_source: Any = None  # a class, function or EnvSpec, in place of looking `env_name` up
+    env_kwargs: Mapping[str, Any] | None = None
+    wrappers: Sequence[str | Callable[[Any], Any]] = ()  # each as module:name, or itself
+    info_metrics: Sequence[str] = ()
+    first_env_index: int = 0  # the first copy's `env_index`
+
+    encoding: int = 1  # 1 reads spaces as run folders of format 1 do
+    obs_kind: Kind | Mapping[str, Kind] | None = None
+    action_masks: bool = True
+    raw_obs: bool = False  # an encoder of the user's reads the observations
+    known_spaces: Spaces | None = None  # kinds and masks as `describe` found them before
+
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         return cls(**{f.name: config[f.name] for f in fields(cls) if f.name in config})
-
-
-@dataclass(frozen=True)
-class Spaces:
-    """What a network needs to know about an environment."""
-
-    obs_shape: tuple[int, ...]  # uint8 (channels, height, width) or float32 (features,)
-    act_dim: int  # the number of discrete actions, or of continuous dimensions
-    action_low: tuple[float, ...] | None = None  # bounds of continuous actions
-    action_high: tuple[float, ...] | None = None
-
-    @property
-    def pixels(self) -> bool:
-        return len(self.obs_shape) == 3
-
-    @property
-    def continuous(self) -> bool:
-        return self.action_low is not None
-
-    @property
-    def obs_dtype(self) -> type[np.generic]:
-        return np.uint8 if self.pixels else np.float32
 
 
 class Step(NamedTuple):
@@ -64,6 +55,7 @@ class Scoreboard:
     def __init__(self, size: int) -> None:
         self.rewards = [0.0] * size
         self.steps = [0] * size
+        self.infos: dict[str, list[float]] = defaultdict(list)  # figures from episodes' ends
         self._finished: list[tuple[float, int]] = []
 
     def add(self, index: int, reward: float, game_over: bool) -> None:
@@ -76,21 +68,28 @@ class Scoreboard:
     def take(self) -> dict[str, list[float]]:
         """Return the games that ended since the last call."""
         finished, self._finished = self._finished, []
+        infos, self.infos = self.infos, defaultdict(list)
         return {
             "episode_rewards": [reward for reward, _ in finished],
             "episode_steps": [steps for _, steps in finished],
+            **{f"info_{key}": values for key, values in infos.items()},
         }
 
 
 class VectorEnv(Protocol):
-    """N environments, already reset. Read `obs`, choose actions, `step`, and read `obs` again."""
+    """N rows, already reset. Read `obs`, choose actions, `step`, and read `obs` again.
+
+    A row is an environment, or one agent of a team. A row that is not `active`, such as that of an
+    agent that has left, ignores its action and reports an end with no reward.
+    """
 
     spaces: Spaces
     scores: Scoreboard
     obs: np.ndarray  # [N, *obs_shape]; the next step overwrites it
+    active: np.ndarray  # [N] bool; likewise
 
     def step(self, actions: np.ndarray) -> Step:
-        """Take indices [N], or continuous actions [N, act_dim] that map [-1, 1] to the bounds.
+        """Take [N] of `spaces.action_type`, where [-1, 1] spans a continuous dimension's bounds.
 
         A finished environment resets at once, so `obs` then starts its next episode.
         """

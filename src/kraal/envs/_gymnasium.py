@@ -1,114 +1,203 @@
-"""Any Gymnasium environment as a `VectorEnv`."""
+"""Copies of any environment but an Atari game, as a `VectorEnv`."""
 
-import math
+import logging
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
-import gymnasium
 import numpy as np
 
-from kraal.envs._base import STACKED_FRAMES, EnvOptions, EnvOutputError, Scoreboard, Spaces, Step
-from kraal.envs._codecs import Actions, Observations
+from kraal.envs._actions import Actions
+from kraal.envs._base import EnvOptions, EnvOutputError, Scoreboard, Step
+from kraal.envs._copies import Batch, Copy, Outcome, Start, Team
+from kraal.envs._kinds import choose_kinds
+from kraal.envs._nests import to_json
+from kraal.envs._observations import Observations
+from kraal.envs._spaces import MaskSource, Spaces
+
+log = logging.getLogger("kraal")
+
+MASK, SUCCESS = "action_mask", "is_success"
 
 
 class GymnasiumEnvs:
-    """Steps its environments in turn.
+    """Steps its copies in turn. Each is seeded once, as Gymnasium has it.
 
-    They have no snapshots, so each episode gets a seed, and its state is that seed and its actions.
+    They have no snapshots, so if they are to be `restorable`, each episode gets a seed, and its
+    state is that seed and its actions.
     """
 
     def __init__(
         self,
         options: EnvOptions,
-        envs: Sequence[gymnasium.Env[Any, Any]],
+        copies: Sequence[Copy],
         rng: np.random.Generator,
         restorable: bool,
     ) -> None:
-        self._options, self._envs, self._rng, self._restorable = options, envs, rng, restorable
-        self._observations = Observations(envs[0].observation_space, options.env_dim)
-        self._actions = actions = Actions(envs[0].action_space)
-        self._seeds = [0] * len(envs)
-        self._lives = [0] * len(envs)
-        self._history: list[list[Any]] = [[] for _ in envs]
-        self._steps = 0
+        self._options, self._copies, self._rng, self._restorable = options, copies, rng, restorable
+        self._seeds: list[int | None] = [None] * len(copies)
+        self._history: list[list[Any]] = [[] for _ in copies]
+        self._steps, self._warned = 0, set[str]()
+        self._rows, self._team = copies[0].rows, isinstance(copies[0], Team)
+        self._actions = Actions(copies[0].action_space, options.encoding)
+        self.scores = Scoreboard(len(copies) * (1 if self._team else self._rows))
+        self.active = np.zeros(len(copies) * self._rows, bool)
+        self._index = 0  # of the copy at work
+        try:
+            for self._index in range(len(copies)):
+                starts = self._reset_copy()
+                if self._index == 0:
+                    self._describe(starts[0])
+                self._begin(starts)
+            self._check_finite()
+        except EnvOutputError as error:
+            raise self._fault(error) from None
 
-        self.spaces = Spaces(self._observations.shape, actions.size, actions.low, actions.high)
-        self.scores = Scoreboard(len(envs))
-        self.obs = np.zeros((len(envs), *self.spaces.obs_shape), self.spaces.obs_dtype)
-        for index in range(len(envs)):
-            self._reset(index)
-        self._check_finite()
+    def _describe(self, start: Start) -> None:
+        options, copy, actions = self._options, self._copies[0], self._actions
+        space, known = copy.observation_space, options.known_spaces
+        kinds = choose_kinds(space, start[1], options.obs_kind, options.encoding)
+        self._mask_source = self._find_mask(*start)
+        if known is not None and known.kinds.keys() == kinds.keys():
+            kinds = choose_kinds(space, None, known.kinds, options.encoding)
+            self._mask_source = known.mask_source and (self._mask_source or known.mask_source)
+        self._observations = observations = Observations(
+            space,
+            kinds,
+            len(self.active),
+            max_side=options.env_dim,
+            raw=options.raw_obs,
+            mask_size=sum(actions.factors) if self._mask_source else 0,
+        )
+        self.obs = observations.obs
+        if observations.masks is not None:
+            observations.masks[:] = True  # also for rows that have yet to play
+        low, high = (tuple(bound.tolist()) or None for bound in (actions.low, actions.high))
+        self.spaces = Spaces(
+            *(observations.shape, actions.size, low, high, actions.choices),
+            parts=observations.parts,
+            raw=options.raw_obs,
+            observation_space=to_json(space),
+            action_space=to_json(copy.action_space),
+            kinds=kinds,
+            mask_source=self._mask_source,
+            rows=self._rows,
+        )
+
+    @property
+    def may_be_masked(self) -> bool:
+        options = self._options
+        return options.action_masks and options.encoding > 1 and bool(self._actions.factors)
+
+    def _find_mask(self, row: int, obs: Any, info: Mapping[str, Any]) -> MaskSource | None:
+        if not self.may_be_masked:
+            return None
+        if isinstance(obs, Mapping) and MASK in obs:
+            return "observation"
+        if info.get(MASK) is not None:
+            return "info"
+        return None if self._copies[0].action_mask(row) is None else "method"
+
+    def steps_bring_masks(self) -> bool:
+        """Take a step to see whether its info has a mask, as some give none at a reset."""
+        actions = self._actions.decode(np.zeros(self._rows, self.spaces.action_type))
+        return any(each.info.get(MASK) is not None for each in self._copies[0].step(actions))
+
+    def watch_bounds(self, outside: list[str]) -> None:
+        """From now on, add the name of any part that leaves its bounds. It slows each step."""
+        self._observations.outside = outside
 
     def step(self, actions: np.ndarray) -> Step:
         self._steps += 1
-        if self._restorable:
-            for history, action in zip(self._history, actions.tolist(), strict=True):
-                history.append(action)
-        results = [self._play(*each) for each in enumerate(self._actions.decode(actions))]
-        self._check_finite()
-
-        rewards, ended, timed_out, over = zip(*results, strict=True)
-        final_obs = {}
-        for index, game_over in enumerate(over):
-            self.scores.add(index, rewards[index], game_over)
-            if game_over:
-                final_obs[index] = self.obs[index].copy()
-                self._reset(index)
-        if final_obs:
-            self._check_finite()
-        learnt = np.array(rewards, np.float32)
-        if self._options.clip_rewards:
-            np.sign(learnt, out=learnt)
-        terminal, late = np.array(ended, bool), np.array(timed_out, bool)
-        return Step(learnt, terminal | late, late & ~terminal, final_obs)
-
-    def _play(self, index: int, action: Any) -> tuple[float, bool, bool, bool]:
-        """Return the reward, and whether the episode ended, timed out, and needs a reset."""
-        total, lost_life = 0.0, False
-        for _ in range(self._options.frame_skip or 1):
-            obs, reward, terminated, truncated, info = self._envs[index].step(action)
-            try:
-                total += float(reward)
-            except (TypeError, ValueError):
-                total = math.nan
-            if not math.isfinite(total):
-                raise self._fault(index, f"the reward {reward!r}, which is not a finite number")
-            if self._options.life_loss_ends:
-                lives = info.get("lives", 0)
-                lost_life, self._lives[index] = 0 < lives < self._lives[index], lives
-            if terminated or truncated or lost_life:
-                break
-        self._observe(index, obs, first=False)
-        return total, terminated or lost_life, truncated, terminated or truncated
-
-    def _reset(self, index: int, seed: int | None = None) -> None:
-        self._seeds[index] = int(self._rng.integers(2**31)) if seed is None else seed
-        obs, info = self._envs[index].reset(seed=self._seeds[index])
-        self._lives[index] = info.get("lives", 0)
-        self._history[index] = []
-        self._observe(index, obs, first=True)
-
-    def _observe(self, index: int, obs: Any, first: bool) -> None:
+        size, rows = len(self.active), self._rows
+        step = Step(np.zeros(size, np.float32), ~self.active, np.zeros(size, bool), {})
+        decoded = self._actions.decode(actions)
         try:
-            frame = self._observations.encode(obs)
+            for index, copy in enumerate(self._copies):
+                self._index, first = index, index * rows
+                if self._restorable and not isinstance(copy, Batch):
+                    taken = actions[first : first + rows] if self._team else actions[first]
+                    self._history[self._index].append(taken.tolist())
+                self._advance(copy.step(decoded[first : first + rows]), step)
+                if starts := self._reset_copy() if copy.ended else copy.restart():
+                    self._begin(starts)
+            self._check_finite()
         except EnvOutputError as error:
-            raise self._fault(index, str(error)) from None
-        if not self._observations.pixels:
-            self.obs[index] = frame
-        elif first:
-            self.obs[index] = np.tile(frame, (STACKED_FRAMES, 1, 1))
-        else:
-            self.obs[index] = np.concatenate([self.obs[index, len(frame) :], frame])
+            raise self._fault(error) from None
+        if self._options.clip_rewards:
+            np.sign(step.rewards, out=step.rewards)
+        return step
+
+    def _advance(self, outcomes: Sequence[Outcome], step: Step) -> None:
+        first = self._index * self._rows
+        for place, obs, info, reward, terminated, truncated, over in outcomes:
+            row = first + place
+            self._observations.write(row, obs, False)
+            if self._mask_source:
+                self._write_mask(place, obs, info, needed=not over)
+            step.rewards[row] = reward
+            if terminated or truncated:
+                step.dones[row], step.truncated[row] = True, not terminated
+            if not self._team:
+                self.scores.add(row, reward, over)
+            if over:
+                self._check_finite()
+                step.final_obs[row], self.active[row] = self.obs[row].copy(), False
+                self._note_info(info)
+        if self._team:  # its score is the mean over its agents
+            mean = sum(outcome.reward for outcome in outcomes) / self._rows
+            self.scores.add(self._index, mean, self._copies[self._index].ended)
+
+    def _reset_copy(self, seed: int | None = None) -> Sequence[Start]:
+        index = self._index
+        if seed is None and (self._restorable or self._seeds[index] is None):
+            seed = int(self._rng.integers(2**31))
+        if seed is not None:
+            self._seeds[index], self._history[index] = seed, []
+        self.active[index * self._rows : (index + 1) * self._rows] = False
+        return self._copies[index].reset(seed)
+
+    def _begin(self, starts: Sequence[Start]) -> None:
+        for place, obs, info in starts:
+            row = self._index * self._rows + place
+            self._observations.write(row, obs, True)
+            self.active[row] = True
+            if self._mask_source:
+                self._write_mask(place, obs, info, needed=True)
+
+    def _write_mask(self, place: int, obs: Any, info: Mapping[str, Any], needed: bool) -> None:
+        """An episode's last observation needs no mask, and often has one that allows nothing."""
+        mask = None
+        if needed and self._mask_source == "method":
+            mask = self._copies[self._index].action_mask(place)
+        elif needed:
+            mask = (info if self._mask_source == "info" else obs).get(MASK)
+        assert self._observations.masks is not None
+        allowed = True if mask is None else self._actions.allowed(mask)
+        self._observations.masks[self._index * self._rows + place] = allowed
+
+    def _note_info(self, info: Mapping[str, Any]) -> None:
+        for key in {*self._options.info_metrics, *([SUCCESS] if SUCCESS in info else [])}:
+            try:
+                self.scores.infos[key].append(float(np.asarray(info[key]).item()))
+            except (KeyError, TypeError, ValueError):
+                if key not in self._warned:
+                    self._warned.add(key)
+                    log.warning(
+                        "An episode ended without a number in info[%r], so mean_info_%s leaves it "
+                        "out. Its info had: %s.",
+                        *(key, key, ", ".join(map(str, info)) or "nothing"),
+                    )
 
     def _check_finite(self) -> None:
-        if not self._observations.pixels and not np.isfinite(self.obs).all():
-            index = int(np.argmin(np.isfinite(self.obs).all(axis=1)))
-            raise self._fault(index, "an observation with NaN or infinity in it")
+        if (row := self._observations.non_finite_row()) is not None:
+            self._index = row // self._rows
+            raise EnvOutputError("an observation with NaN or infinity in it")
 
-    def _fault(self, index: int, what: str) -> EnvOutputError:
+    def _fault(self, what: EnvOutputError) -> EnvOutputError:
         return EnvOutputError(
-            f"{self._options.env_name}, copy {index}, at its step {self._steps} returned {what}. "
-            "Correct the environment; gymnasium.utils.env_checker.check_env helps to find why."
+            f"{self._options.env_name}, copy {self._index}, at its step {self._steps} returned "
+            f"{what}. Correct the environment; `kraal check` helps to find why."
         )
 
     def get_state(self) -> dict[str, Any]:
@@ -125,30 +214,48 @@ class GymnasiumEnvs:
     def set_state(self, state: Mapping[str, Any]) -> bool:
         self._rng.bit_generator.state = state["rng"]
         self._steps = state["steps"]
-        self.scores = Scoreboard(len(self._envs))
-        restored = True
-        for index, (seed, actions) in enumerate(zip(state["seeds"], state["actions"], strict=True)):
-            replayed = self._replay(index, seed, actions)
-            if not (replayed and np.array_equal(self.obs[index], state["obs"][index])):
-                restored = False
+        self.scores = Scoreboard(len(self.scores.rewards))
+        restored, scored = True, len(self.scores.rewards) // len(self._copies)
+        for self._index, pair in enumerate(zip(state["seeds"], state["actions"], strict=True)):
+            rows = slice(self._index * self._rows, (self._index + 1) * self._rows)
+            replayed = self._replay(*pair)
+            if replayed and (self.obs[rows] == state["obs"][rows])[self.active[rows]].all():
+                self.obs[rows] = state["obs"][rows]
+                continue
+            restored = False
+            for index in range(self._index * scored, (self._index + 1) * scored):
                 self.scores.rewards[index], self.scores.steps[index] = 0.0, 0
-                self._reset(index)
+            self._begin(self._reset_copy())
+        self.scores.take()
         return restored
 
-    def _replay(self, index: int, seed: int, actions: np.ndarray) -> bool:
+    def _replay(self, seed: int, actions: np.ndarray) -> bool:
         """Play an unfinished episode again. False if it ends this time."""
-        self._reset(index, seed)
-        self._history[index] = actions.tolist()
-        for action in self._actions.decode(actions) if len(actions) else ():
-            reward, _, _, over = self._play(index, action)
-            if over:
+        copy, size = self._copies[self._index], len(self.active)
+        self._begin(self._reset_copy(seed))
+        self._history[self._index] = actions.tolist()
+        unused = Step(np.zeros(size), np.zeros(size, bool), np.zeros(size, bool), {})
+        for taken in actions:
+            self._advance(
+                copy.step(self._actions.decode(taken if self._team else taken[None])), unused
+            )
+            if copy.ended:
                 return False
-            self.scores.add(index, reward, game_over=False)
+            self._begin(copy.restart())
         return True
 
     def render(self) -> np.ndarray:
-        return np.asarray(self._envs[0].render())
+        picture = self._copies[0].env.render()
+        return np.asarray(picture[0] if isinstance(self._copies[0], Batch) else picture)
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        close_all([copy.env for copy in self._copies])
+        self._copies = []
+
+
+def close_all(envs: Sequence[Any]) -> None:
+    """Close every one, even if another fails to."""
+    with ExitStack() as closing:
+        for env in envs:
+            if hasattr(env, "close"):
+                closing.callback(env.close)

@@ -1,19 +1,31 @@
-"""From an environment's id to the vector environment that suits it."""
+"""From an environment's id, class or function to the vector environment that suits it."""
 
+import copy
 import difflib
 import importlib
+import inspect
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
+from typing import Any
 
 import ale_py  # noqa: F401  (registers the Atari ids)
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+from gymnasium.envs.registration import (
+    EnvSpec,
+    find_highest_version,
+    get_env_id,
+    load_env_creator,
+    parse_env_id,
+)
 
+from kraal._names import find_object
 from kraal.envs._atari import AtariEnvs
-from kraal.envs._base import EnvOptions, Spaces, VectorEnv
-from kraal.envs._gymnasium import GymnasiumEnvs
+from kraal.envs._base import EnvOptions, VectorEnv
+from kraal.envs._copies import as_copy
+from kraal.envs._gymnasium import GymnasiumEnvs, close_all
+from kraal.envs._spaces import Spaces
 
 
 def make_envs(
@@ -24,57 +36,99 @@ def make_envs(
     restorable: bool = False,
     render: bool = False,
 ) -> VectorEnv:
-    """Build and reset `count` environments. One seed always gives the same episodes."""
-    spec = find_spec(options.env_name)
-    rng = np.random.default_rng(seed)
-    if _is_atari(spec):
-        return AtariEnvs(options, spec.kwargs, count, rng)
-    if options.max_episode_steps:
-        spec = replace(
-            spec, max_episode_steps=options.max_episode_steps * (options.frame_skip or 1)
-        )
-    shown = {"render_mode": "rgb_array"} if render else {}
-    envs = [gymnasium.make(spec, disable_env_checker=True, **shown) for _ in range(count)]  # type: ignore[arg-type]
-    return GymnasiumEnvs(options, envs, rng, restorable)
+    """Build and reset `count` copies. One seed always gives the same episodes."""
+    source = find_source(options.env_name) if options.env_source is None else options.env_source
+    rng, kwargs = np.random.default_rng(seed), dict(options.env_kwargs or {})
+    if _is_atari(source, kwargs) and not options.wrappers:
+        return AtariEnvs(options, source.kwargs | kwargs, count, rng)
+    if isinstance(source, EnvSpec) and options.max_episode_steps:
+        source = replace(source, max_episode_steps=None)
+    if render and (isinstance(source, EnvSpec) or _takes(source, "render_mode")):
+        kwargs["render_mode"] = "rgb_array"
+    wrappers = [find_object(each) if isinstance(each, str) else each for each in options.wrappers]
+    envs = []
+    try:
+        for index in range(options.first_env_index, options.first_env_index + count):
+            envs.append(_build(source, kwargs, index))
+            for wrapper in wrappers:
+                envs[-1] = wrapper(envs[-1])
+        return GymnasiumEnvs(options, [as_copy(env, options) for env in envs], rng, restorable)
+    except BaseException:
+        with suppress(Exception):
+            close_all(envs)
+        raise
+
+
+def _build(source: Any, kwargs: dict[str, Any], index: int) -> Any:
+    maker = source.entry_point if isinstance(source, EnvSpec) else source
+    if isinstance(maker, str):
+        maker = load_env_creator(maker)
+    own = copy.deepcopy(kwargs) | ({"env_index": index} if _takes(maker, "env_index") else {})
+    if isinstance(source, EnvSpec):
+        return gymnasium.make(source, disable_env_checker=True, **own)
+    return source(**own)
+
+
+def _takes(maker: Any, parameter: str) -> bool:
+    with suppress(TypeError, ValueError):  # some built-in classes have no signature
+        return parameter in inspect.signature(maker).parameters
+    return False
 
 
 def describe(options: EnvOptions) -> Spaces:
     """Return the spaces that `make_envs` would have, or raise ValueError with cause and remedy."""
     try:
         with closing(make_envs(options, 1, seed=0)) as envs:
-            return envs.spaces
-    except (gymnasium.error.Error, ImportError) as error:
-        raise ValueError(f"it cannot be built: {error}") from error
+            spaces, late_masks = envs.spaces, False
+            unknown = options.known_spaces is None and not spaces.masked
+            if isinstance(envs, GymnasiumEnvs) and envs.may_be_masked and unknown:
+                with suppress(Exception):  # training meets the fault again, and names its step
+                    late_masks = envs.steps_bring_masks()
+    except ValueError:
+        raise
+    except Exception as error:  # the user's code may raise anything
+        plain = isinstance(error, gymnasium.error.Error | ImportError)
+        raise ValueError(f"it cannot be built: {error if plain else repr(error)}") from error
+    if late_masks:
+        return describe(replace(options, known_spaces=replace(spaces, mask_source="info")))
+    return spaces
 
 
-def find_spec(env_name: str) -> EnvSpec:
-    """Look up `Id` or `module:Id`. Without a version, the newest is meant."""
+def find_source(env_name: str) -> Any:
+    """Look up `Id`, `module:Id`, or a class or function as `module:name`.
+
+    Without a version, an id's newest is meant.
+    """
     module, _, name = env_name.rpartition(":")
     if module:
         try:
-            importlib.import_module(module)
+            imported = importlib.import_module(module)
         except ModuleNotFoundError as error:
             raise ValueError(
                 f"importing {module} failed ({error}). Put it beside the script, or install it"
             ) from error
     if name not in gymnasium.registry:
-        namespace, base, version = parse_env_id(name)
-        if version is None:
-            name = get_env_id(namespace, base, find_highest_version(namespace, base))
-    if name not in gymnasium.registry:
-        known = {each.lower(): each for each in gymnasium.registry}
-        close = difflib.get_close_matches(name.lower(), known, n=1)
-        remedy = f"Did you mean {known[close[0]]}?" if close else "Use module:Id for your own"
-        raise ValueError(f"no such environment is registered. {remedy}")
-    return gymnasium.registry[name]
+        with suppress(gymnasium.error.Error):  # it is no id at all
+            namespace, base, version = parse_env_id(name)
+            newest = get_env_id(namespace, base, find_highest_version(namespace, base))
+            name = newest if version is None and newest in gymnasium.registry else name
+    if name in gymnasium.registry:
+        return gymnasium.registry[name]
+    if module and callable(getattr(imported, name, None)):
+        return getattr(imported, name)
+    known = {each.lower(): each for each in gymnasium.registry}
+    close = difflib.get_close_matches(name.lower(), known, n=1)
+    remedy = f"Did you mean {known[close[0]]}?" if close else "Use module:name for your own"
+    raise ValueError(f"no such environment is registered. {remedy}")
 
 
-def _is_atari(spec: EnvSpec) -> bool:
+def _is_atari(source: Any, kwargs: dict[str, Any]) -> bool:
     """Whether this is a plain game on screen. RAM, continuous or wrapped ones go the usual way."""
     return (
-        spec.entry_point == "ale_py.env:AtariEnv"
-        and spec.kwargs.get("obs_type") != "ram"
-        and not spec.kwargs.get("continuous")
-        and not spec.additional_wrappers
-        and spec.max_episode_steps is None
+        isinstance(source, EnvSpec)
+        and source.entry_point == "ale_py.env:AtariEnv"
+        and (source.kwargs | kwargs).get("obs_type") != "ram"
+        and not (source.kwargs | kwargs).get("continuous")
+        and not source.additional_wrappers
+        and source.max_episode_steps is None
     )

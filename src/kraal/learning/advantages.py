@@ -1,8 +1,12 @@
 """From a rollout's rewards and values to what an on-policy update learns from."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
-from kraal.learning.vtrace import vtrace
+from kraal.learning.moments import Moments, add_batch
+from kraal.learning.vtrace import Array, vtrace
 
 __all__ = ["gae", "running_returns", "scale_rewards", "standardise"]
 
@@ -10,13 +14,13 @@ REWARD_CLIP = 10.0
 
 
 def gae(
-    rewards: np.ndarray,  # [T, B]
-    discounts: np.ndarray,  # [T, B] zero where the episode ended
-    values: np.ndarray,  # [T + 1, B] the last row bootstraps
+    rewards: Array,  # [T, B]
+    discounts: Array,  # [T, B] zero where the episode ended
+    values: Array,  # [T + 1, B] the last row bootstraps
     lambda_: float,
-) -> np.ndarray:  # [T, B] adding values[:-1] gives the value targets
+) -> Array:  # [T, B] adding values[:-1] gives the value targets
     """Generalised advantages (Schulman et al. 2016, arXiv:1506.02438): V-trace, on-policy."""
-    return vtrace(np.zeros_like(rewards), discounts, rewards, values, lambda_=lambda_).advantages
+    return vtrace(discounts * 0, discounts, rewards, values, lambda_=lambda_).advantages
 
 
 def running_returns(
@@ -38,5 +42,55 @@ def scale_rewards(rewards: np.ndarray, return_variance: float) -> np.ndarray:
     return scaled.clip(-REWARD_CLIP, REWARD_CLIP).astype(rewards.dtype)
 
 
-def standardise(advantages: np.ndarray) -> np.ndarray:
-    return (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+def standardise(advantages: Array, weights: Array | None = None) -> Array:
+    """Give them mean 0 and deviation 1. `weights` of 0 and 1 say which of them count."""
+
+    def mean(values: Array) -> Array:
+        if weights is None:
+            return values.mean()
+        return (weights * values).sum() / (weights.sum() + 1e-8)
+
+    centred = advantages - mean(advantages)
+    return centred / (mean(centred * centred) ** 0.5 + 1e-8)
+
+
+def explained_variance(errors: Array, targets: Array) -> Array:
+    """1 if values predict their targets exactly, and 0 if no better than a constant."""
+
+    def variance(values: Array) -> Array:
+        return ((values - values.mean()) ** 2).mean()
+
+    return 1 - variance(errors) / (variance(targets) + 1e-12)
+
+
+class RewardScaler:
+    """Divides rewards by the deviation of the discounted returns so far."""
+
+    def __init__(self, gamma: float) -> None:
+        self._gamma = gamma
+        self.moments = Moments(np.zeros(()), np.ones(()), 0)
+        self.returns: dict[str, np.ndarray] = {}  # of the episodes under way, by their source
+
+    def __call__(
+        self,
+        rewards: np.ndarray,  # [T, B]
+        dones: np.ndarray,  # [T, B]
+        real: np.ndarray,  # [T, B] false for rows that are no steps
+        source: int = 0,  # a source's calls continue one another
+    ) -> np.ndarray:  # [T, B]
+        carried = self.returns.get(str(source), np.zeros(rewards.shape[1]))
+        discounts = self._gamma * (real & ~dones)
+        returns, self.returns[str(source)] = running_returns(rewards, discounts, carried)
+        if real.any():
+            self.moments = add_batch(self.moments, returns[real])
+        # Returns that are all alike say nothing about the scale.
+        floor = 1e-4 * float(self.moments.mean) ** 2
+        return scale_rewards(rewards, float(self.moments.variance) + floor)
+
+    def get_state(self) -> dict[str, Any]:
+        return {"moments": [*map(float, self.moments)], "returns": dict(self.returns)}
+
+    def set_state(self, state: Mapping[str, Any], episodes_go_on: bool) -> None:
+        mean, variance, samples = state["moments"]
+        self.moments = Moments(np.array(mean), np.array(variance), samples)
+        self.returns = dict(state["returns"]) if episodes_go_on else {}

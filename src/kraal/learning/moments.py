@@ -1,6 +1,6 @@
-"""Running mean and variance."""
+"""Running mean and variance, in NumPy or on the tensors of either framework."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,18 +8,19 @@ __all__ = ["Moments", "add_batch"]
 
 
 class Moments(NamedTuple):
-    mean: np.ndarray  # [...]
-    variance: np.ndarray  # [...]
-    samples: float
+    mean: Any  # [...]
+    variance: Any  # [...]
+    samples: Any
 
 
-def add_batch(moments: Moments, batch: np.ndarray) -> Moments:  # batch: [N, ...]
+def add_batch(moments: Moments, batch: Any) -> Moments:  # batch: [N, ...]
     """Return the moments of everything seen so far and `batch` together (Chan's formula)."""
-    batch = batch.astype(moments.mean.dtype, copy=False)
+    if isinstance(batch, np.ndarray):
+        batch = batch.astype(moments.mean.dtype, copy=False)
     total = moments.samples + len(batch)
     share = len(batch) / total
-    mean = batch.sum(axis=0) / len(batch)
-    spread = np.square(batch - mean).sum(axis=0) / len(batch)
+    mean = batch.sum(0) / len(batch)
+    spread = ((batch - mean) ** 2).sum(0) / len(batch)
     shift = mean - moments.mean
     variance = (1 - share) * moments.variance + share * spread + share * (1 - share) * shift**2
     return Moments(moments.mean + share * shift, variance, total)

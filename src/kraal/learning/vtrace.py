@@ -1,26 +1,30 @@
 """V-trace (Espeholt et al. 2018, arXiv:1802.01561, section 4).
 
-No gradient passes through targets, so they are computed in NumPy and serve every framework.
+It uses only what NumPy's arrays and both frameworks' tensors have in common. No gradient should
+pass through targets, so give it values that are detached.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 __all__ = ["VTrace", "vtrace"]
 
+Array = Any
+
 
 class VTrace(NamedTuple):
-    vs: np.ndarray  # [T, B] value targets
-    pg_advantages: np.ndarray  # [T, B] already weighted by the clipped importance ratio
-    advantages: np.ndarray  # [T, B] the same without that weight
+    vs: Array  # [T, B] value targets
+    pg_advantages: Array  # [T, B] already weighted by the clipped importance ratio
+    advantages: Array  # [T, B] the same without that weight
 
 
 def vtrace(
-    log_rhos: np.ndarray,  # [T, B] log of target over behaviour probability
-    discounts: np.ndarray,  # [T, B] zero where the episode ended
-    rewards: np.ndarray,  # [T, B]
-    values: np.ndarray,  # [T + 1, B] the last row bootstraps
+    log_rhos: Array,  # [T, B] log of target over behaviour probability
+    discounts: Array,  # [T, B] zero where the episode ended
+    rewards: Array,  # [T, B]
+    values: Array,  # [T + 1, B] the last row bootstraps
     clip_rho: float | None = 1.0,
     clip_pg_rho: float | None = 1.0,
     lambda_: float = 1.0,
@@ -30,22 +34,23 @@ def vtrace(
     `lambda_` shortens the traces, in the advantages too: on-policy they are then GAE's.
     """
     expected = (len(rewards) + 1, *rewards.shape[1:])
-    if not log_rhos.shape == discounts.shape == rewards.shape or values.shape != expected:
+    if not log_rhos.shape == discounts.shape == rewards.shape or (*values.shape,) != expected:
         raise ValueError(
             f"Got log_rhos {log_rhos.shape}, discounts {discounts.shape}, rewards {rewards.shape} "
             f"and values {values.shape}. Give the first three as [T, B], and values as [T + 1, B]."
         )
     td_errors = rewards + discounts * values[1:] - values[:-1]
-    weighted = _clipped_ratio(log_rhos, clip_rho) * td_errors
-    decays = discounts * lambda_ * _clipped_ratio(log_rhos, 1.0)
-    corrections = np.zeros_like(values)
+    with np.errstate(over="ignore"):
+        rhos = math.e**log_rhos
+    weighted = _clipped(rhos, clip_rho) * td_errors
+    decays = discounts * lambda_ * _clipped(rhos, 1.0)
+    corrections = values - values
     for t in reversed(range(len(rewards))):
         corrections[t] = weighted[t] + decays[t] * corrections[t + 1]
     advantages = td_errors + discounts * lambda_ * corrections[1:]
-    pg_advantages = _clipped_ratio(log_rhos, clip_pg_rho) * advantages
+    pg_advantages = _clipped(rhos, clip_pg_rho) * advantages
     return VTrace(values[:-1] + corrections[:-1], pg_advantages, advantages)
 
 
-def _clipped_ratio(log_rhos: np.ndarray, threshold: float | None) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        return np.minimum(np.exp(log_rhos), np.inf if threshold is None else threshold)
+def _clipped(rhos: Array, threshold: float | None) -> Array:
+    return rhos if threshold is None else rhos.clip(max=threshold)

@@ -1,26 +1,44 @@
 """Types and limits of IMPALA's settings. Their values are in the application's `impala_config`."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field, create_model
 
+from kraal._environ import environ
 from kraal.envs import Spaces
 from kraal.training.settings import Problem, RunSettings
 
-__all__ = ["ImpalaSettings", "schema_for"]
+__all__ = ["ImpalaSettings", "schema_for", "using"]
+
+NEWER_SETTINGS = {"epochs", "scale_rewards", "lr", "entropy_bonus"}
 
 
 class ImpalaSettings(RunSettings):
     """A default here serves runs and copied applications that are older than its setting."""
 
+    ADJUSTABLE: ClassVar[frozenset[str]] = RunSettings.ADJUSTABLE | {
+        "lr_scheduler",
+        "lr_decay_steps",
+    }
+    ALIASES: ClassVar[Mapping[str, str]] = {
+        "normalise": "normalise_obs",
+        "vtrace_lambda": "gae_lambda",
+        "warmup_steps": "learning_starts",
+    }
+
+    max_episode_steps: int | None = Field(None, ge=1)
+    """Episodes time out after this many steps. none: the environment's own limit."""
     framework: Literal["torch", "paddle"]
     """torch or paddle."""
     sample_batch_steps: int = Field(ge=1)
     """Steps in an unroll."""
     train_batch_size: int = Field(ge=2)
     """Steps in an update."""
+    epochs: int = Field(1, ge=1)
+    """Updates that each batch takes part in."""
     sample_queue_max_size: int = Field(ge=1)
     """Samples that may wait for the learner before actors have to."""
     params_broadcast_interval: int = Field(ge=1)
@@ -32,7 +50,7 @@ class ImpalaSettings(RunSettings):
     onnx_inference: bool = False
     """Act on ONNX Runtime. Paddle models and the LSTM never do."""
 
-    normalise: bool
+    normalise_obs: bool
     """Standardise the inputs and, for pictures, add LayerNorm to the dense layer."""
     small_convolutions: bool = False
     """Longer strides than PARL's network, for a third of the work."""
@@ -44,14 +62,16 @@ class ImpalaSettings(RunSettings):
     """Tell the LSTM the previous action."""
     lstm_last_reward: bool
     """Tell the LSTM the previous reward."""
-    warmup_steps: int = Field(ge=0)
-    """Steps that only gather input statistics, before the first update."""
+    learning_starts: int = Field(ge=0)
+    """Steps before the first update. They only gather input statistics."""
     normalise_steps: int | None = Field(ge=0)
     """Input statistics freeze after this many steps. none: never."""
 
+    scale_rewards: bool = False
+    """Divide rewards by the deviation of the running discounted return."""
     gamma: float = Field(ge=0, le=1)
     """Discount."""
-    vtrace_lambda: float = Field(ge=0, le=1)
+    gae_lambda: float = Field(ge=0, le=1)
     """Shortens V-trace's traces; 1 is the published algorithm."""
     clip_rho_threshold: float = Field(gt=0)
     """Cap on importance ratios in value targets."""
@@ -65,8 +85,12 @@ class ImpalaSettings(RunSettings):
     """Average the losses over a batch instead of summing them."""
     vf_loss_coeff: float = Field(ge=0)
     """Weight of half the squared value error."""
+    entropy_bonus: float | None = Field(None, ge=0, exclude=True)
+    """Weight of the policy's entropy. It sets entropy_coeff_scheduler to one value."""
     entropy_coeff_scheduler: list[tuple[int, float]] = Field(min_length=1)
     """[(first update, coefficient), ...]. A bonus is negative."""
+    lr: float | None = Field(None, ge=0, exclude=True)
+    """The learning rate at the start. It sets lr_scheduler to one value."""
     lr_scheduler: list[tuple[int, float]] = Field(min_length=1)
     """[(first update, learning rate), ...], such as "[(0, 1e-3), (20000, 5e-4)]"."""
     lr_decay_steps: int | None = Field(ge=1)
@@ -78,7 +102,27 @@ class ImpalaSettings(RunSettings):
     max_grad_norm: float = Field(gt=0)
     """Longer gradients are scaled down to this norm."""
 
+    @classmethod
+    def expand(cls, values: dict[str, Any]) -> dict[str, Any]:
+        short = {key: values.pop(key) for key in [*values] if cls.model_fields[key].exclude}
+        if (rate := short.get("lr")) is not None:
+            values["lr_scheduler"] = [(0, rate)]
+        if (bonus := short.get("entropy_bonus")) is not None:
+            values["entropy_coeff_scheduler"] = [(0, -bonus)]
+        return values
+
+    @classmethod
+    def fit_defaults(cls, defaults: dict[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
+        """A longer run than usual gets a longer decay."""
+        span, total = defaults.get("lr_decay_steps"), chosen.get("total_steps", 0)
+        longer = span and total > defaults.get("total_steps", span)
+        return super().fit_defaults(
+            defaults | ({"lr_decay_steps": total} if longer else {}), chosen
+        )
+
     def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
+        if self.encoder and self.framework != "torch":
+            yield Problem(("encoder", "framework"), "an encoder is a PyTorch module. Use torch")
         if spare := self.train_batch_size % self.sample_batch_steps:
             whole = self.train_batch_size - spare + self.sample_batch_steps
             yield Problem(
@@ -95,9 +139,17 @@ class ImpalaSettings(RunSettings):
 
 def schema_for(config: Mapping[str, Any]) -> type[ImpalaSettings]:
     """Make any key that a user added to the config a setting too, typed like its value."""
+    # A user's key stays the user's, though a later release may have a setting of that name.
+    own = ImpalaSettings.model_fields.keys() | ImpalaSettings.ALIASES.keys()
+    own -= NEWER_SETTINGS if "encoding" not in config else set()
     added: dict[str, Any] = {
         key: (Any if value is None else type(value), value)
         for key, value in config.items()
-        if key not in ImpalaSettings.model_fields
+        if key not in own
     }
     return create_model("Settings", __base__=ImpalaSettings, **added)
+
+
+def using(framework: str) -> AbstractContextManager[None]:
+    """Have models that are imported meanwhile, here and in new actors, use this framework."""
+    return environ("PARL_BACKEND", framework)

@@ -9,6 +9,8 @@ ADVICE = {
     "inference": "raise env_num, so that each pass of the network serves more environments",
     "transfer": "raise env_num, so that each message carries more steps",
     "checkpoint": "raise checkpoint_interval_s",
+    "evaluation": "raise eval_interval_steps, or lower eval_episodes",
+    "callbacks": "let them do their slow work less often",
 }
 BUSY_CORES_ADVICE = "every core has an actor, so add machines with xparl and then raise actor_num"
 

@@ -1,22 +1,20 @@
-"""Checkpoints: the newest few, the best, and the policy file that follows them."""
+"""Checkpoints: the newest few, the best policy, and the policy file that follows them."""
 
 import logging
-import os
-import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kraal.training.errors import RunError
+from kraal.errors import RunError, require_numbers
 from kraal.training.folder import CHECKPOINTS, POLICY
 from kraal.training.storage import (
     DamagedFileError,
     load_state,
     save_arrays,
     save_state,
-    write_atomically,
 )
 
 log = logging.getLogger("kraal")
@@ -24,55 +22,87 @@ log = logging.getLogger("kraal")
 BEST = "best.safetensors"
 
 
+Weights = Mapping[str, np.ndarray]
+
+
+class Merit(NamedTuple):
+    """A score counts for more than any of a lower `trust`."""
+
+    trust: int  # 0 for a few training episodes, 1 for a full window of them, 2 for an evaluation
+    score: float
+
+
 class Checkpoints:
     def __init__(self, run_folder: Path, keep: int) -> None:
         self._run_folder, self._folder, self._keep = run_folder, run_folder / CHECKPOINTS, keep
-        self._best_score: float | None = None
+        self._best: Merit | None = None
+        self._damaged: list[Path] = []
+        self._unwritten: dict[str, Any] | None = None
 
     def _newest_first(self) -> list[Path]:
         return sorted(self._folder.glob("step-*.safetensors"), reverse=True)
+
+    def offer(self, steps: int, merit: Merit, policy: Callable[[], Weights]) -> None:
+        """Keep the policy if it is the best so far. `write_best` or `save` puts it on disk."""
+        if self._best is None or merit >= self._best or self._best.trust == 0:
+            weights = {name: np.array(array) for name, array in policy().items()}
+            require_numbers(weights)
+            self._best, self._unwritten = (
+                merit,
+                {**merit._asdict(), "steps": steps, "policy": weights},
+            )
+
+    def write_best(self) -> None:
+        if self._unwritten is not None:
+            self._folder.mkdir(exist_ok=True)
+            save_state(self._folder / BEST, self._unwritten)
+            self._unwritten = None
 
     def save(
         self,
         steps: int,
         score: float | None,
         state: Mapping[str, Any],
-        policy: Mapping[str, np.ndarray],
+        policy: Weights,
+        trust: int = 1,
     ) -> None:
         """Nothing older is removed or replaced until the new checkpoint is whole on disk."""
-        if not all(np.isfinite(array).all() for array in policy.values()):
-            raise FloatingPointError("The weights are not finite")
+        require_numbers(policy)
         self._folder.mkdir(exist_ok=True)
         path = self._folder / f"step-{steps:012}.safetensors"
         save_state(path, {**state, "score": score, "policy": dict(policy)})
         save_arrays(self._run_folder / POLICY, policy, {"sample_steps": str(steps)})
-        if score is not None and (self._best_score is None or score >= self._best_score):
-            write_atomically(self._folder / BEST, lambda partial: _duplicate(path, partial))
-            self._best_score = score
+        if score is not None:
+            self.offer(steps, Merit(trust, score), lambda: policy)
+        self.write_best()
         for old in self._newest_first()[self._keep :]:
             old.unlink()
 
     def load(self) -> dict[str, Any] | None:
         """Return the newest sound state, or None if no checkpoint was ever written."""
-        best = [self._folder / BEST] if (self._folder / BEST).exists() else []
-        damaged: list[Path] = []
-        for path in self._newest_first() + best:
+        best = None
+        with suppress(DamagedFileError):
+            best = load_state(self._folder / BEST)
+            self._best = Merit(best.get("trust", 1), best["score"])
+        for path in self._newest_first():
             try:
-                state: dict[str, Any] = load_state(path)
+                return dict(load_state(path))
             except DamagedFileError as error:
                 log.warning("%s is damaged (%s). Falling back to the one before.", path, error)
-                damaged.append(path)
-                continue
-            for each in damaged:
-                each.rename(each.with_suffix(".damaged"))
-            self._best_score = _score_in(best[0]) if best else None
-            return state
-        if damaged or (self._run_folder / POLICY).exists():
+                self._damaged.append(path)
+        if best and "learner" in best:  # in format 1 it is a whole checkpoint
+            return dict(best)
+        if self._damaged or (self._run_folder / POLICY).exists():
             raise RunError(
                 f"{self._folder} holds no sound checkpoint. Restore one from a backup, "
-                f"or start a new run; {POLICY} may still be usable."
+                f"or start a new run; init_from may still be able to use {POLICY}."
             )
         return None
+
+    def set_damaged_aside(self) -> None:
+        """Rename the files that `load` passed over."""
+        for path in self._damaged:
+            path.rename(path.with_suffix(".damaged"))
 
 
 def read_best_policy(run_folder: Path) -> dict[str, np.ndarray]:
@@ -80,18 +110,5 @@ def read_best_policy(run_folder: Path) -> dict[str, np.ndarray]:
     try:
         return dict(load_state(path)["policy"])
     except DamagedFileError as error:
-        raise RunError(f"{path} cannot be read ({error}). Use the newest policy.") from error
-
-
-def _score_in(path: Path) -> float | None:
-    try:
-        return load_state(path)["score"]
-    except DamagedFileError:
-        return None
-
-
-def _duplicate(source: Path, target: Path) -> None:
-    try:
-        os.link(source, target)
-    except OSError:  # a file system without hard links
-        shutil.copyfile(source, target)
+        cause = error if path.exists() else "no episode had ended at the last checkpoint"
+        raise RunError(f"{path} cannot be read ({cause}). Use the newest policy.") from error

@@ -2,6 +2,8 @@
 
 import datetime
 import logging
+import sys
+import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -20,6 +22,11 @@ log = logging.getLogger("kraal")
 
 REFRESH_S = 0.5
 SPEED_WINDOW = 40  # refreshes
+
+# Runs in several threads share the log, and the last to end puts it back as it was.
+_lock = threading.Lock()
+_showing: list[logging.Handler] = []
+_before: list[Any] = []
 
 
 class _Printer(logging.Handler):
@@ -41,44 +48,60 @@ class _Console(Console):
 @contextmanager
 def showing() -> Iterator[Live]:
     """Print Kraal's log above a line that can be redrawn."""
-    console = _Console()
+    console = _Console(force_jupyter=False)  # a notebook gets plain lines, as a log file does
     printer = _Printer(console)
-    level, propagate = log.level, log.propagate
-    log.addHandler(printer)
-    log.setLevel(logging.INFO)
-    log.propagate = False
+    with _lock:
+        if not _showing:
+            _before[:] = log.level, log.propagate
+            log.addHandler(printer)
+            log.setLevel(logging.INFO)
+            log.propagate = False
+        _showing.append(printer)
     live = Live(console=console, auto_refresh=False, transient=True, redirect_stderr=False)
     try:
-        if console.is_interactive:
+        if console.is_interactive and len(_showing) == 1 and "ipykernel" not in sys.modules:
             live.start()
         yield live
     finally:
         with suppress(OSError):
             live.stop()
-        log.removeHandler(printer)
-        log.setLevel(level)
-        log.propagate = propagate
+        with _lock:
+            _showing.remove(printer)
+            log.removeHandler(printer)
+            if _showing:
+                log.addHandler(_showing[0])
+            else:
+                log.setLevel(_before[0])
+                log.propagate = _before[1]
 
 
 def clock_time(seconds: float) -> str:
     return str(datetime.timedelta(seconds=round(min(seconds, 1e9))))
 
 
-class Progress:
+def score_text(score: float) -> str:
+    """One decimal, or three significant digits if that is more."""
+    return f"{score:.1f}" if 10 <= abs(score) < 1e9 else f"{score:#.3g}"
+
+
+class ProgressLine:
     """Steps, speed, score and time left."""
 
     def __init__(self, live: Live, metrics: Metrics, total_steps: int) -> None:
         self._live, self._metrics, self._total_steps = live, metrics, total_steps
         self._marks = deque([(time.monotonic(), metrics.steps)], maxlen=SPEED_WINDOW)
 
-    def _line(self) -> str:
-        steps, score = self._metrics.steps, self._metrics.score
+    @property
+    def speed(self) -> float:
         since, steps_then = self._marks[0]
-        speed = (steps - steps_then) / max(time.monotonic() - since, 1e-9)
+        return (self._metrics.steps - steps_then) / max(time.monotonic() - since, 1e-9)
+
+    def _line(self) -> str:
+        steps, score, speed = self._metrics.steps, self._metrics.score, self.speed
         left = clock_time(max(0, self._total_steps - steps) / speed) if speed else "?"
         return (
             f"{steps:,} of {self._total_steps:,} steps | {speed:,.0f} steps/s | "
-            f"score {'-' if score is None else f'{score:.1f}'} | at most {left} left"
+            f"score {'-' if score is None else score_text(score)} | at most {left} left"
         )
 
     def tick(self) -> None:
@@ -100,10 +123,17 @@ def print_help(recipe: Recipe, defaults: Mapping[str, Any]) -> None:
     table.columns[0].no_wrap = True
     table.add_row("--config", "", "A TOML, YAML or JSON file of these settings. Flags override it.")
     table.add_row("--resume", "", "Continue the run in this folder.")
+    table.add_row("--auto_resume", "False", "Continue the run in run_dir if there is one.")
     for name, field in recipe.schema.model_fields.items():
-        table.add_row(f"--{name}", Text(str(defaults.get(name, field.default))), field.description)
+        table.add_row(
+            f"--{name}",
+            Text(str(recipe.schema.renamed(defaults).get(name, field.default))),
+            Text(field.description or ""),
+        )
     console = Console()
     console.print(f"Train with {recipe.name}. Some defaults differ between pictures and vectors.")
     if recipe.presets:
         console.print(f"Presets: {', '.join(recipe.presets)}.")
     console.print(table)
+    if aliases := recipe.schema.ALIASES.items():
+        console.print("Other names: " + ", ".join(f"--{old} for --{new}" for old, new in aliases))

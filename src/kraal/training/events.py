@@ -1,6 +1,7 @@
 """TensorBoard event files, written without any deep-learning framework."""
 
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,11 @@ class EventWriter:
         self._write(file_version="brain.Event:2")
 
     def add_scalar(self, tag: str, value: float, step: int) -> None:
-        entry = Summary.Value(tag=tag, simple_value=float(value))
-        self._write(step=step, summary=Summary(value=[entry]))
+        self.add_scalars({tag: value}, step)
+
+    def add_scalars(self, values: Mapping[str, float], step: int) -> None:
+        entries = [Summary.Value(tag=tag, simple_value=float(v)) for tag, v in values.items()]
+        self._write(step=step, summary=Summary(value=entries))
 
     def add_histogram(self, tag: str, values: Any, step: int) -> None:
         flat = np.asarray(values, np.float64).ravel()

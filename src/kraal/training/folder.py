@@ -1,28 +1,33 @@
 """The run folder: its description, its lock, and the files that readers open."""
 
+import errno
 import itertools
 import json
+import logging
 import re
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 from pydantic.dataclasses import dataclass
-from safetensors.numpy import load_file
 
 from kraal.envs import Spaces
-from kraal.training.errors import RunError
-from kraal.training.storage import write_atomically
+from kraal.errors import RunError
+from kraal.training.storage import DamagedFileError, load_arrays, load_state, write_atomically
 
-FORMAT_VERSION = 1
+log = logging.getLogger("kraal")
+
+FORMAT_VERSION = 2
 CONFIG, METRICS, POLICY = "config.json", "metrics.jsonl", "policy.safetensors"
-CHECKPOINTS = "checkpoints"
+CHECKPOINTS, LOCK = "checkpoints", ".lock"
+NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EINVAL)
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,8 @@ class Description:
     config: dict[str, Any]
     spaces: Spaces
     own_model: bool = False  # the weights belong to a user's model, and not to Kraal's
+    # Settings that Python gave as objects, which a folder cannot hold. `config` has their names.
+    own_code: list[str] = field(default_factory=list)
 
 
 def write_description(folder: Path, description: Description) -> None:
@@ -65,44 +72,77 @@ def read_description(folder: Path) -> Description:
 
 
 def read_policy(folder: Path) -> dict[str, np.ndarray]:
+    """Return the newest weights, or raise RunError if they are missing or damaged."""
     try:
-        return load_file(folder / POLICY)
-    except (OSError, safetensors.SafetensorError) as error:
+        weights, notes = load_arrays(folder / POLICY)
+        if "crc32" not in notes:
+            _compare_with_checkpoint(weights, folder, notes.get("sample_steps", ""))
+        return weights
+    except DamagedFileError as error:
+        cause = f"it is damaged: {error}" if (folder / POLICY).exists() else error
         raise RunError(
-            f"{folder / POLICY} cannot be read ({error}). Every checkpoint writes it: "
-            "wait for the first, or resume the run."
+            f"{folder / POLICY} cannot be read ({cause}). Every checkpoint writes it: "
+            "wait for the next, or resume the run."
         ) from error
+
+
+def _compare_with_checkpoint(weights: dict[str, np.ndarray], folder: Path, steps: str) -> None:
+    """A policy file of format 1 has no checksum, but the checkpoint that it came from does."""
+    try:
+        saved = load_state(folder / CHECKPOINTS / f"step-{steps:0>12}.safetensors")["policy"]
+    except DamagedFileError:
+        return
+    if not all(np.array_equal(array, weights.get(name, ())) for name, array in saved.items()):
+        raise DamagedFileError("it differs from the checkpoint of the same step")
 
 
 def new_folder(recipe: str, env_name: str) -> Path:
     """Create a folder under runs/ that no other process has."""
-    stem = f"{recipe}-{re.sub(r'[^A-Za-z0-9-]+', '_', env_name)}-{time.strftime('%Y%m%d-%H%M%S')}"
+    stem = (
+        f"{recipe}-{re.sub(r'[^A-Za-z0-9-]+', '_', env_name)[:80]}-{time.strftime('%Y%m%d-%H%M%S')}"
+    )
+    Path("runs").mkdir(exist_ok=True)  # it fails on a link that leads nowhere
     for attempt in itertools.count(1):
         folder = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
         with suppress(FileExistsError):
-            folder.mkdir(parents=True)
+            folder.mkdir()
             break
     return folder
+
+
+def holds_run(folder: Path) -> str | None:
+    """Return the name of a run's file in `folder`, if there is one."""
+    return next((n for n in (CONFIG, METRICS, POLICY, CHECKPOINTS) if (folder / n).exists()), None)
 
 
 @contextmanager
 def claim(folder: Path, resuming: bool) -> Iterator[None]:
     """Be the folder's only writer. The system drops the lock if this process is killed."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock")
+    lock = FileLock(folder / LOCK, thread_local=False)
     try:
         lock.acquire(blocking=False)
     except Timeout:
         raise RunError(
             f"Another process is training in {folder}. Stop it, or choose another run_dir."
         ) from None
+    except (NotImplementedError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in NO_LOCKS:
+            raise
+        log.warning("%s is on a file system without locks. Start no second run in it.", folder)
     try:
-        held = [name for name in (CONFIG, METRICS, POLICY, CHECKPOINTS) if (folder / name).exists()]
-        if held and not resuming:
+        if not resuming and (held := holds_run(folder)):
             raise RunError(
-                f"{folder} already holds {held[0]}, and a run is never overwritten. "
+                f"{folder} already holds {held}, and a run is never overwritten. "
                 f"Continue it with --resume {folder}, or choose another run_dir."
             )
         yield
     finally:
         lock.release()
+
+
+def discard_if_unused(folder: Path) -> None:
+    """Remove a folder that was made for a run which never began."""
+    with suppress(OSError):
+        if {path.name for path in folder.iterdir()} <= {LOCK}:
+            shutil.rmtree(folder)

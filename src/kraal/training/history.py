@@ -57,9 +57,8 @@ class History:
         self.last_steps = steps
         with self._path.open("a") as file:
             file.write(json.dumps(row, allow_nan=False) + "\n")
-        for name, value in row.items():
-            if value is not None and name != "sample_steps":
-                self._events.add_scalar(name, value, steps)
+        figures = {k: v for k, v in row.items() if v is not None and k != "sample_steps"}
+        self._events.add_scalars(figures, steps)
         self._events.flush()
 
     def close(self) -> None:

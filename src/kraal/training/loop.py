@@ -1,35 +1,42 @@
-"""A run from start to end: open the folder, step the learner, record, checkpoint, stop."""
+"""A run from start to end: step the learner, record, evaluate, checkpoint, stop."""
 
 import logging
 import shlex
 import signal
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rich.live import Live
 
 from kraal import remote
 from kraal._allocator import keep_freed_memory
 from kraal._cores import available_cores
-from kraal.training import console, folder
-from kraal.training._own_code import environment_files
+from kraal.collect.pool import CLOSE_S
+from kraal.collect.stop import WaitAbandonedError, stop_on_signals
+from kraal.errors import ActorsFailedError, RunError, SettingsError
+from kraal.models import backend
+from kraal.remote import _session, _status
+from kraal.training import console, process
 from kraal.training.bottleneck import TimeUse
-from kraal.training.checkpoints import Checkpoints
-from kraal.training.errors import ActorsFailedError, RunError, SettingsError
-from kraal.training.history import History
-from kraal.training.metrics import Metrics
-from kraal.training.recipe import Recipe, Run
+from kraal.training.callbacks import Callback, Progress
+from kraal.training.checkpoints import Merit
+from kraal.training.evaluator import build_policy, evaluate_greedily
+from kraal.training.own_code import files_to_ship
+from kraal.training.recipe import Recipe
 from kraal.training.resolve import Resolved, resolve
-from kraal.training.signals import StopRequest, stop_on_signals
+from kraal.training.start import Started, disk_errors, start
 
 log = logging.getLogger("kraal")
 
-STALL_NOTICE_S = 15.0
-DIAGNOSIS_INTERVAL_S = 60.0
+STALL_NOTICE_S, DIAGNOSIS_INTERVAL_S, STATUS_INTERVAL_S = 15.0, 60.0, 2.0
+# A line of metrics is due after this share of total_steps, or of the steps so far. The second
+# gives a curve to a run that reaches its target early.
+SHARE_OF_TOTAL, SHARE_SO_FAR = 0.01, 0.04
 
 
 class Outcome(NamedTuple):
@@ -37,6 +44,12 @@ class Outcome(NamedTuple):
     steps: int
     score: float | None
     stopped_by: signal.Signals | None
+
+
+class Ending(NamedTuple):
+    outcome: Outcome
+    reason: str
+    policy: Callable[[], Any]  # builds the final one
 
 
 def main(recipe: Recipe, argv: Sequence[str] | None = None) -> int:
@@ -58,17 +71,22 @@ def main(recipe: Recipe, argv: Sequence[str] | None = None) -> int:
 
 def train(recipe: Recipe, argv: Sequence[str] = ()) -> Outcome:
     """Train with these flags until the run ends, or raise RunError."""
-    resolved = resolve(recipe, argv)
+    with process.borrowed():
+        return run_to_end(recipe, resolve(recipe, argv)).outcome
+
+
+def run_to_end(recipe: Recipe, resolved: Resolved, callbacks: Sequence[Callback] = ()) -> Ending:
     settings = resolved.settings
     with ExitStack() as cleanup:
         live = cleanup.enter_context(console.showing())
-        address = remote.connect(settings.master_address, environment_files(settings.env_name))
-        cleanup.callback(remote.disconnect)
+        files = [] if settings.master_address == "local" else files_to_ship(settings.env_name)
+        address = cleanup.enter_context(_session.borrow(settings.master_address, files))
         where = "the local engine" if address == "local" else f"the cluster at {address}"
         log.info("Training %s on %s, with %s.", recipe.name, settings.env_name, where)
         stop = cleanup.enter_context(stop_on_signals())
+        started = start(recipe, resolved, address == "local", stop, cleanup)
         try:
-            return _Sitting(recipe, resolved, address == "local", live, cleanup).run_until(stop)
+            return _Loop(recipe, started, live, callbacks).run()
         except FloatingPointError as error:
             raise RunError(
                 f"{error}. The run stops, and its checkpoints are untouched. "
@@ -76,120 +94,178 @@ def train(recipe: Recipe, argv: Sequence[str] = ()) -> Outcome:
             ) from error
 
 
-class _Sitting:
-    """One process's share of a run."""
-
+class _Loop:
     def __init__(
-        self, recipe: Recipe, resolved: Resolved, local: bool, live: Live, cleanup: ExitStack
+        self, recipe: Recipe, started: Started, live: Live, callbacks: Sequence[Callback]
     ) -> None:
-        self._recipe, self._settings = recipe, resolved.settings
-        self._metrics = metrics = Metrics()
-        with _disk_errors():
-            self._folder = self._open_folder(resolved, cleanup)
-            self._checkpoints = Checkpoints(self._folder, self._settings.keep_checkpoints)
-            state = self._checkpoints.load()
-            if state:
-                metrics.set_state(state["metrics"])
-            self._history = History(self._folder, metrics.steps)
-        cleanup.callback(self._history.close)
-        if resolved.resuming:
-            log.info("Resuming %s from step %s.", self._folder, f"{metrics.steps:,}")
+        self._recipe, self._callbacks = recipe, callbacks
+        self._run, self._learner, self._folder, self._checkpoints, self._history = started
+        self._settings, self._metrics = self._run.settings, self._run.metrics
+        self._line = console.ProgressLine(live, self._metrics, self._settings.total_steps)
+        self._evaluated_at = self._metrics.steps
+        self._use = TimeUse()  # since the last diagnosis
 
-        sitting = state["sitting"] + 1 if state else 0
-        self._run = Run(
-            self._settings, resolved.spaces, resolved.device, metrics, local, sitting, cleanup
-        )
-        self._learner = recipe.make_learner(self._run)
-        if state:
-            self._learner.set_state(state["learner"])
-        self._progress = console.Progress(live, metrics, self._settings.total_steps)
-        log.info(
-            "Actors: %d, with %d environments each. Learner: %s. Run folder: %s",
-            *(self._settings.actor_num, self._settings.env_num, resolved.device, self._folder),
-        )
-
-    def _open_folder(self, resolved: Resolved, cleanup: ExitStack) -> Path:
-        name, settings = self._recipe.name, self._settings
-        if settings.run_dir:
-            path = Path(settings.run_dir).expanduser()
-        else:
-            path = folder.new_folder(name, settings.env_name)
-        cleanup.enter_context(folder.claim(path, resolved.resuming))
-        config = settings.model_dump(mode="json", exclude={"run_dir"})
-        description = folder.Description(name, config, resolved.spaces, self._recipe.own_model)
-        folder.write_description(path, description)
-        return path
-
-    def run_until(self, stop: StopRequest) -> Outcome:
+    def run(self) -> Ending:
         settings, metrics = self._settings, self._metrics
-        logging_due = _Timer(settings.log_metrics_interval_s)
+        log_due = _Timer(settings.log_metrics_interval_s)
         checkpoint_due = _Timer(settings.checkpoint_interval_s)
         diagnosis_due, stall_due = _Timer(DIAGNOSIS_INTERVAL_S), _Timer(STALL_NOTICE_S)
-        while not (reason := self._reason_to_end(stop)):
+        status_due = _Timer(STATUS_INTERVAL_S)
+        while not (reason := self._reason_to_end()):
             steps = metrics.steps
             try:
-                self._learner.step()
+                with suppress(WaitAbandonedError):
+                    self._learner.step()
             except (ActorsFailedError, remote.ClusterError):
-                self._finish("the actors are lost")
+                self._finish("the actors are lost", evaluate=False)
                 raise
-            self._progress.tick()
+            except Exception as error:  # perhaps the encoder's, in mid-update
+                inexact = self._run.encoder is not None and not settings.deterministic
+                if inexact and not isinstance(error, FloatingPointError):
+                    with suppress(Exception):
+                        self._checkpoint()
+                raise
+            self._line.tick()
+            if status_due():
+                self._report_status()
             if metrics.steps == steps:
                 if stall_due() and self._run.pool:
                     log.info("Waiting for samples. Actors: %s.", self._run.pool.status())
                 continue
             stall_due.restart()
-            if logging_due():
-                self._record()
-                self._progress.log_interval()
+            if timed := log_due():
+                self._line.log_interval()
+            if (
+                timed or self._line_is_due or self._evaluation_is_due
+            ) and not self._reason_to_end():
+                self._record(self._evaluation_is_due, last=False)
                 if diagnosis_due():
-                    self._diagnose(metrics.interval_use)
+                    self._diagnose(self._use)
             if checkpoint_due():
                 self._checkpoint()
                 checkpoint_due.restart()
-        self._finish(reason)
-        return Outcome(self._folder, metrics.steps, metrics.score, stop.signal)
+        stopped_by = self._run.stop.signal
+        self._finish(reason, evaluate=bool(settings.eval_interval_steps) and not stopped_by)
+        if self._run.pool:
+            self._run.pool.close(CLOSE_S)
+        outcome = Outcome(self._folder, metrics.steps, metrics.score, self._run.stop.signal)
+        return Ending(outcome, reason, self._policy_maker())
 
-    def _reason_to_end(self, stop: StopRequest) -> str | None:
-        if stop.signal:
-            return f"{stop.signal.name} was received"
+    def _reason_to_end(self) -> str | None:
+        if self._run.stop.signal:
+            return f"{self._run.stop.signal.name} was received"
         if self._metrics.reached(self._settings.target_reward):
             return f"target_reward = {self._settings.target_reward:g} is reached"
-        if self._metrics.steps >= self._settings.total_steps:
+        if self._run.finished is None and self._metrics.steps >= self._settings.total_steps:
             return f"total_steps = {self._settings.total_steps:,} is reached"
         return self._run.finished
 
-    def _record(self) -> None:
-        with _disk_errors():
-            self._history.append(self._metrics.take_row(self._run.pool))
+    @property
+    def _line_is_due(self) -> bool:
+        chosen = self._settings.log_metrics_interval_steps
+        interval = chosen or SHARE_OF_TOTAL * self._settings.total_steps
+        steps, since = self._metrics.steps, self._metrics.steps_since_row
+        early = not chosen and since >= SHARE_SO_FAR * steps
+        return early or steps // interval > (steps - since) // interval
+
+    @property
+    def _evaluation_is_due(self) -> bool:
+        interval = self._settings.eval_interval_steps
+        return bool(interval) and self._metrics.steps // interval > self._evaluated_at // interval
+
+    def _policy_maker(self) -> Callable[[], Any]:
+        """It holds neither the learner nor the pool."""
+        return partial(build_policy, self._recipe, self._run.detached(), self._weights())
+
+    def _weights(self) -> dict[str, Any]:
+        return {name: array.copy() for name, array in self._learner.policy_weights().items()}
+
+    def _record(self, evaluate: bool, last: bool) -> None:
+        """Write a line of metrics. If the user's code fails on the way, checkpoint first."""
+        metrics = self._metrics
+        if metrics.steps <= self._history.last_steps:
+            return
+        row = metrics.take_row(self._run.pool)
+        self._use += metrics.interval_use
+        progress = Progress(
+            *(row, self._folder, self._recipe.name, self._settings, last),
+            policy=lambda: self._policy_maker()(),
+            save=self._checkpoint,
+        )
+        try:
+            if evaluate:
+                self._evaluate(progress)
+            elif metrics.score is not None:
+                merit = Merit(int(metrics.window_is_full), metrics.score)
+                self._checkpoints.offer(metrics.steps, merit, self._learner.policy_weights)
+            for callback in self._callbacks:
+                with metrics.stopwatch("callbacks"):
+                    callback(progress)
+        except BaseException as error:
+            self._checkpoint()
+            error.add_note(f"The run is saved, at step {metrics.steps:,}, in {self._folder}.")
+            raise
+        finally:
+            with disk_errors():
+                self._history.append(row)
+        if progress._stop_reason is not None:
+            self._run.finished = f"a callback said: {progress._stop_reason}"
+
+    def _evaluate(self, progress: Progress) -> None:
+        self._evaluated_at = steps = self._metrics.steps
+        with suppress(WaitAbandonedError), self._metrics.stopwatch("evaluation"):
+            progress.record(**evaluate_greedily(self._run, progress.policy()))
+            score = float(progress.metrics["eval_mean_reward"] or 0)
+            log.info("Evaluation at step %s: %s.", f"{steps:,}", console.score_text(score))
+            self._checkpoints.offer(steps, Merit(2, score), self._learner.policy_weights)
+            with disk_errors():
+                self._checkpoints.write_best()
 
     def _checkpoint(self) -> None:
         metrics = self._metrics
-        with metrics.stopwatch("checkpoint"), _disk_errors():
+        with metrics.stopwatch("checkpoint"), disk_errors():
             state = {
-                "sitting": self._run.sitting,
+                "resume_count": self._run.resume_count,
                 "metrics": metrics.get_state(self._run.pool),
                 "learner": self._learner.get_state(),
+                "torch_rng": backend("torch").get_random_state(),
             }
             policy = self._learner.policy_weights()
-            self._checkpoints.save(metrics.steps, metrics.score, state, policy)
+            self._checkpoints.save(
+                metrics.steps, metrics.score, state, policy, int(metrics.window_is_full)
+            )
+
+    def _report_status(self) -> None:
+        figures = {"recipe": self._recipe.name, "env_name": self._settings.env_name}
+        figures |= {"steps": self._metrics.steps, "total_steps": self._settings.total_steps}
+        figures |= {"steps_per_second": self._line.speed, "score": self._metrics.score}
+        _status.report(self._folder.name, figures)
 
     def _diagnose(self, use: TimeUse) -> None:
+        self._use = TimeUse()
         if use.actors:
             full = self._run.local and self._settings.actor_num >= available_cores()
             log.info("Time use of the %s.", use.breakdown())
             log.info("%s", use.verdict(self._recipe.learner_advice, full))
 
-    def _finish(self, reason: str) -> None:
-        self._checkpoint()
-        self._record()
+    def _finish(self, reason: str, evaluate: bool) -> None:
         metrics = self._metrics
+        self._checkpoint()  # first, since a scheduler's grace may be running out
+        self._record(evaluate, last=True)
+        with disk_errors():
+            self._checkpoints.write_best()
         log.info(
             "Stopped after %s steps and %s, because %s. Mean score: %s.",
             f"{metrics.steps:,}",
             console.clock_time(metrics.elapsed_s),
             reason,
-            "no episode has ended" if metrics.score is None else f"{metrics.score:.1f}",
+            "no episode has ended" if metrics.score is None else console.score_text(metrics.score),
         )
+        if metrics.made_no_update:
+            log.warning(
+                "The run made no update, so its policy is untrained. Raise total_steps, or lower "
+                "train_batch_size or learning_starts."
+            )
         self._diagnose(metrics.total_use)
         log.info("Saved. To continue: --resume %s", shlex.quote(str(self._folder)))
 
@@ -209,14 +285,3 @@ class _Timer:
         if due:
             self.restart()
         return due
-
-
-@contextmanager
-def _disk_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise RunError(
-            f"The run folder cannot be written: {error}. Earlier checkpoints are untouched. "
-            "Free some space or correct the path, then use --resume."
-        ) from error

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
 
 from kraal import remote
+from kraal.collect.pool import ActorPool
+from kraal.collect.setup import ActorSetup
+from kraal.collect.stop import StopRequest
 from kraal.envs import EnvOptions, Spaces, describe
 from kraal.training.metrics import Metrics
-from kraal.training.pool import ActorPool
 from kraal.training.settings import RunSettings
 
 
@@ -18,6 +20,8 @@ class Learner(Protocol):
     """The loop calls `set_state` if it resumes, then `step` again and again.
 
     Between steps, and after one that failed through its actors, it may call the other two.
+    To serve `init_from`, add `start_from(weights, state)`. It gets another run's policy, and that
+    run's state if it is of the same recipe, or else None.
     """
 
     def step(self) -> None:
@@ -41,30 +45,56 @@ class Run:
     device: str  # the learner's, with "auto" decided
     metrics: Metrics
     local: bool  # actors are on the embedded engine, so on this machine
-    sitting: int  # how often the run has been resumed
+    sitting: int  # the released name of `resume_count`
     cleanup: ExitStack  # closed when the run ends, however it ends
     pool: ActorPool | None = None
     finished: str | None = None  # a learner may end the run by giving the reason here
+    env: EnvOptions | None = None  # by default, as the settings say
+    encoder: Any = None  # the user's, if any
+    stop: StopRequest = field(default_factory=StopRequest)
+
+    @property
+    def resume_count(self) -> int:
+        return self.sitting
 
     @property
     def config(self) -> dict[str, Any]:
-        return dict(self.settings.model_dump())
+        """The settings as PARL's programs have them."""
+        return dict(self.settings.with_aliases(self.settings.model_dump()))
+
+    def detached(self) -> "Run":
+        """Return a copy that only describes the run, and keeps none of its parts alive."""
+        return replace(self, cleanup=ExitStack(), pool=None, metrics=Metrics())
+
+    def start_pool(self, cls: type, *args: Any) -> ActorPool:
+        """Start `actor_num` of `cls(setup, *args)`, and keep them running."""
+        return self._start(lambda setup: remote.spawn(cls, setup, *args))
 
     def start_actors(self, cls: type, *args: Any, **overrides: Any) -> ActorPool:
-        """Start `actor_num` of `cls(config, *args)`, and keep them running.
+        """The same for `cls(config, *args)`, as in PARL, with `ActorSetup` spelt out in a dict.
 
-        Each one's config also has `actor_index`, and an `actor_seed` that never repeats episodes.
+        Besides the settings it has `actor_index`, `actor_seed`, `encoder`, and all that
+        `EnvOptions.from_config` needs.
         """
-        settings = self.settings
 
-        def spawn(index: int, life: int) -> remote.ActorRef:
-            fresh = [] if settings.deterministic else [self.sitting, life]
-            own = {"actor_index": index, "actor_seed": [settings.seed, index + 1, *fresh]}
-            return remote.spawn(cls, self.config | overrides | own, *args)
+        def spawn(setup: ActorSetup) -> remote.ActorRef:
+            own = {"actor_index": setup.index, "actor_seed": setup.seed, "encoder": setup.encoder}
+            return remote.spawn(cls, self.config | vars(setup.env) | overrides | own, *args)
 
-        self.pool = ActorPool(
-            spawn, settings.actor_num, settings.actor_timeout_s, all_needed=settings.deterministic
-        )
+        return self._start(spawn)
+
+    def _start(self, spawn_with: Callable[[ActorSetup], remote.ActorRef]) -> ActorPool:
+        settings, encoder, resume_count = self.settings, self.encoder, self.resume_count
+        env = self.env or EnvOptions.from_config(self.config)
+
+        def spawn(index: int, restarts: int) -> remote.ActorRef:
+            fresh = [] if settings.deterministic else [resume_count, restarts]
+            own = replace(env, first_env_index=1 + index * settings.env_num)  # `describe` had 0
+            seed = [settings.seed, index + 1, *fresh]
+            return spawn_with(ActorSetup(settings, own, encoder, index, seed))
+
+        limits = settings.actor_num, settings.actor_timeout_s
+        self.pool = ActorPool(spawn, *limits, all_needed=settings.deterministic, stop=self.stop)
         self.cleanup.callback(self.pool.close)
         return self.pool
 
@@ -80,8 +110,15 @@ class Recipe:
     make_learner: Callable[[Run], Learner]
     # Values over the schema's own, for this kind of environment. None: the kind is not yet known.
     defaults: Callable[[Spaces | None], Mapping[str, Any]]
-    actions: tuple[str, ...]  # "discrete", "continuous" or both
+    actions: tuple[str, ...]  # "discrete", "continuous" or both; with both, one action may mix them
     learner_advice: str  # what to change when updates hold the run back
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     describe: Callable[[Mapping[str, Any]], Spaces] = _describe  # ValueError for a bad env_name
     own_model: bool = False  # eval and export then insist on being given the model's folder
+    # From settings, spaces and the user's encoder or None, to a torch module that the learner's
+    # `policy_weights` fit. Called on observations, it scores each discrete action, or gives the
+    # continuous ones within [-1, 1]. Without it, a run has no policy to evaluate.
+    policy_network: Callable[[Any, Spaces, Any], Any] | None = None
+    takes_encoder: bool = False
+    # In place of `policy_network`: from a config and weights to a policy of another kind.
+    own_policy: Callable[[Mapping[str, Any], Mapping[str, np.ndarray]], Any] | None = None

@@ -1,27 +1,22 @@
 """From defaults, preset, file and flags to checked settings, with every error reported at once."""
 
-import ast
-import difflib
-import reprlib
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
-from pydantic import ValidationError
-
-from kraal.envs import Spaces
-from kraal.learning import backend
-from kraal.training.errors import SettingsError
-from kraal.training.folder import read_description
+from kraal.envs import EnvOptions, Spaces
+from kraal.envs._spaces import differences
+from kraal.errors import SettingsError
+from kraal.models import backend
+from kraal.training.checker import Checker
+from kraal.training.folder import Description, holds_run, read_description
 from kraal.training.inputs import read_file, read_flags
+from kraal.training.own_code import SETTINGS, OwnCode, check_picklable
 from kraal.training.recipe import Recipe
 from kraal.training.settings import RunSettings
 
-PONG_TARGET = 18.0
-
-_brief = reprlib.Repr()
-_brief.maxstring, _brief.maxlevel = 100, 2
+ENV_SETTINGS = {field.name for field in fields(EnvOptions)}
 
 
 class Resolved(NamedTuple):
@@ -29,161 +24,185 @@ class Resolved(NamedTuple):
     spaces: Spaces
     device: str  # with "auto" decided
     resuming: bool
+    env: EnvOptions
+    encoder: Any
+    own_code: list[str]
 
 
 def resolve(recipe: Recipe, argv: Sequence[str]) -> Resolved:
-    """Flags beat the config file, which beats the preset, which beats the defaults."""
     flags, problems = read_flags(argv)
-    config_file, resume = flags.pop("config", None), flags.pop("resume", None)
-    if resume is True or config_file is True:
-        raise SettingsError(*problems, "--resume and --config each need a path after them")
-    given = flags
-    if config_file is not None:
-        try:
-            given = read_file(Path(config_file).expanduser()) | flags
-        except ValueError as error:
-            problems.append(f"config file {config_file}: {error}")
+    return resolve_arguments(recipe, flags, problems)
 
-    check = _Checker(recipe.schema, problems)
-    stored = _stored_settings(recipe, resume) if resume is not None else {}
-    given = check.valid(given)
+
+def resolve_arguments(
+    recipe: Recipe, arguments: Mapping[str, Any], problems: Sequence[str] = ()
+) -> Resolved:
+    """Arguments beat the config file, which beats the preset, which beats the defaults."""
+    check = Checker(recipe.schema, list(problems))
+    code, flags = OwnCode.separate(arguments)
+    given, resume = _given(check, flags)
+    run = None if resume is None else _run_to_resume(recipe, resume, code, given)
+    stored = {} if run is None else _stored_settings(recipe, run, check) | {"run_dir": resume}
     chosen = stored | given
     preset = recipe.presets.get(chosen.get("preset") or "", {})
     if chosen.get("preset") and not preset:
         remedy = f"Choose from: {', '.join(recipe.presets)}" if recipe.presets else "Leave it out"
         check.reject("preset", chosen["preset"], f"{recipe.name} has no such preset. {remedy}")
 
-    def merged(spaces: Spaces | None) -> RunSettings:
-        base = {**recipe.defaults(spaces), **preset}
-        values = base | chosen
-        if _is_pong(values.get("env_name", "")) and base.get("target_reward") is None:
-            values["target_reward"] = chosen.get("target_reward", PONG_TARGET)
-        values = check.valid(values)
+    def merged(spaces: Spaces | None) -> Any:
+        base: Any = check.valid(recipe.defaults(spaces)) | check.valid(preset)
+        if spaces is not None and base.get("target_reward") is None:
+            base["target_reward"] = spaces.solved_score
         try:
-            return recipe.schema(**values)
-        except ValidationError:  # a default itself is wrong, and nothing can stand in for it
-            raise SettingsError(*problems) from None
+            return recipe.schema.model_validate(recipe.schema.fit_defaults(base, chosen) | chosen)
+        except ValueError:  # a default itself is wrong, and nothing can stand in for it
+            raise SettingsError(*check.problems) from None
+
+    def env_config(settings: RunSettings) -> dict[str, Any]:
+        config = settings.with_aliases(settings.model_dump())
+        known = run.spaces if run and run.spaces.kinds else None
+        raw = settings.encoder is not None
+        return config | code.env_options(config) | {"raw_obs": raw, "known_spaces": known}
 
     settings, spaces = merged(None), None
     try:
-        config = settings.model_dump()
-        found = recipe.describe(config)
-        settings = merged(found)
-        changed = settings.model_dump() != config  # the kind's defaults may change its shape
-        spaces = recipe.describe(settings.model_dump()) if changed else found
+        before = settings.model_dump(include=ENV_SETTINGS)
+        spaces = recipe.describe(env_config(settings))
+        settings = merged(spaces)
+        if settings.model_dump(include=ENV_SETTINGS) != before:  # by the defaults for its kind
+            spaces = recipe.describe(env_config(settings))
     except ValueError as error:
         check.reject("env_name", settings.env_name, str(error))
     check.together(settings, spaces)
     if spaces is not None:
         _check_actions(check, recipe, settings, spaces)
-    if resume is not None:
-        _check_resumable(check, settings, stored)
-    device = _prepare_device(check, settings)
-    if problems or spaces is None:
-        raise SettingsError(*problems)
-    return Resolved(settings, spaces, device, resume is not None)
+    if run is not None:
+        _check_resumable(check, settings, stored, run, spaces)
+    if settings.eval_interval_steps and recipe.policy_network is None:
+        remedy = f"{recipe.name} gives no policy_network to evaluate. Leave it out"
+        check.reject("eval_interval_steps", settings.eval_interval_steps, remedy)
+    encoder = _find_encoder(check, recipe, settings, code)
+    device = _find_device(check, settings)
+    if check.problems or spaces is None:
+        raise SettingsError(*check.problems)
+
+    env = replace(EnvOptions.from_config(env_config(settings)), known_spaces=spaces)
+    for name, value in {"env": env.env_source, **code.objects, "encoder": encoder}.items():
+        try:
+            check_picklable(value)
+        except ValueError as error:
+            raise SettingsError(
+                f"{name} = {getattr(settings, SETTINGS[name])!r}: {error}"
+            ) from error
+    return Resolved(settings, spaces, device, run is not None, env, encoder, [*code.objects])
 
 
-def _is_pong(env_name: str) -> bool:
-    name = env_name.rpartition(":")[2].removeprefix("ALE/")
-    return name.partition("-")[0] in ("Pong", "PongNoFrameskip")
+def _given(check: Checker, flags: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
+    """Return the settings of the config file and the flags, and the folder to resume."""
+    config_file, resume = flags.pop("config", None), flags.pop("resume", None)
+    automatic = str(flags.pop("auto_resume", False)).lower()
+    if isinstance(resume, bool) or isinstance(config_file, bool):
+        raise SettingsError(*check.problems, "--resume and --config each need a path after them")
+    given = {}
+    if config_file is not None:
+        try:
+            given = check.valid(read_file(user_path(config_file)))
+        except ValueError as error:
+            check.problems.append(f"config file {config_file}: {error}")
+    given |= check.valid(flags)
+    if automatic not in ("true", "false"):
+        check.reject("auto_resume", automatic, "it is a switch. Give the folder as run_dir")
+    elif automatic == "true" and resume is None:
+        if not given.get("run_dir"):
+            check.reject("auto_resume", True, "it needs run_dir, to know which run to continue")
+        elif holds_run(user_path(given["run_dir"])):
+            resume = given["run_dir"]
+    return given, None if resume is None else str(resume)
 
 
-class _Checker:
-    """Gathers problems, each with its key, value and remedy."""
-
-    def __init__(self, schema: type[RunSettings], problems: list[str]) -> None:
-        self._schema, self._problems = schema, problems
-        self._rejected: set[str] = set()
-
-    def reject(self, key: str, value: Any, remedy: str) -> None:
-        if key not in self._rejected:
-            self._rejected.add(key)
-            self._problems.append(f"{key} = {_brief.repr(value)}: {remedy}")
-
-    def valid(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Return those of `values` that their fields accept, typed, and reject the others."""
-        fields, typed = self._schema.model_fields, {}
-        for key, value in values.items():
-            if key not in fields:
-                close = difflib.get_close_matches(key.lower(), [*fields, "config", "resume"], n=1)
-                remedy = f"Did you mean {close[0]}?" if close else "--help lists them."
-                self.reject(key, value, f"there is no such setting. {remedy}")
-                continue
-            try:
-                typed[key] = self._typed(key, value)
-            except ValueError as error:
-                cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
-                self.reject(key, value, f"{cause}. {fields[key].description or ''}")
-        return typed
-
-    def _typed(self, key: str, value: Any) -> Any:
-        annotation = self._schema.model_fields[key].annotation
-        kinds = {annotation, *get_args(annotation)}
-        if isinstance(value, str):
-            if type(None) in kinds and value.strip().lower() in ("none", "null", "~", ""):
-                value = None
-            elif not kinds & {str, bool}:
-                with suppress(ValueError, SyntaxError, MemoryError, RecursionError):
-                    value = ast.literal_eval(value.strip())
-        if isinstance(value, bool) and bool not in kinds:
-            raise ValueError("It needs a value, and is not a switch")
-        draft = self._schema.model_construct()
-        self._schema.__pydantic_validator__.validate_assignment(draft, key, value)
-        return getattr(draft, key)
-
-    def together(self, settings: RunSettings, spaces: Spaces | None) -> None:
-        for keys, remedy in settings.problems(spaces):
-            if self._rejected.isdisjoint(keys):
-                values = ", ".join(f"{key} = {getattr(settings, key)!r}" for key in keys)
-                self._problems.append(f"{values}: {remedy}")
+def user_path(path: Any) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:  # no such user, so the tilde is part of the name
+        return Path(path)
 
 
-def _stored_settings(recipe: Recipe, folder: str) -> dict[str, Any]:
-    description = read_description(Path(folder).expanduser())
-    if description.recipe != recipe.name:
+def _run_to_resume(
+    recipe: Recipe, folder: str, code: OwnCode, given: Mapping[str, Any]
+) -> Description:
+    run = read_description(user_path(folder))
+    if run.recipe != recipe.name:
         raise SettingsError(
-            f"resume = {folder!r}: that is a run of {description.recipe}. "
-            f"Use: kraal train {description.recipe} --resume {folder}"
+            f"resume = {folder!r}: that is a run of {run.recipe}. "
+            f"Use: kraal train {run.recipe} --resume {folder}"
         )
-    if description.own_model and not recipe.own_model:
+    if run.own_model and not recipe.own_model:
         raise SettingsError(
             f"resume = {folder!r}: that run has a model of its own, and this application has "
             f"Kraal's. In the folder that it began in, use: python train.py --resume {folder}"
         )
-    # A setting that is newer than the run takes its schema's default, which must therefore be the
-    # behaviour from before it existed. The recipe's own defaults are free to differ.
-    fields = recipe.schema.model_fields.items()
-    unset = {key for key, field in fields if not field.is_required()}
-    earlier = recipe.schema.model_construct().model_dump(mode="json", include=unset)
-    return earlier | description.config | {"run_dir": folder}
+    if missing := [n for n in run.own_code if n not in code.objects and SETTINGS[n] not in given]:
+        had = " and ".join(f"{name} ({run.config[SETTINGS[name]]})" for name in missing)
+        raise SettingsError(
+            f"resume = {folder!r}: that run had its own {had}, and a folder holds no code. Give "
+            f"it again: kraal.train(resume=..., {', '.join(f'{name}=...' for name in missing)})"
+        )
+    return run
 
 
-def _check_resumable(check: _Checker, settings: RunSettings, stored: Mapping[str, Any]) -> None:
-    adjustable = settings.ADJUSTABLE
+def _stored_settings(recipe: Recipe, run: Description, check: Checker) -> dict[str, Any]:
+    """A setting that is newer than the run takes its schema's default."""
+    optional = {key for key, each in recipe.schema.model_fields.items() if not each.is_required()}
+    earlier = recipe.schema.model_construct().model_dump(mode="json", include=optional)
+    return check.valid(earlier | recipe.schema.renamed(run.config))
+
+
+def _check_resumable(
+    check: Checker,
+    settings: RunSettings,
+    stored: Mapping[str, Any],
+    run: Description,
+    spaces: Spaces | None,
+) -> None:
+    # Code may go by another name or come from another place. Spaces and weights must still fit.
+    adjustable = settings.ADJUSTABLE | {SETTINGS[name] for name in run.own_code} | {"run_dir"}
     if settings.deterministic:
         adjustable -= {"actor_num", "learner_threads"}
-    for key, value in settings.model_dump(mode="json").items():
+    if settings.encoder and stored.get("encoder"):
+        adjustable |= {"encoder"}
+    if user_path(settings.run_dir).resolve() != user_path(stored["run_dir"]).resolve():
+        check.reject("run_dir", settings.run_dir, "a run resumes in its own folder. Leave it out")
+    earlier = len(check.problems)
+    for key, value in settings.model_dump().items():
         if key not in adjustable and value != stored.get(key, value):
             remedy = f"the resumed run has {stored[key]!r}. Leave it out, or start a new run"
             check.reject(key, value, remedy)
+    if spaces and len(check.problems) == earlier and (changes := differences(run.spaces, spaces)):
+        remedy = "Undo that change, or start a new run"
+        check.reject("env_name", settings.env_name, f"its spaces have changed: {changes}. {remedy}")
 
 
-def _check_actions(check: _Checker, recipe: Recipe, settings: RunSettings, spaces: Spaces) -> None:
-    kind = "continuous" if spaces.continuous else "discrete"
-    if kind not in recipe.actions:
-        others = "ppo or kraal train sac" if spaces.continuous else "impala or kraal train ppo"
-        remedy = (
-            f"its actions are {kind}, which {recipe.name} cannot learn. Use kraal train {others}"
-        )
-        check.reject("env_name", settings.env_name, remedy)
+def _check_actions(check: Checker, recipe: Recipe, settings: RunSettings, spaces: Spaces) -> None:
+    for kind, present in (("discrete", spaces.factors), ("continuous", spaces.continuous)):
+        if present and kind not in recipe.actions:
+            others = "ppo or kraal train " + ("impala" if spaces.factors else "sac")
+            remedy = f"it has {kind} actions, which {recipe.name} cannot learn"
+            check.reject("env_name", settings.env_name, f"{remedy}. Use kraal train {others}")
 
 
-def _prepare_device(check: _Checker, settings: RunSettings) -> str:
-    """Seed the framework and set its threads, which also shows whether it and the device exist."""
+def _find_encoder(check: Checker, recipe: Recipe, settings: RunSettings, code: OwnCode) -> Any:
+    try:
+        if settings.encoder and not recipe.takes_encoder:
+            raise ValueError(f"{recipe.name} has a network of its own. Leave it out")
+        return code.encoder(settings.encoder)
+    except ValueError as error:
+        check.reject("encoder", settings.encoder, str(error))
+
+
+def _find_device(check: Checker, settings: RunSettings) -> str:
     name = getattr(settings, "framework", "torch")
     try:
-        return str(backend(name).prepare(settings.device, settings.learner_threads, settings.seed))
+        return str(backend(name).find_device(settings.device))
     except ImportError as error:
         check.reject("framework", name, f"{error}. Install Kraal with its [{name}] extra")
     except ValueError as error:

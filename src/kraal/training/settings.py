@@ -1,11 +1,12 @@
 """The settings that every recipe has."""
 
-from collections.abc import Iterator
-from typing import ClassVar, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from kraal.envs import Spaces
+from kraal.envs._spaces import Kind
 
 
 class Problem(NamedTuple):
@@ -16,7 +17,11 @@ class Problem(NamedTuple):
 
 
 class RunSettings(BaseModel):
-    """A recipe extends this. Each field is a flag, and its docstring is the flag's help."""
+    """A recipe extends this. Each field is a flag, and its docstring is the flag's help.
+
+    A stored run takes the default given here for a setting that is newer than the run. So that
+    must be the earlier behaviour, and a recipe's own defaults are free to differ.
+    """
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
@@ -35,11 +40,33 @@ class RunSettings(BaseModel):
             "log_metrics_interval_s",
             "checkpoint_interval_s",
             "keep_checkpoints",
+            "log_metrics_interval_steps",
+            "eval_interval_steps",
+            "eval_episodes",
+            "info_metrics",
         }
     )
+    # Released names, and the settings that they now stand for.
+    ALIASES: ClassVar[Mapping[str, str]] = {}
 
     env_name: str = Field("CartPole-v1", min_length=1)
-    """A Gymnasium id, or module:Id for one that your module registers."""
+    """A Gymnasium id, module:Id for one that your module registers, or module:ClassOrFunction."""
+    env_kwargs: dict[str, Any] = {}
+    """Arguments for the environment: a table in a file, or JSON in a flag."""
+    wrappers: list[str] = []
+    """Wrappers, each as module:name, which apply in order."""
+    info_metrics: list[str] = []
+    """Keys of info at an episode's end, logged as mean_info_KEY. is_success needs no listing."""
+    obs_kind: Kind | dict[str, Kind] | None = None
+    """Read the observation, or its parts by name, as vector, picture, frames or grid, or ignore."""
+    action_masks: bool = True
+    """Obey the environment's action masks, if it has any."""
+    encoding: Literal[1, 2] = 1
+    """1 reads spaces as Kraal 0.1 did: one vector or picture, one action index, and no masks."""
+    encoder: str | None = Field(None, min_length=1)
+    """Your own network, as module:name: a function from the observation space to a torch module."""
+    init_from: str | None = Field(None, min_length=1)
+    """A run folder whose weights and normalisers start this run."""
     env_dim: int = Field(42, ge=8, le=210)
     """Side of an Atari frame, and the largest side of any other picture."""
     actor_num: int = Field(1, ge=1, le=4096)
@@ -67,11 +94,55 @@ class RunSettings(BaseModel):
     run_dir: str | None = Field(None, min_length=1)
     """The run folder. By default, a new one under runs/."""
     log_metrics_interval_s: float = Field(10.0, gt=0)
-    """Seconds between lines of metrics."""
+    """The most seconds between lines of metrics."""
+    log_metrics_interval_steps: int | None = Field(None, ge=1)
+    """The most steps between them. none: a hundredth of total_steps, and fewer at first."""
+    eval_interval_steps: int | None = Field(None, ge=1)
+    """Steps between greedy games on separate environments, which then choose the best policy."""
+    eval_episodes: int = Field(10, ge=1)
+    """Games in each such evaluation."""
     checkpoint_interval_s: float = Field(120.0, gt=0)
     """Seconds between checkpoints."""
     keep_checkpoints: int = Field(3, ge=2)
-    """How many of the newest checkpoints are kept, besides the best."""
+    """How many of the newest checkpoints are kept."""
+
+    @classmethod
+    def expand(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Spell out any shorthand among the checked values of one file, preset or command."""
+        return values
+
+    @classmethod
+    def fit_defaults(cls, defaults: dict[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
+        """Adapt the defaults to what the user has chosen."""
+        if chosen.get("encoder") and "normalise_obs" in cls.model_fields:
+            return defaults | {"normalise_obs": False}  # it gets the environment's own values
+        return defaults
+
+    @classmethod
+    def renamed(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Return `values` under today's names. Of two names for one setting, the last counts."""
+        return {cls.ALIASES.get(key, key): value for key, value in values.items()}
+
+    @classmethod
+    def with_aliases(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Return `values` under both today's names and the released ones."""
+        values = cls.renamed(values)
+        return values | {old: values[new] for old, new in cls.ALIASES.items() if new in values}
+
+    @classmethod
+    def stored(cls, config: Mapping[str, Any]) -> Self:
+        """Read a run's settings, less any that this schema does not know."""
+        return cls(**{k: v for k, v in cls.renamed(config).items() if k in cls.model_fields})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_aliases(cls, values: Any) -> Any:
+        return cls.renamed(values) if isinstance(values, dict) else values
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self.ALIASES:
+            return getattr(self, self.ALIASES[name])
+        return super().__getattr__(name)  # type: ignore[misc]
 
     def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
         """Yield what is wrong with these values together, or for the environment if it exists."""

@@ -1,5 +1,6 @@
 """Files that appear whole or not at all, and nested state in safetensors. Nothing is pickled."""
 
+import errno
 import json
 import os
 import zlib
@@ -37,6 +38,9 @@ def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some file systems sync no folders
+            raise
     finally:
         os.close(descriptor)
 
@@ -45,10 +49,10 @@ def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], notes: dict[str, s
     def write(partial: Path) -> None:
         partial.touch()
         mode = partial.stat().st_mode  # what the umask allows; the library would make it private
+        whole = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+        checksum = {"crc32": _checksum((notes or {}).get("tree", ""), whole)}
         try:
-            save_file(
-                {name: np.asarray(a, order="C") for name, a in arrays.items()}, partial, notes
-            )
+            save_file(whole, partial, (notes or {}) | checksum)
         except safetensors.SafetensorError as error:
             raise OSError(f"{path}: {error}") from error
         partial.chmod(mode)
@@ -73,18 +77,26 @@ def save_state(path: Path, state: Any) -> None:
         return {"$bytes" if is_bytes else "$array": name}
 
     tree = json.dumps(state, default=place)
-    save_arrays(path, arrays, {"tree": tree, "crc32": _checksum(tree, arrays)})
+    save_arrays(path, arrays, {"tree": tree})
 
 
-def load_state(path: Path) -> Any:
+def load_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """Return arrays and notes. Only a policy file of format 1 has no checksum to be held to."""
     try:
         with safetensors.safe_open(path, "np") as file:
             notes = file.metadata() or {}
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, OSError, TypeError) as error:
         raise DamagedFileError(str(error)) from error
-    if notes.get("crc32") != _checksum(notes.get("tree", ""), arrays):
+    if "crc32" in notes and notes["crc32"] != _checksum(notes.get("tree", ""), arrays):
         raise DamagedFileError("its checksum does not match")
+    return arrays, notes
+
+
+def load_state(path: Path) -> Any:
+    arrays, notes = load_arrays(path)
+    if not {"crc32", "tree"} <= notes.keys():
+        raise DamagedFileError("its checksum or its tree is missing")
 
     def restore(node: dict[str, Any]) -> Any:
         if "$bytes" in node:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from kraal.learning import backend
-from kraal.learning.impala import Impala
+from kraal.algorithms.impala import Impala
 from kraal.learning.soap import Soap
+from kraal.models import backend
 from parl._backend import framework_of
 from parl._checks import require
 from parl.core._algorithm import Algorithm
@@ -55,13 +55,13 @@ class IMPALA(Impala, Algorithm):
     @property
     def optimizer(self) -> Any:
         """The framework's own optimiser, or Kraal's SOAP."""
-        return self.stepper if isinstance(self.stepper, Soap) else self.stepper.native
+        return self.optimiser if isinstance(self.optimiser, Soap) else self.optimiser.native
 
     @optimizer.setter
     def optimizer(self, optimizer: Any) -> None:
-        if isinstance(self.stepper, Soap):
-            self._stepper = self._new_stepper("adam")
-        self.stepper.native = optimizer
+        if isinstance(self.optimiser, Soap):
+            self._optimiser = self._new_optimiser("adam")
+        self.optimiser.native = optimizer
 
     def sample(self, obs: Any) -> tuple[Any, Any]:
         """Return probabilities and logits, each [N, A]. The caller draws the actions."""

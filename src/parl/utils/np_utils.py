@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from kraal.learning.categorical import log_softmax
-
 __all__ = ["np_cross_entropy", "np_softmax"]
 
 
 def np_softmax(logits: np.ndarray) -> np.ndarray:  # [..., A] -> [..., A]
-    return np.exp(log_softmax(np.asarray(logits)))
+    weights = np.exp(logits - np.max(logits, axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
 
 
 def np_cross_entropy(

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kraal.errors import ActorsFailedError
 from kraal.learning.schedules import linear_decay
 from kraal.recipes.apex.curriculum import Curriculum
 from kraal.recipes.apex.replay_client import ReplayClient
@@ -15,7 +16,6 @@ from kraal.recipes.apex.settings import ApexSettings
 from kraal.recipes.apex.update import QLearning
 from kraal.recipes.apex.worker import Rollout, Worker
 from kraal.training import Run, SampleStream
-from kraal.training.errors import ActorsFailedError
 
 log = logging.getLogger("kraal")
 
@@ -63,7 +63,7 @@ class ApexLearner:
         waited = self._replay.waited_for_slot_s
         if waited is None and self._stream is None:
             run = dataclasses.replace(self._run, cleanup=self._pool_cleanup)
-            self._run.pool = run.start_actors(Worker, self._settings, self._generation)
+            self._run.pool = run.start_pool(Worker, self._generation)
             self._stream = SampleStream(run, self._run.pool, method="rollout")
             self._generation += 1
         elif (waited or 0) > SLOT_PATIENCE_S and (self._stream or not self._generation):
@@ -76,7 +76,7 @@ class ApexLearner:
 
     @property
     def _warm(self) -> bool:
-        return self._replay.stored >= self._settings.warmup_steps
+        return self._replay.stored >= self._settings.learning_starts
 
     @property
     def _lr(self) -> float:
@@ -129,6 +129,13 @@ class ApexLearner:
 
     def policy_weights(self) -> Mapping[str, np.ndarray]:
         return self._algorithm.policy_weights()
+
+    def start_from(
+        self, weights: Mapping[str, np.ndarray], state: Mapping[str, Any] | None
+    ) -> None:
+        self._algorithm.set_state(
+            self._algorithm.get_state() | {"network": weights, "target": weights}
+        )
 
     def get_state(self) -> dict[str, Any]:
         return {"learning": self._algorithm.get_state(), "curriculum": self._curriculum.get_state()}

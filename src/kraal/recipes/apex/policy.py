@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from kraal.envs.pathfinding import ACTIONS, OBSERVATION_SHAPE
-from kraal.learning._torch_weights import load_weights
-from kraal.learning.team_networks import ConvNetwork, DenseNetwork
+from kraal.models.team_networks import ConvNetwork, DenseNetwork
+from kraal.models.weights import load_weights
 from kraal.recipes.apex import progress, views
 from kraal.recipes.apex.settings import ApexSettings
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kraal.learning.sum_tree import SumTree, importance_weights
 from kraal.recipes.apex.sequences import Batch, Episode, Sample, make_batch
 from kraal.recipes.apex.settings import ApexSettings
+from kraal.replay.sum_tree import SumTree, importance_weights
 
 EPISODE_OVERHEAD = 1000  # bytes, for Python's objects around the arrays
 
@@ -76,8 +76,8 @@ class Replay:
             self._owners[slot] = owner
 
     def sample(self) -> Batch:
-        """Draw `batch_size` sequences, with replacement."""
-        slots = self._tree.sample(self._settings.batch_size, self._rng)
+        """Draw `train_batch_sequences` sequences, with replacement."""
+        slots = self._tree.sample(self._settings.train_batch_sequences, self._rng)
         weights = importance_weights(self._tree.get(slots), self._settings.priority_beta)
         samples = []
         for slot, weight in zip(slots.tolist(), weights.tolist(), strict=True):

@@ -7,11 +7,10 @@ from contextlib import suppress
 import numpy as np
 
 from kraal import remote
+from kraal.collect.pool import POLL_S, ActorLostError, Member
 from kraal.recipes.apex.replay import Replay
 from kraal.recipes.apex.sequences import Batch
 from kraal.training import Run
-from kraal.training.ordering import POLL_S
-from kraal.training.pool import ActorLostError, Member
 
 BATCHES_AHEAD = 2
 
@@ -21,11 +20,13 @@ class ReplayClient:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._member = Member(0, self._spawn, run.settings.actor_timeout_s, False, "The replay")
+        self._member = Member(
+            0, self._spawn, run.settings.actor_timeout_s, False, "The replay", run.stop
+        )
         run.cleanup.callback(self._member.close)
 
     def _spawn(self, index: int, restarts: int) -> remote.ActorRef:
-        seed = [self._run.settings.seed, 0, self._run.sitting, restarts]
+        seed = [self._run.settings.seed, 0, self._run.resume_count, restarts]
         self.actor = remote.spawn(Replay, self._run.settings, seed)
         self.restarts, self.stored = restarts, 0  # the transitions that this one was ever given
         self._requests: deque[remote.Future] = deque()

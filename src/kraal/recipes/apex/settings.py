@@ -1,6 +1,6 @@
 """Ape-X's settings. The defaults suit two CPU cores."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field, PositiveInt
@@ -18,6 +18,12 @@ class ApexSettings(RunSettings):
         "replay_mb",
         "replay_episodes",
         "stop_when_passed",
+        "lr",
+    }
+    ALIASES: ClassVar[Mapping[str, str]] = {
+        "batch_size": "train_batch_sequences",
+        "rollout_steps": "sample_batch_actions",
+        "warmup_steps": "learning_starts",
     }
 
     env_name: str = Field(ENV_NAME, min_length=1)
@@ -50,7 +56,7 @@ class ApexSettings(RunSettings):
     stop_when_passed: bool = False
     """End the run when every team size has passed on the largest map."""
 
-    rollout_steps: int = Field(2_000, ge=1, le=10_000_000)
+    sample_batch_actions: int = Field(2_000, ge=1, le=10_000_000)
     """Actions that a worker takes before it fetches weights and levels again."""
     learn_from: Literal["all", "one"] = "all"
     """Which agents of an episode explore and are learnt from: all, or one drawn at random."""
@@ -63,7 +69,7 @@ class ApexSettings(RunSettings):
     """The replay's memory cap. The oldest episodes go first."""
     replay_episodes: int = Field(8192, ge=1, le=10_000_000)
     """The most episodes that the replay keeps."""
-    warmup_steps: int = Field(2_000, ge=1)
+    learning_starts: int = Field(2_000, ge=1)
     """Transitions that a new replay takes in before the first update."""
     replay_ratio: float = Field(1.25, gt=0, le=1000)
     """Transitions learnt from for each action played. Whichever side is ahead waits."""
@@ -84,7 +90,7 @@ class ApexSettings(RunSettings):
     """Width of the dense layers, or channels of the convolutions."""
     state_size: int = Field(64, ge=1, le=8192)
     """Size of the recurrent state."""
-    batch_size: int = Field(32, ge=1)
+    train_batch_sequences: int = Field(32, ge=1)
     """Sequences in an update, each with its whole team."""
     gamma: float = Field(0.97, ge=0, le=1)
     """Discount."""
@@ -114,6 +120,9 @@ class ApexSettings(RunSettings):
                 "apex cannot repeat a run, since its workers write to the replay at their own "
                 "pace. Leave it out",
             )
+        for key in ("env_kwargs", "wrappers", "info_metrics", "obs_kind"):
+            if getattr(self, key):
+                yield Problem((key,), "apex has an environment of its own. Leave it out")
         for first, last in (("min_agents", "max_agents"), ("min_side", "max_side")):
             if getattr(self, first) > getattr(self, last):
                 yield Problem((first, last), f"the first level is past the last. Raise {last}")
@@ -124,11 +133,11 @@ class ApexSettings(RunSettings):
                 f"the smallest map has starts and goals for {room} agents. "
                 "Lower max_agents, or raise min_side",
             )
-        if self.batch_size * self.max_agents > MAX_BATCH_AGENTS:
+        if self.train_batch_sequences * self.max_agents > MAX_BATCH_AGENTS:
             yield Problem(
-                ("batch_size", "max_agents"),
+                ("train_batch_sequences", "max_agents"),
                 f"a batch holds at most {MAX_BATCH_AGENTS:,} agents. "
-                f"Use a batch_size of {MAX_BATCH_AGENTS // self.max_agents} or less",
+                f"Use a train_batch_sequences of {MAX_BATCH_AGENTS // self.max_agents} or less",
             )
 
 
@@ -148,19 +157,19 @@ PRESETS: dict[str, dict[str, Any]] = {
         "pass_rate": 0.9,
         "pass_episodes": 200,
         "stop_when_passed": True,
-        "rollout_steps": 400,
+        "sample_batch_actions": 400,
         "learn_from": "one",
         "epsilon": 0.4,
         "epsilon_spread": 7.0,
         "replay_mb": 4096.0,
         "replay_episodes": 2048,
-        "warmup_steps": 50_000,
+        "learning_starts": 50_000,
         "replay_ratio": 0.25,
         "sequence_steps": 1,
         "burn_in_steps": 15,
         "network": "conv",
         "state_size": 256,
-        "batch_size": 192,
+        "train_batch_sequences": 192,
         "gamma": 0.99,
         "n_step": 2,
         "double_q": False,

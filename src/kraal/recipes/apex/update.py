@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
-from kraal.learning import torch_backend
-from kraal.learning._optimisers import make_optimiser
-from kraal.learning._torch_weights import copy_weights, load_weights
+from kraal.algorithms.optimisers import make_optimiser
 from kraal.learning.n_step import value_of
+from kraal.models.weights import copy_weights, load_weights
 from kraal.recipes.apex.policy import input_count, make_network
 from kraal.recipes.apex.sequences import Batch, sequence_priorities, td_errors
 from kraal.recipes.apex.settings import ApexSettings
@@ -55,7 +54,7 @@ class QLearning:
         self.target = make_network(settings).to(device).requires_grad_(False)
         self.target.load_state_dict(self.network.state_dict())
         kind, epsilon, max_norm = settings.optimizer, 1e-8, settings.max_grad_norm
-        self._optimiser = make_optimiser(kind, self.network, torch_backend, epsilon, max_norm)
+        self._optimiser = make_optimiser(kind, self.network, epsilon, max_norm)
         self.updates = 0
 
     def loss(self, batch: DeviceBatch) -> tuple[Tensor, Tensor, Tensor]:
@@ -75,7 +74,7 @@ class QLearning:
 
     def update(self, batch: Batch, lr: float) -> Update:
         loss, q, errors = self.loss(DeviceBatch(batch, input_count(self._settings), self._device))
-        self._optimiser.minimise(loss, lr)
+        self._optimiser.minimise(loss, lr, check=False)
         self.updates += 1
         if self.updates % self._settings.target_update_interval == 0:
             self.target.load_state_dict(self.network.state_dict())

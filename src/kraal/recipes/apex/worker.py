@@ -7,15 +7,15 @@ import numpy as np
 
 from kraal import remote
 from kraal.envs.pathfinding import ACTIONS, OBSERVATION_SHAPE, Instance, Worlds, random_instance
-from kraal.learning._torch_weights import load_weights
-from kraal.learning.team_networks import FORBIDDEN
+from kraal.models.team_networks import FORBIDDEN
+from kraal.models.weights import load_weights
 from kraal.recipes.apex import progress
 from kraal.recipes.apex.curriculum import Level
 from kraal.recipes.apex.policy import QPolicy, input_count
 from kraal.recipes.apex.sequences import Episode, frame_type, make_episode
 from kraal.recipes.apex.settings import ApexSettings
 from kraal.recipes.apex.views import HEARD
-from kraal.training import Stopwatch
+from kraal.training import ActorSetup, Stopwatch
 
 COUNTED_FROM = 0.6  # the curriculum counts episodes from this far down the list of epsilons
 DELAY_COST = 0.1  # of one lost step, in the "delay" reward
@@ -65,15 +65,16 @@ class _Buffer:
 class Worker:
     """Call `set_weights`, then `rollout` again and again. Episodes continue across rollouts."""
 
-    def __init__(self, config: Mapping[str, Any], settings: ApexSettings, generation: int) -> None:
-        """`config` has the pool's `actor_index` and `actor_seed`. Each new pool is a generation."""
+    def __init__(self, setup: ActorSetup, generation: int) -> None:
+        """Each new pool of workers is a generation."""
+        settings: ApexSettings = setup.settings
         self._settings = settings
-        self._rng = np.random.default_rng([*config["actor_seed"], generation])
+        self._rng = np.random.default_rng([*setup.seed, generation])
         self._policy, self._has_weights = QPolicy(settings), False
         self._frame_type = frame_type(input_count(settings), HEARD)
         count, workers = settings.env_num, settings.actor_num
         # Epsilons are dealt out in turn, so that the curriculum does not hang on any one worker.
-        ranks = np.arange(count) * workers + config["actor_index"]
+        ranks = np.arange(count) * workers + setup.index
         epsilons = spread_epsilons(count * workers, settings.epsilon, settings.epsilon_spread)
         self.epsilons, self._counted = epsilons[ranks], ranks >= int(COUNTED_FROM * len(epsilons))
 
@@ -104,13 +105,13 @@ class Worker:
         return Rollout(steps, results, sum(each.transitions for each in episodes), restarts, "")
 
     def play(self, levels: Sequence[Level]) -> tuple[int, list[Episode]]:
-        """Step until `rollout_steps` actions are taken. Return how many, and the ended episodes."""
+        """Take `sample_batch_actions` actions or more. Return how many, and the ended episodes."""
         if not self._has_weights:
             raise RuntimeError("There is no policy. Call set_weights first.")
         for index in range(len(self._buffers), self._worlds.count):
             self._begin(index, levels)
         steps, episodes = 0, []
-        while steps < self._settings.rollout_steps:
+        while steps < self._settings.sample_batch_actions:
             # An ended episode stays for one more pass, which gives its last frame and Q-values.
             ended, solved = np.flatnonzero(self._over), self._solved
             steps += int(np.diff(self._worlds.offsets)[~self._over].sum())

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 
 from kraal import _lazy
 
-_HOMES = {"RECIPE": "recipe", "policy_network": "network"}
+_HOMES = {"RECIPE": "recipe", "policy_network": "..._retired.networks:ppo_network"}
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
-    from kraal.recipes.ppo.network import policy_network as policy_network
     from kraal.recipes.ppo.recipe import RECIPE as RECIPE
 else:
     __getattr__ = _lazy.attributes(__name__, _HOMES)

@@ -1,5 +1,8 @@
 """PPO as the run loop sees it. PyTorch loads only once the settings are known to be sound."""
 
+from typing import Any
+
+from kraal.envs import Spaces
 from kraal.recipes.ppo.settings import PRESETS, PpoSettings, defaults
 from kraal.training import Learner, Recipe, Run
 
@@ -10,6 +13,12 @@ def _make_learner(run: Run) -> Learner:
     return PpoLearner(run)
 
 
+def _policy_network(settings: PpoSettings, spaces: Spaces, encoder: Any) -> Any:
+    from kraal.recipes.ppo.network import make_network
+
+    return make_network(settings, spaces, encoder)
+
+
 RECIPE = Recipe(
     name="ppo",
     schema=PpoSettings,
@@ -18,4 +27,6 @@ RECIPE = Recipe(
     presets=PRESETS,
     actions=("discrete", "continuous"),
     learner_advice="lower epochs, raise train_batch_size, or for pictures use a GPU (device)",
+    policy_network=_policy_network,
+    takes_encoder=True,
 )

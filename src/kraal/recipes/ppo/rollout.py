@@ -1,89 +1,92 @@
-"""One rollout: T steps of all N environments, with one pass of the network for each step."""
+"""One rollout: T steps of all N rows, with one pass of the network for each step."""
+
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from kraal.learning.torch_backend import to_numpy
-from kraal.recipes.ppo.fleet import Fleet
-from kraal.recipes.ppo.mirror import Mirror
-from kraal.recipes.ppo.network import ActorCritic
-from kraal.recipes.ppo.worker import action_type
+from kraal.collect.lockstep import Lockstep
+from kraal.models.recurrence import Memory
+from kraal.models.torch_backend import to_numpy
 from kraal.training import Run
 
 
 class Rollout:
     """Time-major arrays that are filled again for each rollout. Row t's reward follows its action.
 
-    It keeps the network's inputs and not the observations: the normaliser moves with each step,
-    and the update must see what the policy saw.
+    The network does not change meanwhile, nor does its normaliser.
     """
 
-    def __init__(
-        self, run: Run, fleet: Fleet, network: ActorCritic, rng: np.random.Generator
-    ) -> None:
-        self._run, self._fleet, self._network, self._rng = run, fleet, network, rng
-        self._mirror = Mirror.of(network)
-        self._normaliser = network.standardise and (self._mirror or network.standardise)
-        spaces = run.spaces
-        steps, size = shape = (run.settings.sample_batch_steps, len(fleet.live))
-        layout = torch.channels_last if spaces.pixels else torch.contiguous_format
-        self.inputs = torch.empty(  # [T * N, *obs_shape]
-            (steps * size, *spaces.obs_shape), device=run.device, memory_format=layout
-        ).zero_()
-        self.outputs = np.zeros((*shape, spaces.act_dim), np.float32)
-        self.actions = np.zeros(shape, action_type(spaces))
-        self.values = np.zeros((steps + 1, size), np.float32)  # the last row bootstraps
+    def __init__(self, run: Run, envs: Lockstep, network: Any, rng: np.random.Generator) -> None:
+        self._envs, self._network, self._rng = envs, network, rng
+        self._device, self._stopwatch, spaces = run.device, run.metrics.stopwatch, run.spaces
+        steps, size = shape = (run.settings.sample_batch_steps, len(envs.live))
+        self.obs = np.zeros((*shape, *spaces.obs_shape), spaces.obs_dtype)
+        self.actions = np.zeros(shape, spaces.action_type)
+        self.outputs: list[Tensor] = []
+        self.values = torch.zeros(steps + 1, size, device=run.device)  # the last row bootstraps
+        self.final_values = torch.zeros(shape, device=run.device)  # after a time-out, else zero
         self.rewards = np.zeros(shape, np.float32)
         self.dones = np.zeros(shape, bool)
-        self.final_values = np.zeros(shape, np.float32)  # of what followed a time-out, else zero
-        self.taken = np.zeros(shape, bool)  # False where the worker was absent or lost
+        self.taken = np.zeros(shape, bool)  # False where a row was idle, or its worker was lost
         self.length = 0
+        # With an LSTM, what each row carries into its next step, and carried into each one taken.
+        width = 0 if network.lstm is None else network.hints.size + 2 * network.lstm.size
+        self.memory = np.zeros((size, width), np.float32)
+        self.memories = np.zeros((*shape, width), np.float32)
+        # A value network of its own can wait for one pass over the whole rollout.
+        self._values_wait = network.value_trunk is not None and network.lstm is None
 
     @property
     def complete(self) -> bool:
         return self.length == len(self.taken)
 
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.as_tensor(array, device=self._device)
+
+    @torch.no_grad()
     def extend(self) -> None:
-        """Take one step in every environment."""
-        fleet, t, stopwatch = self._fleet, self.length, self._run.metrics.stopwatch
-        with stopwatch("inference"):
-            self._infer(t)
-            self.actions[t] = self._network.sample(self.outputs[t], self._rng)
-        timed_out = fleet.step(self.actions[t], last=t + 1 == len(self.taken))
-        self.rewards[t], self.dones[t], self.taken[t] = fleet.rewards, fleet.dones, fleet.live
-        self.final_values[t] = 0
+        """Take one step in every row."""
+        envs, t, network = self._envs, self.length, self._network
+        self.obs[t], self.memories[t], active = envs.read("obs"), self.memory, envs.read("active")
+        with self._stopwatch("inference"):
+            if self._values_wait:
+                outputs, state = network.policy(self.tensor(self.obs[t])), None
+            else:
+                outputs, self.values[t], state = self._forward(self.obs[t], self.memory)
+            self.actions[t] = to_numpy(network.action_head.distribution(outputs).sample(self._rng))
+        self.outputs[t:] = [outputs]
+        timed_out = envs.step(self.actions[t], last=t + 1 == len(self.taken))
+        self.rewards[t], self.dones[t] = envs.read("reward"), envs.read("done")
+        self.taken[t] = envs.live & active
         self.length += 1
-        if not fleet.live.any():
-            self.taken[t:], self.length = False, len(self.taken)
+        going_on = self.memory
+        if state is not None:
+            never = np.zeros_like(active)
+            going_on = network.hints.carry(self.actions[t], self.rewards[t], never, to_numpy(state))
+            self.memory = going_on * (envs.live & ~self.dones[t])[:, None]
+        if not envs.live.any():
+            self.outputs += [outputs] * (len(self.taken) - self.length)
+            self.obs[t + 1 :], self.taken[t:], self.length = self.obs[t], False, len(self.taken)
+        if t == 0:
+            self.final_values.zero_()
         if timed_out or self.complete:
-            with stopwatch("inference"):
-                self._evaluate(t, timed_out)
+            with self._stopwatch("inference"):
+                self._evaluate(t, timed_out, going_on)
 
-    def _infer(self, t: int) -> None:
-        obs, live, mirror = self._fleet.obs, self._fleet.live, self._mirror
-        rows, limit = slice(t * len(obs), (t + 1) * len(obs)), self._run.settings.normalise_steps
-        if self._normaliser is not None and (limit is None or self._run.metrics.steps < limit):
-            self._normaliser.observe(obs[live])
-        if mirror is not None:  # values can wait for one pass over the whole rollout
-            self.inputs.numpy()[rows] = inputs = mirror.inputs(obs)
-            self.outputs[t] = mirror.outputs(inputs)
-        else:
-            self.inputs[rows] = self._inputs(obs)
-            self.outputs[t], self.values[t] = self._forward(self.inputs[rows])
-
-    def _evaluate(self, t: int, timed_out: dict[int, np.ndarray]) -> None:
-        if timed_out:
-            finals = self._inputs(np.stack([*timed_out.values()]))
-            self.final_values[t, list(timed_out)] = self._forward(finals)[1]
+    def _evaluate(self, t: int, timed_out: dict[int, np.ndarray], memory: np.ndarray) -> None:
+        if rows := list(timed_out):
+            finals = np.stack([*timed_out.values()])
+            self.final_values[t, rows] = self._forward(finals, memory[rows])[1]
         if self.complete:
-            self.values[-1] = self._forward(self._inputs(self._fleet.obs))[1]
-            if self._mirror is not None:
-                self.values[:-1] = self._forward(self.inputs)[1].reshape(self.taken.shape)
+            self.values[-1] = self._forward(self._envs.read("obs"), self.memory)[1]
+            if self._values_wait:
+                values = self._network.value(self.tensor(self.obs).flatten(0, 1))
+                self.values[:-1] = values.view(self.taken.shape)
 
-    def _inputs(self, obs: np.ndarray) -> torch.Tensor:
-        return self._network.inputs(torch.as_tensor(obs, device=self.inputs.device))
-
-    @torch.inference_mode()
-    def _forward(self, inputs: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
-        outputs, values = self._network.outputs_and_values(inputs)
-        return to_numpy(outputs), to_numpy(values)
+    def _forward(self, obs: np.ndarray, carried: np.ndarray) -> tuple[Tensor, Tensor, Any]:
+        network, memory = self._network, None
+        if network.lstm is not None:
+            memory = Memory(*map(self.tensor, network.hints.memory_of(carried)))
+        return network.unroll(self.tensor(obs), memory)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import psutil
 from pydantic import Field
@@ -14,6 +14,8 @@ from kraal.training.settings import Problem, RunSettings
 
 class PpoSettings(RunSettings):
     """The values here suit vector observations with discrete actions."""
+
+    ADJUSTABLE: ClassVar[frozenset[str]] = RunSettings.ADJUSTABLE | {"lr", "lr_decay_steps"}
 
     sample_batch_steps: int = Field(32, ge=1)
     """Steps that each environment takes in a rollout."""
@@ -40,7 +42,13 @@ class PpoSettings(RunSettings):
     network: Literal["fast", "nature"] = "fast"
     """For pictures: fast (two small convolutions) or nature (three, meant for 84x84)."""
     hidden_size: int = Field(64, ge=1)
-    """Width of the dense layers."""
+    """Width of the dense layers and of the LSTM."""
+    lstm: bool = False
+    """Give the policy a memory."""
+    lstm_last_action: bool = True
+    """Tell the LSTM the previous action."""
+    lstm_last_reward: bool = False
+    """Tell the LSTM the previous reward."""
 
     gamma: float = Field(0.99, ge=0, le=1)
     """Discount."""
@@ -56,17 +64,21 @@ class PpoSettings(RunSettings):
     """Weight of the policy's entropy."""
 
     lr: float = Field(1e-3, ge=0)
-    """Adam's learning rate at the start."""
+    """The learning rate at the start."""
     lr_decay_steps: int | None = Field(300_000, ge=1)
     """It falls linearly to 5% over this many steps, or total_steps if more. none: constant."""
+    optimizer: Literal["adam", "soap"] = "adam"
+    """adam, or soap, which is Adam on decorrelated gradients: dearer updates that do more."""
     optimizer_epsilon: float = Field(1e-5, gt=0)
-    """Added to Adam's denominator."""
+    """Added to the optimiser's denominator."""
     max_grad_norm: float = Field(0.5, gt=0)
     """Longer gradients are scaled down to this norm."""
 
     def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
         keys = ("actor_num", "env_num", "sample_batch_steps")
-        steps = self.actor_num * self.env_num * self.sample_batch_steps
+        steps = (
+            self.actor_num * self.env_num * self.sample_batch_steps * (spaces.rows if spaces else 1)
+        )
         if steps == 1:
             yield Problem(keys, "a rollout of one step has no advantages to compare. Raise one")
         if spaces is not None and self.device in ("auto", "cpu"):
@@ -79,30 +91,31 @@ class PpoSettings(RunSettings):
                 )
 
 
-def _spread(environments: int, most_actors: int) -> dict[str, int]:
-    """Divide a fixed number of environments, so that a rollout has one size on every machine."""
-    actors = 1 << (min(most_actors, available_cores()).bit_length() - 1)
-    return {"actor_num": actors, "env_num": environments // actors}
+def _spread(rows: int, most_actors: int, spaces: Spaces | None = None) -> dict[str, int]:
+    """Divide a fixed number of rows, so that a rollout has one size on every machine."""
+    copies = max(1, rows // (spaces.rows if spaces else 1))
+    actors = 1 << (min(most_actors, available_cores(), copies).bit_length() - 1)
+    return {"actor_num": actors, "env_num": copies // actors, "encoding": 2}
 
 
 def defaults(spaces: Spaces | None) -> dict[str, Any]:
     """Dense networks this small gain nothing from a GPU, so only pictures look for one."""
     if spaces is not None and spaces.pixels:
-        return _spread(16, most_actors=8) | {
+        return _spread(16, 8, spaces) | {
             "total_steps": 2_000_000,
             "learner_threads": min(4, available_cores()),
             "epochs": 2,
             "train_batch_size": 128,
-            "scale_rewards": False,
+            "scale_rewards": not spaces.atari,  # there they are clipped
             "normalise_steps": 200_000,
             "hidden_size": 256,
             "gae_lambda": 0.9,
-            "vf_loss_coeff": 4.0,  # the trunk is shared, and value errors are small
+            "vf_loss_coeff": 4.0 if spaces.atari else 0.5,  # clipped rewards give small errors
             "lr": 6e-4,
             "lr_decay_steps": 2_000_000,
         }
     if spaces is not None and spaces.continuous:
-        return _spread(16, most_actors=4) | {
+        return _spread(16, 4, spaces) | {
             "device": "cpu",
             "total_steps": 1_000_000,
             "sample_batch_steps": 128,
@@ -111,7 +124,7 @@ def defaults(spaces: Spaces | None) -> dict[str, Any]:
             "lr": 6e-4,
             "lr_decay_steps": 1_000_000,
         }
-    return _spread(32, most_actors=2) | {"device": "cpu", "total_steps": 300_000}
+    return _spread(32, 2, spaces) | {"device": "cpu", "total_steps": 300_000}
 
 
 PRESETS: dict[str, dict[str, Any]] = {

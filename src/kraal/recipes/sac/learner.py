@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
+import torch
 
-from kraal.learning.sac import Sac, SacOptions
-from kraal.learning.uniform_replay import UniformReplay
-from kraal.recipes.sac.actor import Actor
+from kraal.algorithms.sac import Sac
+from kraal.models.weights import copy_weights, load_weights
+from kraal.recipes.sac.actor import SacActor, make_policy
 from kraal.recipes.sac.settings import SacSettings
+from kraal.replay.uniform import UniformReplay
 from kraal.training import Run, SampleStream
 
 # A rollout is stored in slices worth this many updates. However long it is, the run then answers
@@ -21,11 +22,12 @@ UPDATES_PER_SLICE = 10
 class SacLearner:
     def __init__(self, run: Run) -> None:
         settings: SacSettings = run.settings
-        self._settings, self._metrics = settings, run.metrics
-        self._stream = SampleStream(run, run.start_actors(Actor), method="rollout")
-        options = SacOptions(**settings.model_dump(include={f.name for f in fields(SacOptions)}))
+        self._settings, self._metrics, self._device = settings, run.metrics, run.device
+        self._stream = SampleStream(run, run.start_pool(SacActor), method="rollout")
         self._rng = np.random.default_rng(settings.seed)  # `Sac` shares it, and saves its state
-        self._sac = Sac(options, run.spaces.obs_shape[0], run.spaces.act_dim, self._rng, run.device)
+        self._sac = Sac(
+            make_policy(settings, run.spaces, run.encoder), settings, self._rng, run.device
+        )
         self._replay = UniformReplay(settings.replay_size)
         self._unstored: dict[str, np.ndarray] = {}  # the rest of the current rollout
         self._publish()
@@ -52,18 +54,31 @@ class SacLearner:
 
     def _learn(self) -> None:
         settings, sac = self._settings, self._sac
-        due = round((self._metrics.steps - settings.warmup_steps) * settings.updates_per_step)
+        due = round((self._metrics.steps - settings.learning_starts) * settings.updates_per_step)
         while sac.updates < due:
-            self._metrics.add(**sac.update(self._replay.sample(settings.batch_size, self._rng)))
+            rows = self._replay.sample(settings.train_batch_size, self._rng).items()
+            batch = {name: torch.as_tensor(array, device=self._device) for name, array in rows}
+            self._metrics.add(**sac.update(batch))
         self._metrics.set(updates=sac.updates, replay_rows=len(self._replay), lr=settings.policy_lr)
 
     def _publish(self) -> None:
-        warming_up = self._metrics.steps < self._settings.warmup_steps
-        eps_greedy = 1.0 if warming_up else self._settings.eps_greedy
+        warming_up = self._metrics.steps < self._settings.learning_starts
+        eps_greedy = (
+            1.0 if warming_up and not self._settings.init_from else self._settings.eps_greedy
+        )
         self._stream.publish(self.policy_weights(), self._sac.updates, eps_greedy)
 
     def policy_weights(self) -> Mapping[str, np.ndarray]:
-        return self._sac.policy_weights()
+        return copy_weights(self._sac.policy)
+
+    def start_from(
+        self, weights: Mapping[str, np.ndarray], state: Mapping[str, Any] | None
+    ) -> None:
+        """New critics would soon undo the policy, so take the other run's too."""
+        if state is not None:
+            self._sac.set_weights(state["sac"])
+        load_weights(self._sac.policy, weights)
+        self._publish()
 
     def get_state(self) -> dict[str, Any]:
         return {

@@ -1,7 +1,8 @@
 """SAC's settings. The defaults suit a small CPU."""
 
-from collections.abc import Iterator
-from typing import Any
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 import psutil
@@ -10,14 +11,23 @@ from pydantic import Field
 from kraal.envs import Spaces
 from kraal.training.settings import Problem, RunSettings
 
+REPLAY_BYTES = 4 * 10**9  # by default, large observations get fewer rows than a million
+
 
 class SacSettings(RunSettings):
-    rollout_steps: int = Field(50, ge=1, le=1_000_000)
+    ADJUSTABLE: ClassVar[frozenset[str]] = RunSettings.ADJUSTABLE | {"policy_lr", "critic_lr"}
+    ALIASES: ClassVar[Mapping[str, str]] = {
+        "rollout_steps": "sample_batch_steps",
+        "warmup_steps": "learning_starts",
+        "batch_size": "train_batch_size",
+    }
+
+    sample_batch_steps: int = Field(50, ge=1, le=1_000_000)
     """Steps that each environment takes in a rollout."""
     max_episode_steps: int | None = Field(None, ge=1)
     """Episodes time out after this many steps. none: the environment's own limit."""
-    warmup_steps: int = Field(1_000, ge=0)
-    """Steps of uniformly random actions, before the first update."""
+    learning_starts: int = Field(1_000, ge=0)
+    """Steps before the first update. Their actions are random, unless init_from is set."""
     eps_greedy: float = Field(0.0, ge=0, le=1)
     """Chance of a uniformly random action on each step after the warm-up."""
     replay_size: int = Field(1_000_000, ge=1)
@@ -25,7 +35,7 @@ class SacSettings(RunSettings):
 
     updates_per_step: float = Field(1.0, gt=0, le=100)
     """Updates for each transition stored after the warm-up. It may be a fraction."""
-    batch_size: int = Field(256, ge=1, le=1_000_000)
+    train_batch_size: int = Field(256, ge=1, le=1_000_000)
     """Transitions in an update."""
     policy_update_interval: int = Field(2, ge=1)
     """The critics learn in every update, the policy and temperature once in this many."""
@@ -33,6 +43,8 @@ class SacSettings(RunSettings):
     """Width of the policy and of each critic."""
     hidden_layers: int = Field(2, ge=1, le=64)
     """Hidden layers in the policy and in each critic."""
+    lr: float | None = Field(None, gt=0, exclude=True)
+    """The learning rate. It sets both policy_lr and critic_lr."""
     policy_lr: float = Field(1e-3, gt=0)
     """Adam's learning rate for the policy."""
     critic_lr: float = Field(1e-3, gt=0)
@@ -49,6 +61,11 @@ class SacSettings(RunSettings):
     target_entropy: float | None = None
     """In nats, for actions scaled to [-1, 1]. none: minus the number of action dimensions."""
 
+    @classmethod
+    def expand(cls, values: dict[str, Any]) -> dict[str, Any]:
+        rate = values.pop("lr", None)
+        return values if rate is None else {"policy_lr": rate, "critic_lr": rate} | values
+
     def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
         if self.tune_alpha and self.alpha == 0:
             yield Problem(
@@ -56,20 +73,15 @@ class SacSettings(RunSettings):
                 "tuning scales the temperature, so it cannot start at 0. "
                 "Raise alpha, or set tune_alpha to False",
             )
-        if self.batch_size > self.replay_size:
+        if self.train_batch_size > self.replay_size:
             yield Problem(
-                ("batch_size", "replay_size"),
+                ("train_batch_size", "replay_size"),
                 "replay would hold less than one batch. Raise replay_size",
             )
         if spaces is not None and spaces.continuous:
             yield from self._problems_with(spaces)
 
     def _problems_with(self, spaces: Spaces) -> Iterator[Problem]:
-        if spaces.pixels:
-            yield Problem(
-                ("env_name",), "it shows pictures, and sac needs vectors. Use kraal train ppo"
-            )
-            return
         if not np.isfinite(np.array([spaces.action_low, spaces.action_high])).all():
             yield Problem(
                 ("env_name",),
@@ -83,7 +95,7 @@ class SacSettings(RunSettings):
                 f"uniform actions have {most:.2f}, so the temperature would rise without end. "
                 "Use less",
             )
-        row_bytes = 4 * (2 * spaces.obs_shape[0] + spaces.act_dim + 1) + 2
+        row_bytes = _transition_bytes(spaces)
         if self.replay_size * row_bytes > (memory := psutil.virtual_memory().total):
             yield Problem(
                 ("replay_size",),
@@ -92,13 +104,27 @@ class SacSettings(RunSettings):
             )
 
 
-# Over the defaults that all recipes share. One environment keeps up with any learner on a CPU.
-DEFAULTS: dict[str, Any] = {"env_name": "Pendulum-v1", "env_num": 1, "total_steps": 100_000}
+def _transition_bytes(spaces: Spaces) -> int:
+    obs_bytes = math.prod(spaces.obs_shape) * np.dtype(spaces.obs_dtype).itemsize
+    return 2 * obs_bytes + 4 * (spaces.act_dim + 1) + 2
+
+
+def defaults(spaces: Spaces | None) -> dict[str, Any]:
+    """Over those that all recipes share. One environment keeps up with any learner on a CPU."""
+    values = {"env_name": "Pendulum-v1", "env_num": 1, "total_steps": 100_000, "encoding": 2}
+    if spaces is not None:
+        values["replay_size"] = max(
+            1_000, min(1_000_000, REPLAY_BYTES // _transition_bytes(spaces))
+        )
+    if spaces is not None and spaces.pixels:
+        values["train_batch_size"] = 64
+    return values
+
 
 PRESETS: dict[str, dict[str, Any]] = {
     # Stable-Baselines3's defaults.
     "sb3": {
-        "warmup_steps": 100,
+        "learning_starts": 100,
         "policy_update_interval": 1,
         "hidden_size": 256,
         "policy_lr": 3e-4,

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kraal.learning import backend
 from kraal.learning.vtrace import vtrace
+from kraal.models import backend
 from parl._backend import framework_of
 
 __all__ = ["VTraceReturns", "from_importance_weights"]

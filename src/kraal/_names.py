@@ -1,0 +1,26 @@
+"""The user's classes and functions by name, as flags and run folders give them."""
+
+import functools
+import pkgutil
+from typing import Any
+
+
+def find_object(reference: str) -> Any:
+    """Import `module:name`, or raise ValueError with the cause."""
+    if ":" not in reference:
+        raise ValueError(f"{reference!r} names no module. Write it as module:name")
+    try:
+        return pkgutil.resolve_name(reference)
+    except Exception as error:  # importing runs the user's code
+        raise ValueError(
+            f"{reference} cannot be imported ({error!r}). Write module:name, and put the module "
+            "beside the script or install it"
+        ) from error
+
+
+def label(maker: Any) -> str:
+    """Return a name for people to read. It has no colon, so nothing is ever imported by it."""
+    while isinstance(maker, functools.partial):
+        maker = maker.func
+    name = getattr(maker, "__name__", type(maker).__name__)
+    return str(name).strip("<>").replace(":", "")

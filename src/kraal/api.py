@@ -1,0 +1,189 @@
+"""Kraal from Python: train, evaluate, and load a policy."""
+
+import inspect
+import signal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from kraal._stored import StoredRun, describe_run, recipe_to_resume
+from kraal.envs import EnvOptions
+from kraal.errors import SettingsError, StoppedError
+from kraal.policies.evaluation import MAX_STEPS, Evaluation, Scores, usual_epsilon
+from kraal.policies.policy import Policy
+from kraal.recipes import find_recipe
+from kraal.training import process
+from kraal.training.callbacks import Callback
+from kraal.training.history import read_history
+from kraal.training.loop import run_to_end
+from kraal.training.metrics import Row
+from kraal.training.own_code import OwnCode
+from kraal.training.recipe import Recipe
+from kraal.training.resolve import resolve_arguments, user_path
+
+__all__ = ["Policy", "Result", "Scores", "evaluate", "load_policy", "train"]
+
+Folder = str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class Result:
+    """A run that has ended.
+
+    Attributes:
+        folder: The run folder.
+        steps: The steps taken, those before a resume included.
+        score: The mean score of the last 20 training episodes, or None if none has ended.
+        reason: Why the run ended.
+        metrics: The rows of `metrics.jsonl`.
+    """
+
+    folder: Path
+    steps: int
+    score: float | None
+    reason: str
+    metrics: list[Row] = field(repr=False)
+    _make_policy: Callable[[], Any] = field(repr=False)
+
+    @cached_property
+    def policy(self) -> Any:
+        """The final `Policy`. It knows its environment, so `evaluate` needs no more."""
+        return self._make_policy()
+
+
+def train(
+    recipe: str | Recipe | None = None,
+    env: Any = None,
+    *,
+    encoder: Any = None,
+    callbacks: Iterable[Callback] | Callback = (),
+    resume: Folder | None = None,
+    **settings: Any,
+) -> Result:
+    """Train until the run ends, and return its folder, metrics and policy.
+
+    Args:
+        recipe: "ppo", "impala", "sac", "apex", or a `Recipe` of your own. A resumed run knows it.
+        env: A Gymnasium id, or a class or function that makes an environment.
+        encoder: Your own network: a class or function that takes the observation space, and gives
+            a `torch.nn.Module` from a batch of observations to [N, features].
+        callbacks: Functions that get a `Progress` at each line of metrics.
+        resume: The folder of a run to continue. Give any code of your own again.
+        **settings: Any other setting, by the name of its flag, such as `total_steps=200_000`.
+
+    Raises:
+        RunError: With the cause and the remedy. If the run had begun, it is checkpointed first,
+            as it is before KeyboardInterrupt and before an exception from a callback.
+    """
+    if recipe is None and resume is None:
+        raise SettingsError('Name a recipe, as in kraal.train("ppo", env=...), or give resume=')
+    if not isinstance(recipe, Recipe):
+        recipe = find_recipe(recipe_to_resume(user_path(resume)) if recipe is None else recipe)
+    if env is not None and "env_name" in settings:
+        raise SettingsError("env and env_name both name the environment. Leave one out")
+    listed = [callbacks] if callable(callbacks) else list(callbacks or ())
+    if not all(map(callable, listed)):
+        raise SettingsError(f"callbacks = {listed!r}: give functions that take one argument")
+    named = {"env": env, "encoder": encoder, "resume": resume}
+    arguments = settings | {key: value for key, value in named.items() if value is not None}
+
+    with process.borrowed():
+        outcome, reason, policy = run_to_end(recipe, resolve_arguments(recipe, arguments), listed)
+    folder = outcome.run_dir.absolute()
+    saved = f"The run is saved, at step {outcome.steps:,}, in {folder}."
+    if outcome.stopped_by == signal.SIGINT:
+        raise KeyboardInterrupt(saved)
+    if outcome.stopped_by:
+        raise StoppedError(f"{outcome.stopped_by.name} was received. {saved}")
+    return Result(folder, outcome.steps, outcome.score, reason, read_history(folder), policy)
+
+
+def load_policy(
+    run_dir: Folder,
+    app: Folder | None = None,
+    best: bool = False,
+    *,
+    encoder: Any = None,
+    recipe: Recipe | None = None,
+) -> Any:
+    """Return a run's `Policy`, or for an apex run a `kraal.envs.pathfinding.Policy`.
+
+    Args:
+        run_dir: The run folder. No code in it, or named by it, is run.
+        app: A folder of your own code that the run names, such as an `atari_model.py`. It is run.
+        best: Use the best policy that the run saw, in place of the newest.
+        encoder: The run's encoder, if it had one of its own.
+        recipe: The run's `Recipe`, if it is one of your own.
+
+    Raises:
+        RunError: With the cause and the remedy.
+    """
+    folder, code = user_path(run_dir), None if app is None else user_path(app)
+    return StoredRun(folder, describe_run(folder, recipe), code, recipe).policy(best, encoder)
+
+
+def evaluate(
+    policy: Policy | Folder,
+    env: Any = None,
+    episodes: int = 10,
+    *,
+    seed: int = 0,
+    sample: bool = False,
+    epsilon: float | None = None,
+    max_steps: int = MAX_STEPS,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Any] | None = None,
+) -> Scores:
+    """Play whole games, one after another, and return their true scores.
+
+    Args:
+        policy: A policy, or a run folder to load one from.
+        env: An id, class or function, as for `train`. By default, the run's.
+        episodes: How many games to play.
+        seed: Seeds the games and any random actions.
+        sample: Draw actions as in training. Otherwise the likeliest is taken.
+        epsilon: The chance of a random action, where an action is one discrete choice. By
+            default it is 0, or 0.001 for Atari.
+        max_steps: A longer game is cut short, and counts with its score so far.
+        env_kwargs: Arguments for the environment. By default the run's, if `env` takes them.
+        wrappers: By default, the run's.
+    """
+    if isinstance(policy, str | PathLike):
+        policy = load_policy(policy)
+    if not isinstance(policy, Policy):
+        raise TypeError(
+            f"evaluate takes a Policy or a run folder, and got a {type(policy).__name__}. "
+            "Score a path-finding policy with kraal.envs.pathfinding.score."
+        )
+    epsilon = usual_epsilon(policy) if epsilon is None else epsilon
+    if episodes < 1 or max_steps < 1 or not 0 <= epsilon <= 1:
+        raise ValueError("episodes and max_steps must be 1 or more, and epsilon from 0 to 1.")
+    named = {"env": env, "env_kwargs": env_kwargs, "wrappers": wrappers}
+    given = {key: value for key, value in named.items() if value is not None}
+    if callable(env) and env_kwargs is None and not _accepts(env, policy.config.get("env_kwargs")):
+        given["env_kwargs"] = {}
+
+    with process.borrowed():
+        evaluation = Evaluation(
+            policy, _env_options(policy, given), seed, sample, max_steps, epsilon
+        )
+        with evaluation.notices(episodes):
+            return evaluation.play(episodes)
+
+
+def _env_options(policy: Policy, given: Mapping[str, Any]) -> EnvOptions:
+    if callable(policy._env):
+        return policy._env(given)
+    code, settings = OwnCode.separate(given)
+    own = code.env_options(settings) if "env" in given else dict(code.objects)
+    return replace(policy._env_options(), **settings | own)
+
+
+def _accepts(function: Any, kwargs: Mapping[str, Any] | None) -> bool:
+    with suppress(TypeError, ValueError):
+        return inspect.signature(function).bind_partial(**kwargs or {}) is not None
+    return False

@@ -1,0 +1,63 @@
+"""`kraal check`: how an environment is read, how fast it is, and what can train on it."""
+
+import json
+import shlex
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+import click
+
+from kraal import recipes
+from kraal.cli import _options
+
+
+@click.command()
+@click.argument("env_name", metavar="ENV", callback=_options.importable_here)
+@_options.env_kwargs
+@_options.wrappers
+@click.option("--obs-kind", "--obs_kind", metavar="KIND", help="As for kraal train.")
+@_options.number("--steps", low=1, default=300, help="Random steps to play.")
+def check(
+    env_name: str,
+    env_kwargs: dict[str, Any] | None,
+    wrappers: str | None,
+    obs_kind: str | None,
+    steps: int,
+) -> None:
+    """Play an environment at random, and say how Kraal reads it and how to train on it.
+
+    ENV is a Gymnasium id, module:Id or module:ClassOrFunction. The exit status is 1 if it has a
+    fault that would stop training.
+    """
+    from kraal.envs._kinds import explain
+    from kraal.envs._trial import try_out
+    from kraal.errors import SettingsError
+    from kraal.training.resolve import resolve
+
+    given = {"env_name": env_name, "env_kwargs": env_kwargs and json.dumps(env_kwargs)}
+    given |= {"wrappers": wrappers, "obs_kind": obs_kind}
+    flags = [word for key, value in given.items() if value for word in (f"--{key}", str(value))]
+    verdicts: dict[str, Any] = {}
+    with redirect_stdout(sys.stderr):  # what an environment prints is no part of the report
+        for name in ("ppo", "impala", "sac"):
+            try:
+                verdicts[name] = resolve(recipes.find_recipe(name), flags)
+            except SettingsError as error:
+                verdicts[name] = error.problems[0]
+                if name == "ppo":  # it takes whatever can be read at all
+                    raise click.ClickException(" ".join(error.problems)) from error
+        trial = try_out(verdicts["ppo"].env, steps)
+
+    for line in [*explain(verdicts["ppo"].spaces), *trial.facts]:
+        click.echo(line)
+    for warning in trial.warnings:
+        click.echo(f"Warning: {warning}")
+    if trial.fault:
+        raise click.ClickException(trial.fault)
+    click.echo("No fault was found.")
+    fitting = [name for name, verdict in verdicts.items() if not isinstance(verdict, str)]
+    click.echo(f"Recipes that fit: {', '.join(fitting)}.")
+    for name in verdicts.keys() - fitting:
+        click.echo(f"Not {name}: {verdicts[name].partition(': ')[2].partition('. ')[0]}.")
+    click.echo(f"To train: kraal train ppo {shlex.join(flags)}")

@@ -1,0 +1,1 @@
+"""How experience arrives: the actor pool, a stream of unrolls, and environments in lockstep."""

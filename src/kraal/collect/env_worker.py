@@ -1,0 +1,63 @@
+"""A worker in lockstep: a process that steps its environments with the actions that it is sent."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from kraal.collect.memory import Window
+from kraal.collect.setup import ActorSetup
+from kraal.envs import Spaces
+
+
+def record_type(spaces: Spaces) -> np.dtype:
+    """What one row shows after a step. `obs` starts a new episode if it was reset."""
+    obs = ("obs", spaces.obs_dtype, spaces.obs_shape)
+    return np.dtype([obs, ("reward", np.float32), ("done", bool), ("active", bool)], align=True)
+
+
+class EnvWorker:
+    """Call `join`, and then `step` again and again.
+
+    Records are None in a reply if they are in shared memory. Arrays travel as bytes, since
+    pickling a small one takes longer than a cheap environment's step.
+    """
+
+    def __init__(self, setup: ActorSetup) -> None:
+        self._envs = setup.make_envs()
+        self._records = np.zeros(len(self._envs.obs), record_type(self._envs.spaces))
+        self._action_type = self._envs.spaces.action_type
+        self._shared = False
+
+    def join(
+        self, window: Window | None, state: Mapping[str, Any] | None
+    ) -> tuple[bytes | None, bool]:
+        """Show the first observations. Also say False if `state` could not be restored."""
+        if window is not None and (records := window.open()) is not None:
+            self._records, self._shared = records, True
+        restored = state is None or self._envs.set_state(state)
+        self._envs.scores.take()  # games that ended after `state` will be played again
+        return self._show(), restored
+
+    def step(
+        self, actions: bytes
+    ) -> tuple[bytes | None, dict[int, np.ndarray], dict[str, list[float]], float]:
+        """Return the records, the last observations of time-outs, scores, and seconds taken."""
+        start = time.perf_counter()
+        step = self._envs.step(np.frombuffer(actions, self._action_type))
+        seconds = time.perf_counter() - start
+        self._records["reward"], self._records["done"] = step.rewards, step.dones
+        timed_out = {index: obs for index, obs in step.final_obs.items() if step.truncated[index]}
+        return self._show(), timed_out, self._envs.scores.take(), seconds
+
+    def _show(self) -> bytes | None:
+        self._records["obs"], self._records["active"] = self._envs.obs, self._envs.active
+        return None if self._shared else self._records.tobytes()
+
+    def get_state(self) -> dict[str, Any]:
+        return self._envs.get_state()
+
+    def close(self) -> None:
+        self._records = self._records.copy()  # lets go of the shared memory
+        self._envs.close()

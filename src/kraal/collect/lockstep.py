@@ -1,0 +1,147 @@
+"""A pool of `EnvWorker`s, seen from the learner as one batch of environments."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from kraal.collect.env_worker import record_type
+from kraal.collect.memory import SharedArray
+from kraal.collect.pool import POLL_S, ActorLostError, ActorPool, Member
+from kraal.collect.setup import RunParts
+from kraal.collect.stream import warn_not_restored
+from kraal.envs import Spaces
+
+
+class Lockstep:
+    """For each rollout: `assemble` until True, `step` again and again, and `take_report`.
+
+    A worker that is lost sits the rest of the rollout out, and `live` shows which remain.
+    """
+
+    def __init__(self, run: RunParts, pool: ActorPool, spaces: Spaces) -> None:
+        self._members = pool.members
+        self._local, self._stopwatch = run.local, run.metrics.stopwatch
+        self._deterministic = run.settings.deterministic
+        self._share = run.settings.env_num * spaces.rows
+        size = len(self._members) * self._share
+        self._memory = SharedArray((size,), record_type(spaces))
+        run.cleanup.callback(self._memory.release)
+        self.live = np.zeros(size, bool)
+        self._joined: list[Member] = []
+        # In a deterministic run, where each worker stood when the rollout began.
+        self.states: list[Any] = [None] * len(self._members)
+        self._start_report()
+
+    def read(self, field: str) -> np.ndarray:
+        """Return each row's "obs", "reward", "done" or "active".
+
+        It is a copy, so that nothing which outlives the run can keep the shared memory.
+        """
+        return self._memory.array[field].copy()
+
+    def _rows(self, member: Member) -> slice:
+        return slice(member.index * self._share, (member.index + 1) * self._share)
+
+    def assemble(self) -> bool:
+        """Take in the workers that have started, and say whether a rollout can begin.
+
+        It waits for those that are starting. Only a deterministic run waits for a free slot too.
+        """
+        absent = [member for member in self._members if member not in self._joined]
+        with self._stopwatch("waiting"):
+            for member in absent:
+                needed = self._deterministic or not self._joined or member.status == "starting"
+                if member.poll(POLL_S / len(absent) if needed else 0):
+                    with suppress(ActorLostError):
+                        self._join(member)
+        absent = [member for member in absent if member not in self._joined]
+        if not self._joined or any(self._deterministic or m.status == "starting" for m in absent):
+            return False
+        self._start_report()
+        return True
+
+    def _join(self, member: Member) -> None:
+        window = self._memory.window(self._rows(member)) if self._local else None
+        state = self.states[member.index]
+        calls = [member.submit("join", window, state)]
+        if self._deterministic and state is None:
+            calls.append(member.submit("get_state"))
+        (records, restored), *first_state = member.results(calls, partial=True)
+        if first_state:
+            self.states[member.index] = first_state[0]
+        if not restored:
+            warn_not_restored(member.index)
+        self._receive(member, records)
+        self.live[self._rows(member)] = True
+        self._joined = sorted([*self._joined, member], key=lambda each: each.index)
+
+    def step(self, actions: np.ndarray, last: bool) -> dict[int, np.ndarray]:
+        """Step every row, and return the final observations of time-outs."""
+        start = time.perf_counter()
+        replies = self._ask("step", lambda each: (actions[self._rows(each)].tobytes(),), not last)
+        timed_out, slowest = {}, 0.0
+        for member, (records, finals, scores, seconds) in replies:
+            self._receive(member, records)
+            for index, obs in finals.items():
+                timed_out[self._rows(member).start + index] = obs
+            for name, values in scores.items():
+                self._scores.setdefault(name, []).extend(values)
+            self._seconds["environment"] += seconds
+            slowest = max(slowest, seconds)
+        if len(replies) == self._reporting:  # else the time went on a worker that was lost
+            self._seconds["transfer"] += len(replies) * (time.perf_counter() - start - slowest)
+        return timed_out
+
+    def _receive(self, member: Member, records: bytes | None) -> None:
+        if records is not None:
+            rows = np.frombuffer(records, self._memory.array.dtype)
+            self._memory.array[self._rows(member)] = rows
+
+    def _ask(
+        self, method: str, arguments: Callable[[Member], tuple[Any, ...]], partial: bool
+    ) -> list[tuple[Member, Any]]:
+        """Call every worker at once, and return the answers of those that survive."""
+        calls, replies = [], []
+        with self._stopwatch("transfer"):
+            for member in self._joined:
+                with suppress(ActorLostError):
+                    calls.append((member, member.submit(method, *arguments(member))))
+        with self._stopwatch("waiting"):
+            for member, future in calls:
+                with suppress(ActorLostError):
+                    replies.append((member, member.results([future], partial)[0]))
+        if len(replies) < len(self._joined):
+            self._keep([member for member, _ in replies])
+        return replies
+
+    def _keep(self, members: Sequence[Member]) -> None:
+        self._joined = list(members)
+        self.live[:] = False
+        for member in members:
+            self.live[self._rows(member)] = True
+
+    def save_states(self) -> bool:
+        """Note where every worker stands, or say False and keep the last note if one is lost."""
+        replies = self._ask("get_state", lambda member: (), partial=True)
+        if len(replies) == len(self._members):
+            self.states = [state for _, state in replies]
+        return len(replies) == len(self._members)
+
+    def rewind(self) -> None:
+        """Have the next `assemble` put every worker back to its place in `states`."""
+        self._keep([])
+
+    def _start_report(self) -> None:
+        self._scores: dict[str, list[float]] = {}
+        self._seconds: dict[str, float] = defaultdict(float)
+        self._reporting, self._since = len(self._joined), time.perf_counter()
+
+    def take_report(self) -> dict[str, Any]:
+        """Return the games that ended since `assemble`, and what the workers spent that time on."""
+        total = self._reporting * (time.perf_counter() - self._since)
+        waiting = max(0.0, total - sum(self._seconds.values()))
+        return {**self._scores, "seconds": {**self._seconds, "waiting": waiting}}

@@ -1,0 +1,190 @@
+"""Samples from a pool of actors, made while the learner learns."""
+
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numpy as np
+
+from kraal.collect.ordering import (
+    ArrivalOrder,
+    FixedOrder,
+    Order,
+    Publication,
+    Sample,
+    Ticket,
+)
+from kraal.collect.pool import POLL_S, ActorLostError, ActorPool, Member
+from kraal.collect.setup import RunParts
+from kraal.errors import require_numbers
+
+log = logging.getLogger("kraal")
+T = TypeVar("T")
+
+
+class _ClosedError(Exception):
+    pass
+
+
+class SampleStream:
+    """Keeps every actor sampling, with one thread each. `publish` first, then `get` and `publish`.
+
+    Actors have `set_weights(weights)`, the sampling method and `get_metrics()`. A deterministic
+    run also needs `get_state()` and `set_state(state)`, which returns False if it had to start
+    fresh episodes. If an actor has `close()`, that is called at the run's end.
+    """
+
+    def __init__(
+        self,
+        run: RunParts,
+        pool: ActorPool,
+        method: str = "sample",
+        queue_size: int = 1,
+        metrics_interval: int = 1,  # samples between calls of get_metrics
+        prepare: Callable[[Any], Any] = lambda data: data,  # runs beside the learner, in a thread
+    ) -> None:
+        self._metrics, self._method, self._prepare = run.metrics, method, prepare
+        self._deterministic = run.settings.deterministic
+        self._metrics_interval = 1 if self._deterministic else metrics_interval
+        unset = Publication({}, 0, ())
+        self._order: Order = (
+            FixedOrder(unset, len(pool.members))
+            if self._deterministic
+            else ArrivalOrder(unset, queue_size)
+        )
+        self._closed = threading.Event()
+        self._error: BaseException | None = None
+        self._pool = pool
+        self._threads: list[threading.Thread] = []
+        run.cleanup.callback(self._close)
+
+    def publish(self, weights: Mapping[str, np.ndarray], version: int, *args: Any) -> None:
+        """Offer weights, which must not change afterwards, and the sampling method's arguments."""
+        require_numbers(weights)
+        self._order.latest = Publication(weights, version, args)
+
+    def get(self) -> Sample | None:
+        """Return the next sample, or None if there is none within a moment."""
+        if not self._threads:
+            for member in self._pool.members:
+                self._threads.append(
+                    threading.Thread(target=self._serve, args=[member], daemon=True)
+                )
+                self._threads[-1].start()
+        if self._error is not None:
+            raise self._error
+        with self._metrics.stopwatch("waiting"):
+            try:
+                sample = self._order.take()
+            except queue.Empty:
+                return None
+        self._metrics.add_report(sample.report)
+        return sample
+
+    def get_state(self) -> dict[str, Any]:
+        return self._order.get_state()
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """Call this after publishing the restored weights, and before the first `get`."""
+        self._order.set_state(state)
+
+    def _serve(self, member: Member) -> None:
+        feeder = _Feeder(member, self._method, self._deterministic, self._metrics_interval)
+        try:
+            while True:
+                self._await_actor(member)
+                ticket = self._patiently(self._order.ticket, member.index)
+                while (sample := feeder.attempt(ticket)) is None:
+                    self._await_actor(member)
+                    if not self._deterministic:
+                        ticket = self._order.ticket(member.index)
+                sample = sample._replace(data=self._prepare(sample.data))
+                self._patiently(self._order.deliver, sample)
+        except BaseException as error:  # the learner's thread raises it
+            self._error = self._error or error
+
+    def _await_actor(self, member: Member) -> None:
+        while not self._closed.is_set():
+            if member.poll(POLL_S):
+                return
+        raise _ClosedError
+
+    def _patiently(self, wait: Callable[[Any], T], argument: Any) -> T:
+        while not self._closed.is_set():
+            with suppress(queue.Empty, queue.Full):
+                return wait(argument)
+        raise _ClosedError
+
+    def _close(self) -> None:
+        self._closed.set()
+        self._pool.close()
+        deadline = time.monotonic() + 2
+        for thread in self._threads:
+            thread.join(timeout=max(0.0, deadline - time.monotonic()))
+
+
+class _Feeder:
+    """Turns tickets into one actor's calls, leaving out what the actor already has."""
+
+    def __init__(
+        self, member: Member, method: str, with_state: bool, metrics_interval: int
+    ) -> None:
+        self._member, self._method = member, method
+        self._with_state, self._metrics_interval = with_state, metrics_interval
+        self._restarts, self._version = -1, -1
+        self._samples = 0
+        self._busy_s, self._reported_at = 0.0, 0.0
+
+    def attempt(self, ticket: Ticket) -> Sample | None:
+        """Return the ticket's sample, or None if the actor was lost."""
+        member, publication = self._member, ticket.publication
+        started = time.perf_counter()
+        calls: dict[str, tuple[Any, ...]] = {}
+        if member.restarts != self._restarts:
+            self._restarts, self._version = member.restarts, -1
+            self._busy_s, self._reported_at = 0.0, started
+            if ticket.actor_state is not None:
+                calls["set_state"] = (ticket.actor_state,)
+        if publication.version != self._version:
+            self._version = publication.version
+            calls["set_weights"] = (publication.shared,)
+        calls[self._method] = publication.args
+        self._samples += 1
+        if self._samples % self._metrics_interval == 0:
+            calls["get_metrics"] = ()
+        if self._with_state:
+            calls["get_state"] = ()
+        try:
+            futures = [member.submit(method, *args) for method, args in calls.items()]
+            results = dict(zip(calls, member.results(futures), strict=True))
+        except ActorLostError:
+            return None
+        self._busy_s += time.perf_counter() - started
+
+        if results.get("set_state") is False:
+            warn_not_restored(member.index)
+        report = self._with_timings(results["get_metrics"]) if "get_metrics" in results else {}
+        state = results.get("get_state")
+        return Sample(results[self._method], member.index, publication.version, report, state)
+
+    def _with_timings(self, report: Mapping[str, Any]) -> dict[str, Any]:
+        """Add the time that the actor cannot see: in transit, and idle."""
+        now = time.perf_counter()
+        seconds = dict(report.get("seconds") or {"environment": self._busy_s})
+        seconds["transfer"] = max(0.0, self._busy_s - sum(seconds.values()))
+        seconds["waiting"] = max(0.0, now - self._reported_at - self._busy_s)
+        self._busy_s, self._reported_at = 0.0, now
+        return {**report, "seconds": seconds}
+
+
+def warn_not_restored(actor: int) -> None:
+    log.warning(
+        "Actor %d could not restore its environments: the same seed and actions led to another "
+        "observation. It goes on with fresh episodes, so this run will differ from an unbroken "
+        "one. To avoid that, draw all of the environment's randomness from self.np_random.",
+        actor,
+    )

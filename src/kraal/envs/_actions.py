@@ -1,0 +1,168 @@
+"""From a network's actions to an environment's own, and from its masks to a network's."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from kraal.envs._base import EnvOutputError
+from kraal.envs._nests import leaves, nest
+
+MAX_COMBINATIONS = 4096  # of a factored space, in encoding 1
+MAX_CHOICES = 2**20  # values of one whole number in an action; float32 tells these apart
+HUGE = 1e30  # a bound this large, such as the largest float32, stands for none
+
+
+def action_scale(low: tuple[float, ...], high: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the centre and half-width of each dimension: 0 and 1 where it is unbounded."""
+    bounded = np.isfinite(low) & np.isfinite(high)
+    lower, upper = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
+    return (upper + lower) / 2, (upper - lower) / 2
+
+
+class Actions:
+    """An action is an index for each discrete factor, then a value for each continuous dimension.
+
+    Such a value is `centre + radius * value`, rounded where `whole`, and clipped to its bounds.
+    """
+
+    def __init__(self, space: Space[Any], encoding: int = 1) -> None:
+        self._space, self._leaves = space, [leaf for _, leaf in leaves(space)]
+        boxes = [leaf for leaf in self._leaves if isinstance(leaf, spaces.Box)]
+        discrete = [_factors(leaf) for leaf in self._leaves if not isinstance(leaf, spaces.Box)]
+        self.factors = tuple(int(size) for sizes, _ in discrete for size in sizes.flat)
+        self._starts = np.array([start for _, starts in discrete for start in starts.flat], int)
+        self.low, self.high = np.hstack([np.zeros((2, 0)), *(_bounds(b, encoding) for b in boxes)])
+        self.whole = np.array([b.dtype.kind != "f" for b in boxes for _ in b.low.flat], bool)
+        self.centre, self.radius = action_scale(tuple(self.low), tuple(self.high))
+        self.choices = () if isinstance(space, spaces.Discrete) else self.factors
+        self.size = sum(self.factors) + len(self.low)
+        self._combined = encoding == 1 and bool(self.choices)
+        if encoding == 1:
+            self._keep_encoding_1()
+        else:
+            self._reach_every_value()
+        if not self.size:
+            raise ValueError(f"its actions, {space}, are empty. Give it something to choose")
+
+    def _keep_encoding_1(self) -> None:
+        """A factored action is one index into all combinations, and whole numbers are cut off."""
+        if isinstance(self._space, spaces.Dict | spaces.Tuple):
+            raise ValueError(f"its actions, {self._space}, need encoding 2")
+        self.whole[:] = False
+        if self._combined:
+            self.choices, self.size = (), math.prod(self.factors)
+            if self.size > MAX_COMBINATIONS:
+                raise ValueError(
+                    f"its actions, {self._space}, make {self.size} combinations, and encoding 1 "
+                    f"takes {MAX_COMBINATIONS}. Use encoding 2"
+                )
+
+    def _reach_every_value(self) -> None:
+        """Whole numbers get equal shares of [-1, 1], and a lone bound lies at one end of it."""
+        above, below = np.isfinite(self.low), np.isfinite(self.high)
+        self.radius = self.radius + 0.5 * self.whole
+        reach = self.radius - 0.5 * self.whole
+        self.centre = np.where(above & ~below, self.low + reach, self.centre)
+        self.centre = np.where(below & ~above, self.high - reach, self.centre)
+        if max((*self.factors, *(2 * self.radius[self.whole]), 0)) > MAX_CHOICES:
+            raise ValueError(
+                f"its actions, {self._space}, have over {MAX_CHOICES:,} values in one dimension. "
+                "Split that into several, or make it a Box of floats"
+            )
+
+    def decode(self, actions: np.ndarray) -> list[Any]:
+        """Return each row's action as the environment's own space wants it."""
+        if isinstance(self._space, spaces.Discrete):
+            return (actions + self._starts[0]).tolist()
+        if self._combined:
+            actions = np.stack(np.unravel_index(actions, self.factors), axis=1)
+        count = len(self.factors)
+        indices = actions[:, :count].astype(int) + self._starts
+        values = self.centre + self.radius * actions[:, count:]
+        if self.whole.any():
+            values = np.where(self.whole, np.floor(values + 0.5), values)
+        values = np.minimum(np.maximum(values, self.low), self.high)
+
+        columns = []
+        for leaf in self._leaves:
+            size = math.prod(leaf.shape)
+            if isinstance(leaf, spaces.Box):
+                taken, values = values[:, :size], values[:, size:]
+                taken = _representable(taken, leaf.dtype)
+            else:
+                taken, indices = indices[:, :size], indices[:, size:]
+            rows = taken.astype(leaf.dtype).reshape(len(actions), *leaf.shape)
+            plain = isinstance(leaf, spaces.Discrete)
+            columns.append(rows.tolist() if plain else _arrays(rows))
+        if self._leaves[0] is self._space:
+            return columns[0]
+        return [nest(self._space, iter(row).__next__) for row in zip(*columns, strict=True)]
+
+    def allowed(self, mask: Any) -> np.ndarray:  # [sum(factors)] bool
+        """Flatten a mask, which has an entry for each choice of each factor, in any nesting."""
+        try:
+            flat = _flatten(mask, self._space)
+        except (LookupError, TypeError, ValueError) as error:
+            raise EnvOutputError(f"an action mask that is no array ({error})") from error
+        if len(flat) != sum(self.factors):
+            raise EnvOutputError(
+                f"an action mask of {len(flat)} entries, where {self._space} needs "
+                f"{sum(self.factors)}: one for each value of each discrete choice"
+            )
+        allowed = flat == 1
+        if not (allowed | (flat == 0)).all():
+            raise EnvOutputError("an action mask with entries other than 1 (allowed) and 0")
+        offered = np.logical_or.reduceat(allowed, np.cumsum((0, *self.factors[:-1])))
+        if not offered.all():
+            where = f" of choice {offered.argmin()}" if len(offered) > 1 else ""
+            raise EnvOutputError(f"an action mask that forbids every action{where}")
+        return allowed
+
+
+def _factors(leaf: Space[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The size and first value of each choice."""
+    if isinstance(leaf, spaces.Discrete):
+        return np.asarray(leaf.n), np.asarray(leaf.start)
+    if isinstance(leaf, spaces.MultiDiscrete):
+        return leaf.nvec, leaf.start
+    if isinstance(leaf, spaces.MultiBinary):
+        return np.full(leaf.shape, 2), np.zeros(leaf.shape, int)
+    raise ValueError(
+        f"no recipe handles its actions, {leaf}. Wrap it to take a Discrete, MultiDiscrete, "
+        "MultiBinary or Box, or a Dict or Tuple of those"
+    )
+
+
+def _bounds(box: spaces.Box, encoding: int) -> np.ndarray:  # [2, dimensions]
+    bounds = np.array([box.low.ravel(), box.high.ravel()], np.float64)
+    if encoding > 1:
+        bounded = np.array([box.bounded_below.ravel(), box.bounded_above.ravel()])
+        bounds = np.where(bounded & (abs(bounds) < HUGE), bounds, [[-np.inf], [np.inf]])
+    return bounds
+
+
+def _representable(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Keep an unbounded dimension from overflowing a narrow dtype."""
+    if dtype.itemsize >= 4 or dtype.kind == "b":
+        return values
+    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    return values.clip(float(limits.min), float(limits.max))
+
+
+def _arrays(rows: np.ndarray) -> list[np.ndarray]:
+    """Rows as arrays, also those of no dimensions."""
+    return list(rows) if rows.ndim > 1 else [np.asarray(row) for row in rows]
+
+
+def _flatten(mask: Any, space: Any) -> np.ndarray:
+    if isinstance(mask, Mapping):
+        parts = [_flatten(mask[key], part) for key, part in space.items() if key in mask]
+    elif isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
+        inner = space.spaces if isinstance(space, spaces.Tuple) else [None] * len(mask)
+        parts = [_flatten(each, part) for each, part in zip(mask, inner, strict=False)]
+    else:
+        return np.zeros(0) if mask is None else np.asarray(mask, np.float32).ravel()
+    return np.concatenate(parts)

@@ -1,0 +1,322 @@
+"""One copy of an environment, of any of three interfaces, as rows that each play episodes."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any, NamedTuple, Protocol
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+
+from kraal.envs._base import EnvOptions, EnvOutputError
+
+Start = tuple[int, Any, Mapping[str, Any]]  # a row, its first observation, and its info
+
+
+class Outcome(NamedTuple):
+    row: int
+    obs: Any
+    info: Mapping[str, Any]
+    reward: float
+    terminated: bool  # for learning, which a lost life may be too
+    truncated: bool
+    over: bool  # the row is idle until it next starts
+
+
+class Copy(Protocol):
+    """`reset`, then `step` and `restart` in turn. When it has `ended`, `reset` comes next."""
+
+    env: Any
+    rows: int
+    observation_space: gymnasium.Space[Any]  # of one row
+    action_space: gymnasium.Space[Any]
+    ended: bool
+
+    def reset(self, seed: int | None) -> Sequence[Start]: ...
+
+    def step(self, actions: Sequence[Any]) -> Sequence[Outcome]:
+        """Take an action for each row, and answer for those that are in an episode."""
+
+    def restart(self) -> Sequence[Start]:
+        """Return the rows that start an episode while others go on."""
+
+    def action_mask(self, row: int) -> Any:
+        """Ask the environment's `action_masks` method. None if it has none."""
+
+
+def as_copy(env: Any, options: EnvOptions) -> Copy:
+    """Adapt `env`, or raise ValueError if it is no environment that can be trained on."""
+    copy: Copy
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        copy = Batch(env, options)
+    elif hasattr(env, "agent_iter"):
+        raise ValueError(
+            "its agents take turns (PettingZoo's AEC interface). Use its parallel_env, or "
+            "pettingzoo.utils.aec_to_parallel, or build the opponent into a Gymnasium environment"
+        )
+    elif hasattr(env, "possible_agents"):
+        copy = Team(env, options)
+    else:
+        copy = Single(env, options)
+    for space in (copy.observation_space, copy.action_space):
+        if not isinstance(space, gymnasium.Space):
+            raise ValueError(
+                f"its space {space} is a {type(space).__module__}.{type(space).__name__}. "
+                "Use gymnasium.spaces; the package shimmy converts an environment of old Gym"
+            )
+    return copy
+
+
+def _reward(value: Any) -> float:
+    number = math.nan
+    if isinstance(value, int | float | np.number):
+        number = float(value)
+    elif not isinstance(value, str):
+        with suppress(TypeError, ValueError):
+            number = float(np.asarray(value).item())
+    if not math.isfinite(number):
+        raise EnvOutputError(f"the reward {value!r}, which is not one finite number")
+    return number
+
+
+def _flag(value: Any) -> bool:
+    if isinstance(value, bool | np.bool_) or value is None:
+        return bool(value)
+    with suppress(TypeError, ValueError):
+        if (array := np.asarray(value)).dtype.kind in "biuf":
+            return bool(array.item())
+    raise EnvOutputError(f"{value!r} for terminated or truncated, which is not one truth value")
+
+
+def _unpacked(result: Any, method: str, names: str) -> Any:
+    if not isinstance(result, tuple | list) or len(result) != names.count(",") + 1:
+        count = f"{len(result)} values" if isinstance(result, tuple) else "one value"
+        raise EnvOutputError(f"{count} from {method}(), where Gymnasium has ({names})")
+    if not isinstance(result[-1], Mapping | None):
+        raise EnvOutputError(f"a {type(result[-1]).__name__} as the info of {method}(), not a dict")
+    return (*result[:-1], result[-1] or {})
+
+
+def _reset(env: Any, **arguments: Any) -> Any:
+    return _unpacked(env.reset(**arguments), "reset", "obs, info")
+
+
+def _step(env: Any, action: Any) -> Any:
+    result = env.step(action)
+    if type(result) is tuple and len(result) == 5 and type(result[4]) is dict:
+        return result
+    return _unpacked(result, "step", "obs, reward, terminated, truncated, info")
+
+
+def _ask_for_masks(env: Any) -> Any:
+    """Find `action_masks` under any wrappers."""
+    while env is not None:
+        if (masks := getattr(env, "action_masks", None)) is not None:
+            return masks() if callable(masks) else masks
+        env = vars(env).get("env")
+    return None
+
+
+class Single:
+    """A Gymnasium environment."""
+
+    rows = 1
+
+    def __init__(self, env: Any, options: EnvOptions) -> None:
+        for name in ("reset", "step", "observation_space", "action_space"):
+            if getattr(env, name, None) is None:
+                raise ValueError(
+                    f"it gave a {type(env).__name__}, which has no {name}. Give a Gymnasium "
+                    "environment, a Gymnasium vector environment or a PettingZoo parallel one"
+                )
+        self.env, self._options = env, options
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.ended, self._lives, self._steps = True, 0, 0
+
+    def reset(self, seed: int | None) -> Sequence[Start]:
+        obs, info = _reset(self.env, seed=seed)
+        self.ended, self._lives, self._steps = False, info.get("lives", 0), 0
+        return [(0, obs, info)]
+
+    def step(self, actions: Sequence[Any]) -> Sequence[Outcome]:
+        options, total, lost_life = self._options, 0.0, False
+        for _ in range(options.frame_skip or 1):
+            obs, reward, terminated, truncated, info = _step(self.env, actions[0])
+            total += _reward(reward)
+            if terminated is not False or truncated is not False:
+                terminated, truncated = _flag(terminated), _flag(truncated)
+            if options.life_loss_ends:
+                lives = info.get("lives", 0)
+                lost_life, self._lives = 0 < lives < self._lives, lives
+            if terminated or truncated or lost_life:
+                break
+        self._steps += 1
+        truncated = truncated or self._steps == options.max_episode_steps
+        self.ended = terminated or truncated
+        return [Outcome(0, obs, info, total, terminated or lost_life, truncated, self.ended)]
+
+    def restart(self) -> Sequence[Start]:
+        return ()
+
+    def action_mask(self, row: int) -> Any:
+        return _ask_for_masks(self.env)
+
+
+class Team:
+    """A PettingZoo parallel environment, with a row for each agent that it may ever have."""
+
+    def __init__(self, env: Any, options: EnvOptions) -> None:
+        if options.frame_skip or options.life_loss_ends:
+            raise ValueError("frame_skip and life_loss_ends serve one agent. Leave them out")
+        self.env, self._limit = env, options.max_episode_steps
+        self._agents = list(env.possible_agents)
+        self._row = {agent: row for row, agent in enumerate(self._agents)}
+        self.rows, self.ended, self._steps = len(self._agents), True, 0
+        self._playing: list[Any] = []
+        self._gone: set[Any] = set()  # agents that are done, but still in `env.agents`
+        self._latest: tuple[Any, Any] = ({}, {})
+        pairs = [(env.observation_space(each), env.action_space(each)) for each in self._agents]
+        self.observation_space, self.action_space = pairs[0]
+        for agent, pair in zip(self._agents, pairs, strict=True):
+            if pair != pairs[0]:
+                raise ValueError(
+                    f"its agents share one policy, but their spaces differ: {self._agents[0]} has "
+                    f"{pairs[0]}, and {agent} has {pair}. Pad them to agree, as SuperSuit's "
+                    "pad_observations_v0 and pad_action_space_v0 do"
+                )
+
+    def reset(self, seed: int | None) -> Sequence[Start]:
+        self._latest = _reset(self.env, seed=seed)
+        self.ended, self._playing, self._gone, self._steps = False, [], set(), 0
+        if not self.env.agents:
+            raise EnvOutputError("no agents after reset()")
+        return self.restart()
+
+    def step(self, actions: Sequence[Any]) -> Sequence[Outcome]:
+        chosen = {agent: actions[self._row[agent]] for agent in self._playing}
+        obs, rewards, terminations, truncations, infos = _step(self.env, chosen)
+        self._steps += 1
+        late, present, outcomes = self._steps == self._limit, set(self.env.agents), []
+        for agent in chosen:
+            truncated = _flag(truncations.get(agent)) or late
+            terminated = _flag(terminations.get(agent)) or not (truncated or agent in present)
+            over = terminated or truncated
+            if agent not in obs and not over:
+                raise EnvOutputError(f"no observation for {agent}, which is still playing")
+            last = obs[agent] if agent in obs else self._latest[0][agent]
+            reward, info = _reward(rewards.get(agent, 0)), infos.get(agent) or {}
+            outcomes.append(
+                Outcome(self._row[agent], last, info, reward, terminated, truncated, over)
+            )
+        self._playing = [self._agents[each.row] for each in outcomes if not each.over]
+        self._latest = obs, infos
+        self._gone = (self._gone | chosen.keys() - set(self._playing)) & present
+        self.ended = late or not present - self._gone
+        return outcomes
+
+    def restart(self) -> Sequence[Start]:
+        obs, infos = self._latest
+        known = {*self._playing, *self._gone}
+        starts = []
+        for agent in self.env.agents:
+            if agent not in known:
+                if agent not in self._row or agent not in obs:
+                    raise EnvOutputError(
+                        f"{agent}, without an observation or a possible_agents entry"
+                    )
+                self._playing.append(agent)
+                starts.append((self._row[agent], obs[agent], infos.get(agent) or {}))
+        return starts
+
+    def action_mask(self, row: int) -> Any:
+        masks = _ask_for_masks(self.env)
+        return masks.get(self._agents[row]) if isinstance(masks, Mapping) else masks
+
+
+class Batch:
+    """A Gymnasium vector environment, under the autoreset mode that it declares. It never ends."""
+
+    ended = False
+
+    def __init__(self, env: Any, options: EnvOptions) -> None:
+        if options.frame_skip or options.life_loss_ends or options.max_episode_steps:
+            raise ValueError(
+                "a vector environment ends its own episodes. "
+                "Leave out frame_skip, life_loss_ends and max_episode_steps"
+            )
+        self.env, self.rows = env, int(env.num_envs)
+        self.observation_space = env.single_observation_space
+        self.action_space = env.single_action_space
+        self._batched = gymnasium.vector.utils.batch_space(self.observation_space, self.rows)
+        # Gymnasium's SyncVectorEnv keeps its mode in a dict that others of its kind overwrite.
+        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+        self._over = np.zeros(self.rows, bool)
+        self._starts: list[Start] = []
+        self._masks: Any = None
+
+    def _rows(self, obs: Any, infos: Mapping[str, Any]) -> Iterator[Start]:
+        self._masks = None
+        for row, each in enumerate(iterate(self._batched, obs)):
+            yield row, each, info_of_row(infos, row) if infos else {}
+
+    def reset(self, seed: int | None) -> Sequence[Start]:
+        self._over[:], self._starts = False, []
+        return list(self._rows(*_reset(self.env, seed=seed)))
+
+    def step(self, actions: Sequence[Any]) -> Sequence[Outcome]:
+        empty: Any = create_empty_array(self.action_space, self.rows)
+        obs, *columns, infos = _step(self.env, concatenate(self.action_space, actions, empty))
+        rewards, terminations, truncations = (np.asarray(column).tolist() for column in columns)
+        outcomes, self._starts = [], []
+        for row, each, info in self._rows(obs, infos):
+            if self._over[row]:  # this step was its reset
+                self._starts.append((row, each, info))
+                self._over[row] = False
+                continue
+            terminated, truncated = _flag(terminations[row]), _flag(truncations[row])
+            over = terminated or truncated
+            if over and self._mode is AutoresetMode.SAME_STEP:
+                if "final_obs" not in info and not terminated:
+                    raise EnvOutputError('a time-out without the info "final_obs" of SAME_STEP')
+                self._starts.append((row, each, info))
+                each, info = info.get("final_obs", each), info.get("final_info", {})
+            elif over:
+                self._over[row], each = True, deepcopy(each)
+            reward = _reward(rewards[row])
+            outcomes.append(Outcome(row, each, info, reward, terminated, truncated, over))
+        return outcomes
+
+    def restart(self) -> Sequence[Start]:
+        if self._mode is AutoresetMode.DISABLED and self._over.any():
+            over, self._over = self._over, np.zeros(self.rows, bool)
+            rows = self._rows(*_reset(self.env, options={"reset_mask": over.copy()}))
+            return [start for start in rows if over[start[0]]]
+        return self._starts
+
+    def action_mask(self, row: int) -> Any:
+        if self._masks is None:
+            self._masks = _ask_for_masks(self.env)
+        call = getattr(self.env.unwrapped, "call", None)
+        # A missing method would end an AsyncVectorEnv's workers, so ask first.
+        if self._masks is None and call and all(call("has_wrapper_attr", "action_masks")):
+            self._masks = call("action_masks")
+        return None if self._masks is None else self._masks[row]
+
+
+def info_of_row(infos: Mapping[str, Any], row: int) -> dict[str, Any]:
+    """One row of a vector environment's info, in which `_key` says which rows have `key`."""
+    info = {}
+    for key, values in infos.items():
+        present = infos.get(f"_{key}")
+        if str(key).startswith("_") or (present is not None and not present[row]):
+            continue
+        if isinstance(values, Mapping):
+            info[key] = info_of_row(values, row)
+        else:
+            with suppress(LookupError, TypeError):  # a figure of the whole batch
+                info[key] = values[row]
+    return info

@@ -1,0 +1,104 @@
+"""Encoding and decoding for an environment that somebody else steps."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import cv2
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+
+from kraal.envs._actions import Actions
+from kraal.envs._base import EnvOptions, EnvOutputError
+from kraal.envs._copies import info_of_row
+from kraal.envs._gymnasium import MASK
+from kraal.envs._kinds import MASK_SOURCES, value_at
+from kraal.envs._nests import from_json, leaves
+from kraal.envs._observations import Observations
+from kraal.envs._spaces import Spaces
+
+# From an agent, its encoded observation and its last reward, to an action. Both are batches of 1.
+Choose = Callable[[Any, np.ndarray, Any], np.ndarray]
+
+
+class LiveEnv:
+    """Keeps the frames of each agent's episode, until `reset`."""
+
+    def __init__(self, described: Spaces, options: EnvOptions) -> None:
+        assert described.observation_space is not None and described.action_space is not None
+        self._spaces, self._options = described, options
+        self._observation_space = from_json(described.observation_space)
+        self._action_space = from_json(described.action_space)
+        self._actions = Actions(self._action_space, options.encoding)
+        self._episodes: dict[Any, Observations] = {}
+
+    def reset(self) -> None:
+        self._episodes = {}
+
+    def act(self, choose: Choose, obs: Any, info: Any, reward: Any, mask: Any) -> Any:
+        """Act for one agent, for a team by name, or for the rows of a vector environment."""
+        space = self._observation_space
+        if isinstance(obs, Mapping) and not (
+            isinstance(space, spaces.Dict) and obs.keys() >= space.keys()
+        ):
+            if self._spaces.rows > 1 or not isinstance(space, spaces.Dict):
+                others = [
+                    each if isinstance(each, Mapping) else {} for each in (info, reward, mask)
+                ]
+                return {
+                    agent: self._act(choose, agent, each, *(other.get(agent) for other in others))
+                    for agent, each in obs.items()
+                }
+        elif self._spaces.rows > 1:
+            path, leaf = next(leaves(space))
+            if np.ndim(value_at(obs, path)) > len(leaf.shape):
+                return self._act_on_rows(choose, obs, info, reward, mask)
+        return self._act(choose, None, obs, info, reward, mask)
+
+    def _act_on_rows(self, choose: Choose, obs: Any, info: Any, reward: Any, mask: Any) -> Any:
+        actions = [
+            self._act(
+                *(choose, row, each, info and info_of_row(info, row)),
+                *(None if column is None else column[row] for column in (reward, mask)),
+            )
+            for row, each in enumerate(iterate(batch_space(self._observation_space), obs))
+        ]
+        empty: Any = create_empty_array(self._action_space, len(actions))
+        return concatenate(self._action_space, actions, empty)
+
+    def _act(self, choose: Choose, agent: Any, obs: Any, info: Any, reward: Any, mask: Any) -> Any:
+        described, first = self._spaces, agent not in self._episodes
+        space, kinds = self._observation_space, described.kinds
+        if described.atari and np.shape(obs) != described.obs_shape:  # the emulator's own screen
+            obs = cv2.cvtColor(obs, cv2.COLOR_RGB2GRAY) if np.ndim(obs) == 3 else obs
+            space, kinds = spaces.Box(0, 255, np.shape(obs), np.uint8), {"": "picture"}
+        rows = self._episodes.get(agent) or Observations(
+            *(space, kinds, 1),
+            max_side=self._options.env_dim,
+            raw=described.raw and not described.atari,
+            mask_size=sum(described.factors) * described.masked,
+        )
+        try:
+            rows.write(0, obs, first)
+            if rows.non_finite_row() is not None:
+                raise EnvOutputError("an observation with NaN or infinity in it")
+            if rows.masks is not None:
+                rows.masks[0] = self._allowed(obs, info, mask)
+            elif mask is not None:
+                raise EnvOutputError("a mask, though the run had none")
+        except EnvOutputError as error:
+            raise ValueError(f"The policy was given {error}.") from None
+        self._episodes[agent] = rows
+        return self._actions.decode(choose(agent, rows.obs, reward))[0]
+
+    def _allowed(self, obs: Any, info: Any, mask: Any) -> Any:
+        source = self._spaces.mask_source
+        if mask is None:
+            mask = obs.get(MASK) if source == "observation" else (info or {}).get(MASK)
+        if mask is None and (source == "method" or info is None):
+            how = "action_mask=env.action_masks()" if source == "method" else "info"
+            raise EnvOutputError(
+                f"no mask, and the run took one from {MASK_SOURCES[str(source)]}. "
+                f"Call act(obs, {how})"
+            )
+        return True if mask is None else self._actions.allowed(mask)

@@ -1,0 +1,228 @@
+"""From an environment's own observations to the arrays that networks read."""
+
+import logging
+import math
+from collections.abc import Mapping
+from functools import reduce
+from operator import getitem
+from typing import Any
+
+import cv2
+import numpy as np
+from gymnasium import Space, spaces
+
+from kraal.envs._base import EnvOutputError
+from kraal.envs._kinds import channels_first, is_text
+from kraal.envs._nests import Path, leaves, name_of, replace_leaves
+from kraal.envs._spaces import STACKED_FRAMES, Kind, Part, Spaces
+
+log = logging.getLogger("kraal")
+
+SYMBOL_SPAN = 10.0  # a grid's codes differ by 1, whatever bounds its space declares
+ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+class _Reader:
+    """Reads one leaf. `write` gets the leaf's place in a row, and whether an episode starts."""
+
+    def __init__(self, path: Path, space: Any) -> None:
+        self.path, self.space = path, space
+        self.name = f"an observation{f' {name_of(path)!r}' if path else ''}"
+        self._warned = False
+
+    def write(self, place: np.ndarray, value: Any, first: bool) -> None:
+        place[...] = self.array(value, place.dtype)
+
+    def array(self, value: Any, dtype: np.dtype) -> np.ndarray:
+        """Return `value` in the space's shape, if `dtype` can hold it."""
+        array = np.asarray(value)
+        if array.shape != self.space.shape:
+            if array.squeeze().shape != tuple(size for size in self.space.shape if size != 1):
+                raise EnvOutputError(
+                    f"{self.name} of shape {array.shape}, where its space has {self.space.shape}"
+                    if array.dtype != object
+                    else f"{self.name} that is a {type(value).__name__}, and no {self.space}"
+                )
+            array = array.reshape(self.space.shape)
+        if array.dtype.kind not in "biuf":
+            array = array.astype(np.float64)
+        if dtype.kind != "f" and not np.can_cast(array.dtype, dtype):
+            return self._whole(array, dtype)
+        return array
+
+    def _whole(self, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        if not np.isfinite(array).all():
+            raise EnvOutputError(f"{self.name} with NaN or infinity in it")
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        fractions = array.dtype.kind == "f" and (array % 1).any()
+        if array.min() < low or array.max() > high or (fractions and abs(array).max() <= 1):
+            raise EnvOutputError(
+                f"{self.name} of {array.dtype} from {array.min():g} to {array.max():g}, which the "
+                f"{self.space.dtype} of its space cannot hold. Declare a Box of floats, or rescale"
+            )
+        if fractions:
+            self.warn_once(f"has fractions, which are cut off, as its space is {self.space.dtype}.")
+        return array.astype(dtype)
+
+    def within_bounds(self, value: Any) -> bool:
+        if not isinstance(self.space, spaces.Box):
+            return True
+        array = self.array(value, np.dtype(np.float32)).astype(self.space.low.dtype, copy=False)
+        return not ((array < self.space.low) | (array > self.space.high)).any()
+
+    def warn_once(self, message: str) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warning("%s %s", self.name.replace("an", "The", 1), message)
+
+
+class _Flat(_Reader):
+    """Writes numbers as they are, and discrete values one-hot."""
+
+    def write(self, place: np.ndarray, value: Any, first: bool) -> None:
+        space = self.space
+        if isinstance(space, spaces.Box | spaces.MultiBinary):
+            place[:] = self.array(value, place.dtype).ravel()
+        elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+            indices = (self.array(value, place.dtype) - space.start).ravel()
+            if not ((indices >= 0) & (indices < sizes) & (indices % 1 == 0)).all():
+                raise EnvOutputError(f"{self.name}, {value!r}, that is outside {space}")
+            place[:] = 0
+            place[sizes.cumsum() - sizes + indices.astype(int)] = 1
+        else:
+            place[:] = spaces.flatten(space, value)
+
+
+class _Spatial(_Reader):
+    """Puts channels first, shrinks the sides to those of its place, and stacks what fits."""
+
+    def write(self, place: np.ndarray, value: Any, first: bool) -> None:
+        frame = channels_first(self.array(value, place.dtype)).astype(place.dtype, copy=False)
+        if frame.shape[1:] != place.shape[1:]:
+            size = place.shape[2], place.shape[1]
+            frame = np.stack([cv2.resize(x, size, interpolation=cv2.INTER_AREA) for x in frame])
+        stack = place.reshape(-1, *frame.shape)
+        stack[:-1] = frame if first else stack[1:]
+        stack[-1] = frame
+
+
+class _Constant(_Reader):
+    """Text that is left out, on the assumption that it never changes."""
+
+    _seen: Any = None
+
+    def write(self, place: np.ndarray, value: Any, first: bool) -> None:
+        if self._seen is not None and value != self._seen:
+            self.warn_once(
+                "changes, and the policy cannot see it. If it matters, wrap the environment to "
+                "turn it into numbers."
+            )
+        self._seen = value
+
+
+def encoder_space(space: Space[Any], kinds: Mapping[str, Kind]) -> Any:
+    """Return `space` as an encoder of the user's is told of it: arrays, with nothing left out."""
+
+    def as_array(path: Path, leaf: Any) -> Any:
+        if kinds[name_of(path)] == "ignore":
+            return None
+        return leaf if isinstance(leaf, ARRAY_SPACES) else spaces.flatten_space(leaf)
+
+    return replace_leaves(space, as_array)
+
+
+class Observations:
+    """`count` rows of observations, in `obs`. Each part keeps its dtype's size, and its history."""
+
+    def __init__(
+        self,
+        space: Space[Any],
+        kinds: Mapping[str, Kind],
+        count: int,
+        *,
+        max_side: int,
+        raw: bool = False,
+        mask_size: int = 0,
+    ) -> None:
+        parts: list[Part] = []
+        places: list[tuple[_Reader, int, slice]] = []  # a reader, its part, and its columns there
+        flat, features = [], 0
+        for path, leaf in leaves(space):
+            name = name_of(path)
+            if (kind := kinds[name]) == "ignore":
+                places += [(_Constant(path, leaf), 0, slice(None))] if is_text(leaf) else []
+            elif kind == "vector" and not raw:
+                flat.append((_Flat(path, leaf), slice(features, features + spaces.flatdim(leaf))))
+                features = flat[-1][1].stop
+            else:
+                reader = _Spatial if not raw else _Reader if leaf.shape is not None else _Flat
+                places.append((reader(path, leaf), len(parts), slice(None)))
+                parts.append(
+                    _raw(name, kind, leaf) if raw else _spatial(name, kind, leaf, max_side)
+                )
+        if flat:
+            places += [(reader, len(parts), columns) for reader, columns in flat]
+            parts.append(Part("", "vector", (features,), "float32"))
+        if mask_size:
+            parts.append(Part("action_mask", "mask", (mask_size,), "bool"))
+
+        self.shape = parts[0].shape if len(parts) == 1 else (sum(part.stride for part in parts),)
+        plain = not raw and Spaces(self.shape, 1).layout == (_nameless(parts[0]), *parts[1:])
+        self.parts = () if plain else tuple(parts)
+        layout = Spaces(self.shape, 1, parts=self.parts)
+        self.obs = np.zeros((count, *self.shape), layout.obs_dtype)
+        arrays = layout.split(self.obs)
+        self.masks = arrays[-1] if mask_size else None
+        self._floats = [array.reshape(count, -1) for array in arrays if array.dtype.kind == "f"]
+        self._places = [
+            (reader, arrays[part] if columns == slice(None) else arrays[part][:, columns])
+            for reader, part, columns in places
+        ]
+        self._space = space
+        self.outside: list[str] | None = None  # if given, gets the parts that leave their bounds
+
+    def write(self, row: int, obs: Any, first: bool) -> None:
+        """Encode `obs`, which starts an episode if `first`, or raise EnvOutputError."""
+        try:
+            for reader, array in self._places:
+                value = reduce(getitem, reader.path, obs) if reader.path else obs
+                reader.write(array[row, ...], value, first)
+                if self.outside is not None and not reader.within_bounds(value):
+                    self.outside.append(reader.name.capitalize())
+        except EnvOutputError:
+            raise
+        except (LookupError, TypeError, ValueError) as error:
+            raise EnvOutputError(f"an observation outside {self._space} ({error!r})") from error
+
+    def non_finite_row(self) -> int | None:
+        for array in self._floats:
+            if not np.isfinite(array).all():
+                return int(np.isfinite(array).all(axis=1).argmin())
+        return None
+
+
+def _nameless(part: Part) -> Part:
+    return Part("", part.kind, part.shape, part.dtype, part.span)
+
+
+def _raw(name: str, kind: Kind, leaf: Any) -> Part:
+    leaf = leaf if isinstance(leaf, ARRAY_SPACES) else spaces.flatten_space(leaf)
+    wide_unsigned = leaf.dtype.kind == "u" and leaf.dtype.itemsize > 1  # PyTorch can hardly use it
+    dtype = "float32" if leaf.dtype.kind == "f" else "int64" if wide_unsigned else leaf.dtype.name
+    return Part(name, kind, tuple(map(int, leaf.shape)), dtype)
+
+
+def _spatial(name: str, kind: Kind, leaf: Any, max_side: int) -> Part:
+    channels, *sides = channels_first(np.empty(leaf.shape, bool)).shape
+    low, high = (leaf.low.min(), leaf.high.max()) if isinstance(leaf, spaces.Box) else (0, 1)
+    span = float(high) - float(low)
+    span = span if 0 < span < math.inf else 1.0
+    small = leaf.dtype.kind != "f" and low >= 0 and high <= 255
+    if kind != "grid":
+        sides = [min(side, max_side) for side in sides]
+        span = 255.0 if leaf.dtype == np.uint8 else span
+    elif leaf.dtype.kind != "f":
+        span = min(span, SYMBOL_SPAN)
+    channels *= STACKED_FRAMES if kind == "picture" else 1
+    return Part(name, kind, (channels, *sides), "uint8" if small else "float32", span)

@@ -1,0 +1,137 @@
+"""What a network needs to know about an environment."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+STACKED_FRAMES = 4
+ALIGNMENT = 8  # bytes, so that a part of any dtype can be viewed in place
+
+Kind = Literal["vector", "picture", "frames", "grid", "ignore"]
+MaskSource = Literal["info", "observation", "method"]
+SPATIAL = ("picture", "frames", "grid")
+
+
+@dataclass(frozen=True)
+class Part:
+    """One array of an observation, as the network gets it."""
+
+    name: str
+    kind: Kind | Literal["mask"]
+    shape: tuple[int, ...]
+    dtype: str
+    span: float = 255.0  # of a spatial part's values
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    @property
+    def stride(self) -> int:
+        return math.ceil(self.nbytes / ALIGNMENT) * ALIGNMENT
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """An observation is always one array, and so is an action.
+
+    An observation of several parts is a row of bytes, which `split` takes apart. So whatever
+    stores or sends observations need not know of parts or masks.
+    """
+
+    obs_shape: tuple[int, ...]  # float32 (features,), uint8 (channels, height, width), or `parts`
+    act_dim: int  # the number of discrete choices, plus that of continuous dimensions
+    action_low: tuple[float, ...] | None = None  # bounds of the continuous dimensions
+    action_high: tuple[float, ...] | None = None
+    choices: tuple[int, ...] = ()  # sizes of the discrete factors, unless an action is one index
+    parts: tuple[Part, ...] = ()  # unless an observation is one vector or one stack of pictures
+    raw: bool = False  # the parts are the environment's own arrays, for an encoder of the user's
+
+    # The environment's own description, which folders of format 1 lack.
+    observation_space: dict[str, Any] | None = field(default=None, compare=False, repr=False)
+    action_space: dict[str, Any] | None = field(default=None, compare=False, repr=False)
+    kinds: dict[str, Kind] = field(default_factory=dict, compare=False, repr=False)
+    mask_source: MaskSource | None = field(default=None, compare=False, repr=False)
+    rows: int = field(default=1, compare=False, repr=False)  # agents or sub-environments a copy
+    atari: bool = field(default=False, compare=False, repr=False)
+    solved_score: float | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def layout(self) -> tuple[Part, ...]:
+        """The parts of an observation. If there is a mask, it is the last."""
+        if self.parts:
+            return self.parts
+        if len(self.obs_shape) == 3:
+            return (Part("", "picture", self.obs_shape, "uint8"),)
+        return (Part("", "vector", self.obs_shape, "float32"),)
+
+    @property
+    def pixels(self) -> bool:
+        return any(part.kind in SPATIAL for part in self.layout)
+
+    @property
+    def masked(self) -> bool:
+        return self.layout[-1].kind == "mask"
+
+    @property
+    def obs_dtype(self) -> type[np.generic]:
+        return np.uint8 if len(self.parts) > 1 else np.dtype(self.layout[0].dtype).type
+
+    @property
+    def continuous(self) -> bool:
+        return self.action_low is not None
+
+    @property
+    def continuous_dim(self) -> int:
+        return len(self.action_low or ())
+
+    @property
+    def factors(self) -> tuple[int, ...]:
+        """The size of each discrete choice in an action."""
+        return self.choices if self.choices or self.continuous else (self.act_dim,)
+
+    @property
+    def action_type(self) -> np.dtype:
+        """An int64 index, or a float32 row: an index for each factor, then continuous values."""
+        if self.choices or self.continuous:
+            return np.dtype((np.float32, (len(self.choices) + self.continuous_dim,)))
+        return np.dtype(np.int64)
+
+    def split(self, obs: Any, view: Callable[[Any, str], Any] = np.ndarray.view) -> list[Any]:
+        """Return [N, *part.shape] for each part. Those of a NumPy array are views of it."""
+        if len(self.parts) < 2:
+            return [obs]
+        arrays, start = [], 0
+        for part in self.parts:
+            array = view(obs[:, start : start + part.nbytes], part.dtype)
+            arrays.append(array.reshape([obs.shape[0], *part.shape]))
+            start += part.stride
+        return arrays
+
+
+def differences(before: Spaces, now: Spaces) -> str:
+    """Say how `now` differs for a network that was trained on `before`. Empty if it does not."""
+
+    def observation(spaces: Spaces) -> str:
+        parts = (f"{p.name or p.kind} {p.dtype}{[*p.shape]}" for p in spaces.layout)
+        return " and ".join(parts) + " for an own encoder" * spaces.raw
+
+    def action(spaces: Spaces) -> str:
+        bounds = f"values from {spaces.action_low} to {spaces.action_high}"
+        forms = [f"choices of {[*spaces.factors]}"] * bool(spaces.factors)
+        return " and ".join(forms + [bounds] * spaces.continuous)
+
+    def names(spaces: Spaces) -> str:
+        return str([*spaces.kinds])
+
+    aspects = {"observations": observation, "actions": action}
+    if before.kinds and now.kinds:
+        aspects["the observation's parts"] = names
+    return "; ".join(
+        f"{aspect} were {text(before)}, and are now {text(now)}"
+        for aspect, text in aspects.items()
+        if text(before) != text(now)
+    )

@@ -1,0 +1,37 @@
+"""Failures that a run reports as a message, without a traceback of its own."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+
+class RunError(Exception):
+    """The run cannot start or go on. The text gives the cause and the remedy."""
+
+
+class SettingsError(RunError):
+    """One or more settings are wrong. Nothing has been started or written."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__("\n  ".join(["The settings cannot be used:", *problems]))
+        self.problems = problems
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.problems
+
+
+class ActorsFailedError(RunError):
+    """Replacing actors does not help. The learner is sound, so a checkpoint is still written."""
+
+
+class StoppedError(RunError):
+    """A signal ended the run before its time. Its checkpoint is written."""
+
+
+def require_numbers(weights: Mapping[str, Any]) -> None:
+    """Updates do not wait to see their loss, so this is where a run that diverges is noticed.
+
+    Minus infinity passes, since an encoder may keep it in a buffer, as a mask.
+    """
+    if any(not (array < math.inf).all() for array in weights.values()):
+        raise FloatingPointError("The weights are not finite")

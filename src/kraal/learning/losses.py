@@ -1,0 +1,40 @@
+"""The papers' objectives, a row at a time, on the tensors of either framework."""
+
+from typing import Any
+
+Tensor = Any
+
+
+def clipped_surrogate(
+    log_ratios: Tensor,  # [N] log of the new probability over the acting one
+    advantages: Tensor,  # [N]
+    clip: float,
+) -> Tensor:  # [N] to be maximised
+    """PPO's objective (Schulman et al. 2017, arXiv:1707.06347, equation 7)."""
+    ratios = log_ratios.clip(max=20.0).exp()  # an overflow would turn a zero gradient into NaN
+    return (ratios * advantages).minimum(ratios.clip(1 - clip, 1 + clip) * advantages)
+
+
+def value_loss(
+    values: Tensor,  # [N]
+    targets: Tensor,  # [N]
+    acting_values: Tensor | None = None,  # [N]
+    clip: float | None = None,
+) -> Tensor:  # [N]
+    """Half the squared error, or that of the value held within `clip` of the old, if larger."""
+    errors = (values - targets).square()
+    if clip is not None:
+        held = acting_values + (values - acting_values).clip(-clip, clip)
+        errors = errors.maximum((held - targets).square())
+    return 0.5 * errors
+
+
+def soft_targets(
+    rewards: Tensor,  # [N]
+    discounts: Tensor,  # [N] zero where the episode terminated, but not where it timed out
+    q_next: Tensor,  # [N] the lower critic's value of the policy's next action
+    log_probs_next: Tensor,  # [N]
+    alpha: Tensor | float,
+) -> Tensor:  # [N]
+    """SAC's target (Haarnoja et al. 2018, arXiv:1812.05905, equations 3 and 5)."""
+    return rewards + discounts * (q_next - alpha * log_probs_next)

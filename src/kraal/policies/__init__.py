@@ -1,0 +1,1 @@
+"""A trained policy: acting, evaluating, recording and exporting."""

@@ -1,0 +1,204 @@
+"""Playing whole games with a policy, and the spread of their scores."""
+
+import statistics
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from kraal.envs import EnvOptions, EnvOutputError, VectorEnv, make_envs
+from kraal.envs._spaces import differences
+from kraal.errors import RunError
+from kraal.models.distributions import FORBIDDEN
+from kraal.policies.policy import Policy
+
+NOTICE_INTERVAL_S = 15.0
+MAX_STEPS = 30_000  # Atari's own limit is 27,000
+ATARI_EPSILON = 0.001  # as in Rainbow and Dopamine
+
+
+def usual_epsilon(policy: Policy) -> float:
+    """Atari's protocols play a few random actions, which get a policy out of a loop."""
+    return ATARI_EPSILON if policy.spaces.atari and policy.config.get("encoding", 1) > 1 else 0.0
+
+
+class Game(NamedTuple):
+    score: float
+    steps: int
+    cut_short: bool
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The true scores of whole games.
+
+    Attributes:
+        scores: Each game's score. For a team it is the mean over its agents.
+        steps: Each game's length.
+        cut_short: How many games reached `max_steps`, and count with their score so far.
+        info: The means of `is_success` and `info_metrics` at the games' ends.
+    """
+
+    scores: list[float]
+    steps: list[int]
+    cut_short: int = 0
+    info: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def episodes(self) -> int:
+        return len(self.scores)
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.scores)
+
+    @property
+    def std(self) -> float | None:
+        """The sample standard deviation, which one game does not have."""
+        return statistics.stdev(self.scores) if self.episodes > 1 else None
+
+    @property
+    def min(self) -> float:
+        return min(self.scores)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.scores)
+
+    @property
+    def max(self) -> float:
+        return max(self.scores)
+
+    def as_dict(self) -> dict[str, Any]:
+        names = ("episodes", "mean", "std", "min", "median", "max", "cut_short", "scores", "steps")
+        figures = {f"mean_info_{key}": value for key, value in self.info.items()}
+        return {name: getattr(self, name) for name in names} | figures
+
+
+class Recording(Protocol):
+    def add(self, frame: np.ndarray) -> None: ...
+
+
+@dataclass
+class Evaluation:
+    """Games are played one after another, so short ones cannot crowd out long ones."""
+
+    policy: Policy
+    options: EnvOptions
+    seed: int
+    sample: bool = False
+    max_steps: int = MAX_STEPS
+    epsilon: float = 0.0  # the chance of a random discrete action, among those allowed
+    place: tuple[int, int] = (0, 0)  # the game and the step being played
+    cancelled: bool = False  # another thread may set this
+
+    def play(self, count: int, video: Recording | None = None) -> Scores:
+        """Play `count` games, and record the first."""
+        self._rng = np.random.default_rng(self.seed)
+        self._infos: dict[str, list[float]] = defaultdict(list)
+        games: list[Game] = []
+        while len(games) < count and not self.cancelled:
+            seed, render = [self.seed, 0, len(games) + 1], video is not None and not games
+            with closing(self._open(seed, render)) as env:
+                for index in range(len(games), count):
+                    games.append(self._play_one(env, index, None if index else video))
+                    if games[-1].cut_short:  # only a new environment gets out of an endless game
+                        break
+        self.policy.reset()
+        info = {key: statistics.fmean(values) for key, values in self._infos.items()}
+        scores, steps, cut_short = ([game[column] for game in games] for column in range(3))
+        return Scores(scores, steps, sum(cut_short), info)  # type: ignore[arg-type]
+
+    def _open(self, seed: list[int], render: bool) -> VectorEnv:
+        """Return one copy that the policy fits. A run of encoding 1 has a seed for each game."""
+        spaces, name = self.policy.spaces, self.options.env_name
+        options = replace(self.options, known_spaces=spaces, raw_obs=spaces.raw)
+        try:
+            env = make_envs(options, 1, seed, restorable=options.encoding == 1, render=render)
+        except Exception as error:  # the user's code may raise anything
+            if render and "render_mode" in str(error):
+                raise _cannot_render(error) from error
+            raise RunError(f"{name} cannot be built: {error}") from error
+        if changes := differences(spaces, env.spaces):
+            env.close()
+            raise RunError(
+                f"{name} is not what the policy needs: {changes}. "
+                "Use the environment as it was in training."
+            )
+        return env
+
+    def _play_one(self, env: VectorEnv, index: int, video: Recording | None) -> Game:
+        """In a vector environment, only the first row's games count."""
+        self.policy.reset()
+        rewards, dones = np.zeros(len(env.obs), np.float32), np.zeros(len(env.obs), bool)
+        for steps in range(self.max_steps):
+            self.place = index, steps
+            if self.cancelled:
+                break
+            if video is not None:
+                video.add(_picture_of(env))
+            rng = self._rng if self.sample else None
+            outputs = self.policy.outputs(env.obs, rewards, dones, rng=rng)
+            try:
+                # As in training, a lost life may end the policy's episode. The game goes on.
+                rewards, dones, _, final_obs = env.step(self._explore(outputs))
+            except EnvOutputError as error:
+                raise RunError(str(error)) from error
+            ended = env.scores.take()
+            counts = len(env.scores.steps) == 1 or 0 in final_obs
+            for key in (key for key in ended if counts and key.startswith("info_")):
+                self._infos[key.removeprefix("info_")] += ended[key]
+            if counts and ended["episode_rewards"]:
+                score, length = ended["episode_rewards"][0], ended["episode_steps"][0]
+                return Game(float(score), int(length), cut_short=False)
+        return Game(float(env.scores.rewards[0]), self.max_steps, cut_short=True)
+
+    def _explore(self, outputs: dict[str, np.ndarray]) -> np.ndarray:
+        if "unit_action" in outputs or not self.epsilon:
+            return outputs.get("unit_action", outputs["action"])
+        allowed = outputs["logits"] > FORBIDDEN / 2
+        drawn = (allowed + self._rng.random(allowed.shape)).argmax(axis=1)
+        return np.where(self._rng.random(len(drawn)) < self.epsilon, drawn, outputs["action"])
+
+    @contextmanager
+    def notices(self, count: int) -> Iterator[None]:
+        """Say now and then how far the games are, and when the environment seems to hang."""
+        over = threading.Event()
+
+        def watch() -> None:
+            earlier = self.place
+            while not over.wait(NOTICE_INTERVAL_S):
+                index, steps = place = self.place
+                stuck = " The environment does not answer; Ctrl-C stops." * (place == earlier)
+                print(f"Episode {index + 1} of {count}, step {steps:,}.{stuck}", file=sys.stderr)
+                earlier = place
+
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            over.set()
+            watcher.join()  # a daemon thread that frees tensors during exit aborts the process
+
+
+def _picture_of(env: VectorEnv) -> np.ndarray:  # [height, width, 3] uint8
+    try:
+        frame = env.render()
+    except Exception as error:  # each graphics library has errors of its own
+        raise _cannot_render(error) from error
+    if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype != np.uint8:
+        raise _cannot_render(f"it gave {frame.dtype} of shape {frame.shape}")
+    return frame[:, :, :3]
+
+
+def _cannot_render(cause: object) -> RunError:
+    return RunError(
+        f"The environment draws no picture ({str(cause) or repr(cause)}). It needs "
+        'render_mode="rgb_array", and MuJoCo needs OSMesa or EGL. Or leave out --video.'
+    )

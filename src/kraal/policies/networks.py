@@ -1,0 +1,126 @@
+"""A trained model as one PyTorch module, from encoded observations to greedy actions."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete
+from torch import Tensor, nn
+
+from kraal.envs import Spaces
+from kraal.envs._actions import Actions
+from kraal.envs._nests import from_json
+from kraal.errors import RunError
+from kraal.models.distributions import ActionHead
+from kraal.models.recurrence import Memory
+from kraal.models.weights import load_weights, misfits
+
+
+class Network(nn.Module):
+    """`forward` takes arrays like those of `blank_inputs`, and returns those named in `outputs`.
+
+    The model has `policy(obs)`, or is called, or with an LSTM has `unroll(obs, memory)`.
+    """
+
+    def __init__(self, model: Any, spaces: Spaces, config: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.model, self.spaces, self.config = model, spaces, dict(config)
+        self.recurrent = bool(config.get("lstm")) and hasattr(model, "unroll")
+        self.indexed = not spaces.action_type.shape  # an action is one index
+        self.outputs = ["action", *["unit_action"] * (not self.indexed)]
+        self.outputs += ["logits"] * bool(spaces.factors) + ["next_state"] * self.recurrent
+        self.obs_names = ["obs"]
+        if len(spaces.parts) > 1:
+            named = {"mask": "action_mask"}
+            self.obs_names = [named.get(p.kind, f"obs.{p.name}".rstrip(".")) for p in spaces.parts]
+
+        actions = Actions(_action_space(spaces), config.get("encoding", 1))
+        self.rounds = bool(actions.whole.any())
+        self.whole = nn.Buffer(torch.tensor(actions.whole))
+        self.centre, self.radius, self.low, self.high = (
+            nn.Buffer(torch.tensor(values, dtype=torch.float32))
+            for values in (actions.centre, actions.radius, actions.low, actions.high)
+        )
+        bounded = np.isfinite(actions.low) & np.isfinite(actions.high)
+        self.reach = nn.Buffer(torch.tensor(np.where(bounded, 1, np.inf), dtype=torch.float32))
+
+    def obs_inputs(self, obs: np.ndarray) -> dict[str, np.ndarray]:
+        parts = map(np.ascontiguousarray, self.spaces.split(obs))
+        return dict(zip(self.obs_names, parts, strict=True))
+
+    def blank_inputs(self, count: int) -> dict[str, np.ndarray]:
+        """Return the inputs by name and in order, as they are at the start of `count` episodes."""
+        spaces = self.spaces
+        inputs = self.obs_inputs(np.zeros((count, *spaces.obs_shape), spaces.obs_dtype))
+        if self.recurrent:
+            no_action = np.zeros(count, spaces.action_type)
+            no_action.reshape(count, -1)[:, : len(spaces.factors)] = -1
+            inputs["state"] = np.zeros((count, 2 * self.model.lstm.size), np.float32)
+            inputs |= {"last_action": no_action, "last_reward": np.zeros(count, np.float32)}
+        return inputs
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return self._results(inputs, None)
+
+    @torch.inference_mode()
+    def run(
+        self, inputs: Mapping[str, np.ndarray], rng: np.random.Generator | None = None
+    ) -> dict[str, np.ndarray]:
+        """With `rng`, actions are drawn as in training."""
+        results = self._results([*map(torch.from_numpy, inputs.values())], rng)
+        return {name: result.numpy() for name, result in zip(self.outputs, results, strict=True)}
+
+    def _results(self, inputs: Any, rng: np.random.Generator | None) -> tuple[Tensor, ...]:
+        parts, model, results = len(self.obs_names), self.model, {}
+        obs = inputs[0] if parts == 1 else list(inputs[:parts])
+        if self.recurrent:
+            state, action, reward = inputs[parts:]
+            reward = reward.sign() if self.config.get("clip_rewards") else reward
+            keep = torch.ones_like(reward)[:, None]
+            memory = Memory(model.hints.after(action, reward), keep, state)
+            outputs, _, results["next_state"] = model.unroll(obs, memory)
+        else:
+            outputs = model.policy(obs) if hasattr(model, "policy") else model(obs)
+
+        unit = outputs  # a model of continuous actions without a head gives them itself
+        if self.indexed or hasattr(model, "action_head"):
+            distribution = ActionHead.of(model).distribution(outputs)
+            unit = distribution.mode() if rng is None else distribution.sample(rng)
+        results |= {"action": unit, "logits": outputs[:, : sum(self.spaces.factors)]}
+        if not self.indexed:
+            indices, values = unit.tensor_split([len(self.spaces.choices)], dim=1)
+            values = values.maximum(-self.reach).minimum(self.reach)
+            scaled = self.centre + self.radius * values
+            scaled = (
+                torch.where(self.whole, (scaled + 0.5).floor(), scaled) if self.rounds else scaled
+            )
+            results["action"] = torch.cat([indices, scaled.maximum(self.low).minimum(self.high)], 1)
+            results["unit_action"] = torch.cat([indices, values], 1)
+        return tuple(results[name] for name in self.outputs)
+
+
+def _action_space(spaces: Spaces) -> Any:
+    if spaces.action_space is not None:
+        return from_json(spaces.action_space)
+    if spaces.continuous:  # a run of format 1
+        return Box(np.array(spaces.action_low), np.array(spaces.action_high), dtype=np.float64)
+    return Discrete(spaces.act_dim)
+
+
+def build_network(
+    make_model: Callable[[], nn.Module],
+    weights: Mapping[str, np.ndarray],
+    spaces: Spaces,
+    config: Mapping[str, Any],
+    remedy: str = "Use the code and the settings that trained it.",
+) -> Network:
+    with torch.random.fork_rng(devices=[]):  # initial weights must not use up the caller's numbers
+        try:
+            model = make_model()
+        except (LookupError, TypeError, ValueError, RuntimeError) as error:
+            raise RunError(f"config.json describes no network ({error!r}). {remedy}") from error
+    if found := misfits(model.state_dict(), weights):
+        raise RunError(f"The weights do not fit the network: {found}. {remedy}")
+    load_weights(model, weights)
+    return Network(model, spaces, config).eval()

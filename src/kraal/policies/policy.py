@@ -1,0 +1,171 @@
+"""A trained policy for use from Python."""
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kraal.envs import EnvOptions, Spaces, describe
+from kraal.envs._live import LiveEnv
+from kraal.errors import RunError
+from kraal.policies.networks import Network
+
+log = logging.getLogger("kraal")
+
+Recall = dict[str, np.ndarray]  # an LSTM's inputs that come from its previous step
+
+
+class Policy:
+    """A run's network, acting on the CPU.
+
+    `act` takes the environment's own observations. Calling the policy takes encoded ones, as
+    `kraal.envs.make_envs` gives them, one at a time or in a batch.
+
+    Attributes:
+        spaces: How observations and actions are encoded.
+        config: The run's settings.
+        recurrent: Whether it has an LSTM, and so remembers from call to call.
+    """
+
+    def __init__(
+        self, network: Network, env: EnvOptions | Callable[..., EnvOptions] | None
+    ) -> None:
+        self.spaces: Spaces = network.spaces
+        self.config: dict[str, Any] = network.config
+        self.recurrent = network.recurrent
+        self._network, self._env = network, env
+        self._live: LiveEnv | None = None
+        self._recalls: dict[Any, Recall] = {}  # by agent for `act`, and under () for calls
+        self._warned = False
+
+    def act(
+        self,
+        obs: Any,
+        info: Mapping[Any, Any] | None = None,
+        reward: Any = None,
+        *,
+        action_mask: Any = None,
+        rng: np.random.Generator | None = None,
+    ) -> Any:
+        """Return the environment's own action for its own observation.
+
+        It resizes, stacks, masks and decodes as training did, and keeps an LSTM's state, so call
+        `reset` before each episode. For a team, give the dicts by agent and get one back.
+
+        Args:
+            obs: What the environment's `reset` or `step` returned.
+            info: Its info, which may hold the action mask.
+            reward: What the previous action earned. Only an LSTM with `lstm_last_reward` uses it.
+            action_mask: The mask, where it comes from the environment's `action_masks()`.
+            rng: Draw the action with this, as in training, in place of the likeliest.
+        """
+        if self._live is None:
+            described = self.spaces if self.spaces.kinds else describe(self._env_options())
+            self._live = LiveEnv(described, EnvOptions.from_config(self.config))
+        if reward is None and self._recalls and self.config.get("lstm_last_reward"):
+            self._warn_of_reward()
+
+        def choose(agent: Any, row: np.ndarray, earned: Any) -> np.ndarray:
+            outputs = self._step((agent,), row, earned or 0.0, False, rng)
+            return outputs.get("unit_action", outputs["action"])
+
+        return self._live.act(choose, obs, info, reward, action_mask)
+
+    def _warn_of_reward(self) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warning(
+                "This LSTM was trained with the last reward. Give it: act(obs, info, reward)."
+            )
+
+    def reset(self) -> None:
+        """Forget every episode. The next batch may have another size."""
+        self._recalls = {}
+        if self._live is not None:
+            self._live.reset()
+
+    def __call__(
+        self,
+        obs: ArrayLike,
+        reward: ArrayLike = 0.0,
+        done: ArrayLike = False,
+        *,
+        rng: np.random.Generator | None = None,
+    ) -> Any:
+        """Return the action for one encoded observation, or an array of actions for a batch.
+
+        Give a recurrent policy the same environments in the same order each time.
+
+        Args:
+            obs: Of shape `spaces.obs_shape`, or with a batch axis before that.
+            reward: What the previous action earned. Only a recurrent policy uses it.
+            done: The previous action ended an episode, so `obs` starts one. Likewise.
+            rng: Draw actions with this, as in training, in place of the likeliest.
+        """
+        return self.outputs(obs, reward, done, rng=rng)["action"]
+
+    def outputs(
+        self,
+        obs: ArrayLike,
+        reward: ArrayLike = 0.0,
+        done: ArrayLike = False,
+        *,
+        rng: np.random.Generator | None = None,
+    ) -> dict[str, Any]:
+        """Act as a call does, and return all that the exported network would, by the same names."""
+        batch = self._as_batch(obs)
+        outputs = self._step((), batch, reward, done, rng)
+        if np.ndim(obs) == batch.ndim:
+            return outputs
+        return {name: rows[0] if rows.ndim > 1 else rows.item() for name, rows in outputs.items()}
+
+    def _step(
+        self,
+        key: Any,
+        batch: np.ndarray,
+        reward: ArrayLike,
+        done: ArrayLike,
+        rng: np.random.Generator | None,
+    ) -> dict[str, np.ndarray]:
+        inputs = self._network.obs_inputs(batch)
+        if not self.recurrent:
+            return self._network.run(inputs, rng)
+        outputs = self._network.run(self._recall(key, len(batch), reward, done) | inputs, rng)
+        action = outputs.get("unit_action", outputs["action"])
+        self._recalls[key] = {"state": outputs["next_state"].copy(), "last_action": action.copy()}
+        return outputs
+
+    def _as_batch(self, obs: ArrayLike) -> np.ndarray:
+        array, shape = np.asarray(obs), self.spaces.obs_shape
+        if shape not in (array.shape, array.shape[1:]):
+            raise ValueError(
+                f"The observation has shape {array.shape}. Give {shape}, or a batch of those, "
+                "as kraal.envs.make_envs does. For the environment's own, use policy.act."
+            )
+        if self.spaces.obs_dtype == np.uint8 and array.dtype != np.uint8:
+            raise ValueError(f"The picture is {array.dtype}. Give it unscaled, as uint8.")
+        if not np.isfinite(array).all():
+            raise ValueError("The observation has NaN or infinity in it. Check the environment.")
+        return np.array(array, self.spaces.obs_dtype, order="C").reshape(-1, *shape)
+
+    def _recall(self, key: Any, count: int, reward: ArrayLike, done: ArrayLike) -> Recall:
+        inputs = self._network.blank_inputs(count)
+        if not (recall := self._recalls.get(key)):
+            return inputs
+        if (earlier := len(recall["state"])) != count:
+            raise ValueError(
+                f"The policy remembers {earlier} episodes and got {count} observations. "
+                "Call reset() before changing the batch size."
+            )
+        going_on = ~np.broadcast_to(np.asarray(done, bool), count)
+        for name, rows in (recall | {"last_reward": np.broadcast_to(reward, count)}).items():
+            inputs[name][going_on] = rows[going_on]
+        return inputs
+
+    def _env_options(self) -> EnvOptions:
+        """The run's environment, or RunError if that needs code which has not been given."""
+        if self._env is None:
+            raise RunError("This policy does not know its environment. Give it as env=.")
+        return self._env if isinstance(self._env, EnvOptions) else self._env()

@@ -1,0 +1,83 @@
+"""Typing settings by their schema, and gathering every problem with its key, value and remedy."""
+
+import ast
+import difflib
+import json
+import os
+import reprlib
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, get_args, get_origin
+
+from pydantic import ValidationError
+
+from kraal.envs import Spaces
+from kraal.training.settings import RunSettings
+
+_brief = reprlib.Repr()
+_brief.maxstring, _brief.maxlevel = 100, 2
+
+
+class Checker:
+    def __init__(self, schema: type[RunSettings], problems: list[str]) -> None:
+        self._schema, self.problems = schema, problems
+        self._rejected: set[str] = set()
+
+    def reject(self, key: str, value: Any, remedy: str) -> None:
+        if (name := self._schema.ALIASES.get(key, key)) not in self._rejected:
+            self._rejected.add(name)
+            self.problems.append(f"{key} = {_brief.repr(value)}: {remedy}")
+
+    def valid(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Return those of `values` that their fields accept, typed, and reject the others."""
+        fields, aliases, typed = self._schema.model_fields, self._schema.ALIASES, {}
+        for key, value in values.items():
+            name = aliases.get(key, key)
+            if name not in fields:
+                known = [*fields, *aliases, "config", "resume"]
+                close = difflib.get_close_matches(key.lower(), known, n=1)
+                remedy = f"Did you mean {close[0]}?" if close else "--help lists them."
+                self.reject(key, value, f"there is no such setting. {remedy}")
+                continue
+            try:
+                typed[name] = self._typed(name, value)
+            except ValueError as error:
+                cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+                self.reject(key, value, f"{cause}. {fields[name].description or ''}")
+        return self._schema.expand(typed)
+
+    def _typed(self, key: str, value: Any) -> Any:
+        annotation = self._schema.model_fields[key].annotation
+        kinds = (
+            {annotation, *get_args(annotation)}
+            if get_origin(annotation) not in (list, dict)
+            else {annotation}
+        )
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        if isinstance(value, str):
+            if type(None) in kinds and value.strip().lower() in ("none", "null", "~", ""):
+                value = None
+            elif not kinds & {str, bool}:
+                value = _parsed(value.strip())
+            if annotation == list[str] and isinstance(value, str):
+                value = [name.strip() for name in value.strip("[]").split(",") if name.strip()]
+        if isinstance(value, bool) and bool not in kinds:
+            raise ValueError("It needs a value, and is not a switch")
+        draft = self._schema.model_construct()
+        self._schema.__pydantic_validator__.validate_assignment(draft, key, value)
+        return getattr(draft, key)
+
+    def together(self, settings: RunSettings, spaces: Spaces | None) -> None:
+        for keys, remedy in settings.problems(spaces):
+            if self._rejected.isdisjoint(keys):
+                values = ", ".join(f"{key} = {getattr(settings, key)!r}" for key in keys)
+                self.problems.append(f"{values}: {remedy}")
+
+
+def _parsed(text: str) -> Any:
+    """Read a flag's value as Python or as JSON, or leave it as text."""
+    for parse in (ast.literal_eval, json.loads):
+        with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            return parse(text)
+    return text

@@ -1,0 +1,144 @@
+"""The user's environment, wrappers and encoder: finding them, and getting them to the actors."""
+
+import glob
+import json
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from kraal._names import find_object, label
+from kraal.envs._make import find_source
+from kraal.remote._pickling import send_by_value_unless_importable
+
+# Python's name for each argument that may be an object, and the setting that holds its label.
+SETTINGS = {
+    "env": "env_name",
+    "encoder": "encoder",
+    "wrappers": "wrappers",
+    "env_kwargs": "env_kwargs",
+}
+
+
+@dataclass(frozen=True)
+class OwnCode:
+    """Arguments that a run folder cannot hold, by their names in Python."""
+
+    objects: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def separate(cls, arguments: Mapping[str, Any]) -> tuple["OwnCode", dict[str, Any]]:
+        """Return the objects, and the settings with a label in place of each."""
+        settings, objects = dict(arguments), dict[str, Any]()
+        if (env := settings.pop("env", None)) is not None:
+            named = isinstance(env, str)
+            settings["env_name"] = env if named else label(env)
+            objects |= {} if named else {"env": _as_source(env)}
+        if not isinstance(encoder := settings.get("encoder"), str | None):
+            objects["encoder"], settings["encoder"] = encoder, label(encoder)
+        wrappers = settings.get("wrappers")
+        wrappers = [wrappers] if callable(wrappers) else wrappers
+        if isinstance(wrappers, list | tuple) and any(map(callable, wrappers)):
+            objects["wrappers"] = tuple(wrappers)
+            settings["wrappers"] = [label(w) if callable(w) else w for w in wrappers]
+        if isinstance(kwargs := settings.get("env_kwargs"), Mapping):
+            settings["env_kwargs"] = {k: v if _is_json(v) else label(v) for k, v in kwargs.items()}
+            objects |= {} if all(map(_is_json, kwargs.values())) else {"env_kwargs": dict(kwargs)}
+        return cls(objects), settings
+
+    def env_options(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """Return what `EnvOptions` needs besides `config`, or raise ValueError."""
+        options = {
+            key: self.objects[key] for key in ("wrappers", "env_kwargs") & self.objects.keys()
+        }
+        if "env" in self.objects:
+            return options | {"env_source": self.objects["env"]}
+        return options | {"env_source": _registered_here(config["env_name"])}
+
+    def encoder(self, reference: str | None) -> Any:
+        """Return the encoder, or None if the run has none. It may raise ValueError."""
+        if "encoder" in self.objects:
+            return self.objects["encoder"]
+        return None if reference is None else find_object(reference)
+
+
+def _is_json(value: Any) -> bool:
+    """Whether it comes back from JSON as it was."""
+    try:
+        return bool(json.loads(json.dumps(value, allow_nan=False)) == value)
+    except (TypeError, ValueError):
+        return False
+
+
+@dataclass(frozen=True)
+class _Copier:
+    """Makes environments from one that is already built."""
+
+    original: Any
+
+    def __call__(self) -> Any:
+        return cloudpickle.loads(cloudpickle.dumps(self.original))
+
+
+def _as_source(env: Any) -> Any:
+    built = not isinstance(env, type) and hasattr(env, "step")
+    return _Copier(env) if built else env
+
+
+def _registered_here(env_name: str) -> EnvSpec | None:
+    """Actors have not seen what this program registered, so they are sent the registration."""
+    if ":" in env_name:
+        return None
+    try:
+        spec = find_source(env_name)
+    except ValueError:
+        return None  # the recipe says so, unless the name is one of its own
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        return replace(spec, entry_point=load_env_creator(spec.entry_point))
+    return spec
+
+
+def check_picklable(value: Any) -> None:
+    """Raise ValueError unless `value` can be sent to an actor."""
+    for each in value if isinstance(value, tuple) else [getattr(value, "entry_point", value)]:
+        send_by_value_unless_importable(str(getattr(getattr(each, "func", each), "__module__", "")))
+    try:
+        cloudpickle.dumps(value)
+    except Exception as error:
+        raise ValueError(
+            f"it cannot be pickled for the actors ({error}). Let it create its locks, files and "
+            "connections when it is built, and use none that exist already"
+        ) from error
+
+
+def files_to_ship(env_name: str) -> list[str]:
+    """Return patterns for the modules that came from the working folder or the script's.
+
+    Call this once the environment has been built, so that its imports have run.
+    """
+    script = getattr(sys.modules["__main__"], "__file__", None)
+    folders = {Path.cwd(), *([Path(script).resolve().parent] if script else [])}
+    imported = {name.partition(".")[0] for name in list(sys.modules)} - {"kraal", "parl"}
+    found = {home / name for home in folders for name in imported if _came_from(home / name)}
+    if (named := env_name.rpartition(":")[0].partition(".")[0]).isidentifier():
+        found.add(Path.cwd() / named)  # even if this process has it from elsewhere
+    sources = sorted(path for module in found for path in _sources(module))
+    return [glob.escape(os.path.relpath(path)) for path in sources]
+
+
+def _sources(module: Path) -> list[Path]:
+    file = module.with_name(f"{module.name}.py")
+    return [file] if file.is_file() else list(module.rglob("*.py"))
+
+
+def _came_from(module: Path) -> bool:
+    spec = getattr(sys.modules.get(module.name), "__spec__", None)
+    if spec is None or module.name == "__main__":
+        return False
+    places = spec.submodule_search_locations or ([spec.origin] if spec.has_location else [])
+    return any(Path(place) in (module, module.with_name(f"{module.name}.py")) for place in places)

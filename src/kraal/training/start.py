@@ -1,0 +1,128 @@
+"""Opening a run's folder and building its learner. If either fails, the folder stays as it was."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kraal.collect.stop import StopRequest
+from kraal.envs._kinds import explain
+from kraal.errors import RunError, SettingsError
+from kraal.models import backend
+from kraal.training import folder
+from kraal.training.checkpoints import Checkpoints
+from kraal.training.history import History
+from kraal.training.metrics import Metrics
+from kraal.training.recipe import Learner, Recipe, Run
+from kraal.training.resolve import Resolved, user_path
+
+log = logging.getLogger("kraal")
+
+
+class Started(NamedTuple):
+    run: Run
+    learner: Learner
+    folder: Path
+    checkpoints: Checkpoints
+    history: History
+
+
+@contextmanager
+def disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        dangling = error.filename and Path(error.filename).is_symlink()
+        cause = f"{error.filename} is a link to a folder that is missing" if dangling else error
+        raise RunError(
+            f"The run folder cannot be written: {cause}. Earlier checkpoints are untouched. "
+            "Free some space or correct the path, then use --resume."
+        ) from error
+
+
+def start(
+    recipe: Recipe, resolved: Resolved, local: bool, stop: StopRequest, cleanup: ExitStack
+) -> Started:
+    settings, metrics = resolved.settings, Metrics()
+    with disk_errors():
+        path = _claim(recipe, resolved, cleanup)
+        checkpoints = Checkpoints(path, settings.keep_checkpoints)
+        state = checkpoints.load()
+    if state:
+        metrics.set_state(state["metrics"])
+    if resolved.resuming:
+        log.info("Resuming %s from step %s.", path, f"{metrics.steps:,}")
+    for line in explain(resolved.spaces):
+        log.info("%s", line)
+
+    if (framework := getattr(settings, "framework", "torch")) != "torch":
+        cleanup.enter_context(backend(framework).preserved())
+    backend(framework).prepare(resolved.device, settings.learner_threads, settings.seed)
+    resume_count = state.get("resume_count", state.get("sitting", 0)) + 1 if state else 0
+    run = Run(settings, resolved.spaces, resolved.device, metrics, local, resume_count, cleanup)
+    run.env, run.encoder, run.stop = resolved.env, resolved.encoder, stop
+    learner = recipe.make_learner(run)
+    if state:
+        _require_fit(learner, state["policy"], f"resume = {str(path)!r}")
+        learner.set_state(state["learner"])
+        if "torch_rng" in state:  # for dropout
+            backend("torch").set_random_state(state["torch_rng"])
+    elif settings.init_from:
+        _start_from(learner, recipe, settings.init_from)
+
+    with disk_errors():
+        checkpoints.set_damaged_aside()
+        config = settings.model_dump(mode="json", exclude={"run_dir"})
+        code = recipe.own_model, resolved.own_code
+        folder.write_description(path, folder.Description(recipe.name, config, run.spaces, *code))
+        history = History(path, metrics.steps)
+    cleanup.callback(history.close)
+    log.info(
+        "Actors: %d, with %d environments each. Learner: %s. Run folder: %s",
+        *(settings.actor_num, settings.env_num, resolved.device, path),
+    )
+    return Started(run, learner, path, checkpoints, history)
+
+
+def _claim(recipe: Recipe, resolved: Resolved, cleanup: ExitStack) -> Path:
+    run_dir = resolved.settings.run_dir
+    is_new = not (run_dir and user_path(run_dir).exists())
+    path = user_path(run_dir) if run_dir else folder.new_folder(recipe.name, resolved.env.env_name)
+    cleanup.enter_context(folder.claim(path, resolved.resuming))
+    if is_new:
+        cleanup.callback(folder.discard_if_unused, path)
+    return path
+
+
+def _require_fit(learner: Learner, weights: Mapping[str, np.ndarray], setting: str) -> None:
+    from kraal.models.weights import misfits
+
+    if found := misfits(learner.policy_weights(), weights):
+        raise SettingsError(
+            f"{setting}: its weights do not fit this network: {found}. "
+            "Use the spaces, the encoder and the sizes that it had"
+        )
+
+
+def _start_from(learner: Any, recipe: Recipe, source: str) -> None:
+    setting, path, state = f"init_from = {source!r}", user_path(source), None
+    try:
+        same_recipe, weights = (
+            folder.read_description(path).recipe == recipe.name,
+            folder.read_policy(path),
+        )
+    except RunError as error:
+        raise SettingsError(f"{setting}: {error}") from error
+    _require_fit(learner, weights, setting)
+    with suppress(RunError):  # the policy alone will do
+        state = Checkpoints(path, 0).load() if same_recipe else None
+    if hasattr(learner, "start_from"):
+        learner.start_from(weights, state and state["learner"])
+    elif "weights" in (own := learner.get_state()):
+        learner.set_state(own | {"weights": weights})
+    else:
+        raise SettingsError(f"{setting}: the learner of {recipe.name} has no start_from method")
+    log.info("Starting from the weights of %s.", path)
