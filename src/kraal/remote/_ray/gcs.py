@@ -5,9 +5,7 @@ import json
 import os
 import socket
 import sys
-import tempfile
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import kraal
@@ -110,8 +108,7 @@ class Head:
         if security == "plain" or tls.set_by_user():
             return {}
         self.own_certificates = True
-        self._private = tempfile.TemporaryDirectory(prefix="kraal-tls-")
-        return tls.issue(Path(self._private.name))
+        return tls.issue_for(self)
 
     def _log_in(self, certificates: dict[str, str]) -> Any:
         """Offer our token, the one that Ray itself would find, and none: the likeliest first."""

@@ -7,8 +7,11 @@ machines share a small certificate authority, with which each signs a certificat
 import datetime
 import ipaddress
 import os
+import shutil
 import socket
 import ssl
+import tempfile
+import weakref
 from pathlib import Path
 from typing import Literal
 
@@ -57,6 +60,18 @@ def issue(folder: Path) -> dict[str, str]:
         # With TLS, gRPC reports an error whenever a process exits, although all is well.
         "GRPC_VERBOSITY": os.environ.get("GRPC_VERBOSITY", "NONE"),
     }
+
+
+def issue_for(owner: object) -> dict[str, str]:
+    """The same, in a folder that lasts as long as `owner`. Ray reads it for every new peer."""
+    folder, pid = tempfile.mkdtemp(prefix="kraal-tls-"), os.getpid()
+
+    def remove() -> None:
+        if os.getpid() == pid:  # and not in a forked child
+            shutil.rmtree(folder, ignore_errors=True)
+
+    weakref.finalize(owner, remove)
+    return issue(Path(folder))
 
 
 def probe(connection: socket.socket) -> Literal["plain", "trusted", "untrusted"]:
