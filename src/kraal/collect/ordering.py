@@ -6,7 +6,6 @@ Both orders are bounded: an actor that is too far ahead of the learner waits.
 import queue
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -15,24 +14,12 @@ from kraal import remote
 from kraal.collect.pool import POLL_S
 
 
-class Weights(dict[str, np.ndarray]):
-    """Arrays by name, and the number of updates that made them."""
-
-    version = 0
-
-
 @dataclass
 class Publication:
     weights: Mapping[str, np.ndarray]
     version: int
     args: tuple[Any, ...]  # for the sampling method
-
-    @cached_property
-    def shared(self) -> remote.Shared:
-        """The weights, serialised once for all actors, and only if one needs them."""
-        weights = Weights(self.weights)
-        weights.version = self.version
-        return remote.put(weights)
+    shared: remote.Shared | None = None  # the weights as they travel, once an actor needs them
 
 
 class Ticket(NamedTuple):

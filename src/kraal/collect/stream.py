@@ -20,6 +20,7 @@ from kraal.collect.ordering import (
 )
 from kraal.collect.pool import POLL_S, ActorLostError, ActorPool, Member
 from kraal.collect.setup import RunParts
+from kraal.collect.weights import WeightSender
 from kraal.errors import require_numbers
 
 log = logging.getLogger("kraal")
@@ -56,6 +57,7 @@ class SampleStream:
             if self._deterministic
             else ArrivalOrder(unset, queue_size)
         )
+        self._sender = WeightSender(len(pool.members), exact=run.local or self._deterministic)
         self._closed = threading.Event()
         self._error: BaseException | None = None
         self._pool = pool
@@ -93,7 +95,9 @@ class SampleStream:
         self._order.set_state(state)
 
     def _serve(self, member: Member) -> None:
-        feeder = _Feeder(member, self._method, self._deterministic, self._metrics_interval)
+        feeder = _Feeder(
+            member, self._sender, self._method, self._deterministic, self._metrics_interval
+        )
         try:
             while True:
                 self._await_actor(member)
@@ -131,9 +135,14 @@ class _Feeder:
     """Turns tickets into one actor's calls, leaving out what the actor already has."""
 
     def __init__(
-        self, member: Member, method: str, with_state: bool, metrics_interval: int
+        self,
+        member: Member,
+        sender: WeightSender,
+        method: str,
+        with_state: bool,
+        metrics_interval: int,
     ) -> None:
-        self._member, self._method = member, method
+        self._member, self._sender, self._method = member, sender, method
         self._with_state, self._metrics_interval = with_state, metrics_interval
         self._restarts, self._version = -1, -1
         self._samples = 0
@@ -151,7 +160,7 @@ class _Feeder:
                 calls["set_state"] = (ticket.actor_state,)
         if publication.version != self._version:
             self._version = publication.version
-            calls["set_weights"] = (publication.shared,)
+            calls["set_weights"] = (self._sender.share(publication),)
         calls[self._method] = publication.args
         self._samples += 1
         if self._samples % self._metrics_interval == 0:

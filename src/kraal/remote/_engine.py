@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, NoReturn, Protocol
 
@@ -61,6 +61,16 @@ class _Unpickles(NamedTuple):
         return _pickling.loads_copy, (self.parts,)
 
 
+class Combined(Shared):
+    """Arrives as `function(*values)`, so that a value which seldom changes is fetched seldom.
+
+    It is for clusters, where no shared value is sent inline.
+    """
+
+    def __init__(self, function: Callable[..., Any], *values: Shared) -> None:
+        self.function, self.values = function, values
+
+
 class Call(NamedTuple):
     """A pickled call, and the shared values that fill the gaps in its arguments."""
 
@@ -73,22 +83,26 @@ def pack_call(target: object, args: Sequence[Any], kwargs: dict[str, Any], label
     if _pickling.all_scalars(target, *args, *kwargs, *kwargs.values()):
         return Call(_pickling.dumps_plain((target, label, args, kwargs, ())), ())
     args, kwargs = list(args), dict(kwargs)
-    gaps: dict[Any, Shared] = {}
+    gaps: list[tuple[Any, Callable[..., Any] | None, int]] = []  # where, how, and from how many
+    shared: list[Shared] = []
     for key, value in (*enumerate(args), *kwargs.items()):
         if isinstance(value, Shared):
             holder: Any = args if isinstance(key, int) else kwargs
             if isinstance(value, InlineShared):
                 holder[key] = value.argument()
             else:
-                holder[key], gaps[key] = None, value
+                holder[key] = None
+                values = value.values if isinstance(value, Combined) else [value]
+                gaps.append((key, getattr(value, "function", None), len(values)))
+                shared += values
     try:
-        parts = _pickling.dumps((target, label, args, kwargs, [*gaps]))
+        parts = _pickling.dumps((target, label, args, kwargs, gaps))
     except Exception as error:
         raise SerializationError(
             f"Cannot pickle what {label} needs: {error}. "
             "Pass plain data, and create locks, files and connections inside the actor."
         ) from error
-    return Call(parts, [*gaps.values()])
+    return Call(parts, shared)
 
 
 class Failure(NamedTuple):

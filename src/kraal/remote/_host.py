@@ -8,6 +8,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any, NoReturn
 
 from kraal.remote import _pickling
@@ -107,8 +108,10 @@ class Host:
 
     def _unpack(self, parts: Parts, shared: Sequence[Parts]) -> tuple[Any, str, Any, Any]:
         target, label, args, kwargs, gaps = self._load(parts)
-        for key, value in zip(gaps, shared, strict=True):
-            (args if isinstance(key, int) else kwargs)[key] = self._load(value)
+        loaded = map(self._load, shared)
+        for key, combine, count in gaps:
+            value = next(loaded) if combine is None else combine(*islice(loaded, count))
+            (args if isinstance(key, int) else kwargs)[key] = value
         return target, label, args, kwargs
 
     def _failure(self, label: str, stage: Stage, error: Exception) -> Parts:
