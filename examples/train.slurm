@@ -1,0 +1,58 @@
+#!/bin/bash
+# Train on every node of a Slurm job. The same command starts the run or continues it:
+#
+#     sbatch examples/train.slurm impala --run_dir runs/pong --total_steps 50_000_000
+#
+# The arguments go to `kraal train`, the recipe first. Submit from a shell that has Kraal on its
+# PATH, with the home folder and the run folder on a file system that the nodes share.
+#
+#SBATCH --job-name=kraal
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --cpus-per-task=8
+#SBATCH --time=04:00:00
+#SBATCH --signal=B:TERM@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -euo pipefail
+
+learner_cpus=${LEARNER_CPUS:-2} # kept free of actors on the first node
+port=$((20000 + SLURM_JOB_ID % 10000)) # jobs may share a node
+address=$SLURMD_NODENAME:$port # this script runs on the first node, which is the head
+cpus=$SLURM_CPUS_PER_TASK
+others=$((SLURM_JOB_NUM_NODES - 1))
+head_slots=$((cpus > learner_cpus ? cpus - learner_cpus : 1))
+
+# Slurm's warning reaches this shell alone, so the run can save itself while the cluster is up.
+stop() {
+    trap "" TERM
+    if [[ -n ${training:-} ]]; then
+        kill -TERM "$training" 2>/dev/null && wait "$training" || true
+    fi
+    if [[ -n ${step:-} ]]; then
+        scancel --signal=TERM "$SLURM_JOB_ID" || true # srun would turn a SIGTERM into SIGKILL
+        for _ in {1..100}; do kill -0 "$step" 2>/dev/null && sleep 0.1 || break; done
+    fi
+    kill -TERM ${head:-} ${step:-} 2>/dev/null || true
+    wait
+}
+trap stop EXIT
+trap "exit 143" TERM
+
+xparl start --block --port "$port" --host "$SLURMD_NODENAME" --cpu_num "$head_slots" &
+head=$!
+if ((others > 0)); then
+    srun --nodes="$others" --ntasks="$others" --cpus-per-task="$cpus" --exclude="$SLURMD_NODENAME" \
+        xparl connect --block --address "$address" --wait 300 &
+    step=$!
+fi
+
+until xparl status --address "$address" >/dev/null 2>&1; do
+    kill -0 "$head" 2>/dev/null || exit 1 # the head has said why it failed
+    sleep 1
+done
+
+kraal train "$1" --auto_resume --master_address "$address" \
+    --actor_num $((head_slots + others * cpus)) "${@:2}" &
+training=$!
+wait "$training"
