@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from kraal.learning.soap import Soap
 from kraal.models import torch_backend
@@ -19,9 +18,9 @@ def make_optimiser(kind: str, model: torch.nn.Module, epsilon: float, max_grad_n
 
 
 class Adam:
-    """PyTorch's fused Adam, called as a function.
+    """PyTorch's fused Adam kernel, without its class.
 
-    Its class takes over a second to import, and for a small network as long as the step itself.
+    That takes over a second to import, and on a small network its checks outlast the step itself.
     """
 
     def __init__(
@@ -61,7 +60,8 @@ class Adam:
         ]
         weights, gradients, steps, means, squares = map(list, zip(*used, strict=True))
         with torch.no_grad():
-            adam(
+            torch._foreach_add_(steps, 1)
+            torch._fused_adam_(
                 *(weights, gradients, means, squares, [], steps),
                 lr=learning_rate,
                 beta1=self._beta1,
@@ -70,7 +70,6 @@ class Adam:
                 weight_decay=0.0,
                 amsgrad=False,
                 maximize=False,
-                fused=True,
             )
         return norm
 

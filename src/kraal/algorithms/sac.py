@@ -73,13 +73,13 @@ class Sac:
     def _update_critics(
         self, features: Tensor, next_features: Tensor, batch: Mapping[str, Tensor], alpha: Tensor
     ) -> dict[str, Tensor]:
-        with torch.no_grad():
+        with torch.inference_mode():
             next_actions, log_probs = self._act(next_features)
             q_next = self.targets(next_features, next_actions).amin(dim=0)
             discounts = self._options.gamma * ~batch["terminated"]
             targets = soft_targets(batch["rewards"], discounts, q_next, log_probs, alpha)
         q = self.critics(features, batch["actions"])
-        loss = torch.nn.functional.mse_loss(q, targets.expand_as(q))
+        loss = (q - targets).square().mean()
         self.optimisers["critics"].minimise(loss, self._options.critic_lr)
         with torch.no_grad():
             torch._foreach_lerp_(self._lagging, self._leading, self._options.tau)

@@ -44,6 +44,7 @@ class Actions:
             self._keep_encoding_1()
         else:
             self._reach_every_value()
+        self._rounds = bool(self.whole.any())
         if not self.size:
             raise ValueError(f"its actions, {space}, are empty. Give it something to choose")
 
@@ -80,12 +81,12 @@ class Actions:
         if self._combined:
             actions = np.stack(np.unravel_index(actions, self.factors), axis=1)
         count = len(self.factors)
-        indices = actions[:, :count].astype(int) + self._starts
         values = self.centre + self.radius * actions[:, count:]
-        if self.whole.any():
+        if self._rounds:
             values = np.where(self.whole, np.floor(values + 0.5), values)
         values = np.minimum(np.maximum(values, self.low), self.high)
 
+        indices = actions[:, :count].astype(int) + self._starts if count else actions
         columns = []
         for leaf in self._leaves:
             size = math.prod(leaf.shape)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import gymnasium
 import numpy as np
@@ -13,17 +13,12 @@ from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from kraal.envs._base import EnvOptions, EnvOutputError
 
+NUMBERS, TRUTHS = (float, int, np.floating, np.integer), (bool, np.bool_)
+
 Start = tuple[int, Any, Mapping[str, Any]]  # a row, its first observation, and its info
-
-
-class Outcome(NamedTuple):
-    row: int
-    obs: Any
-    info: Mapping[str, Any]
-    reward: float
-    terminated: bool  # for learning, which a lost life may be too
-    truncated: bool
-    over: bool  # the row is idle until it next starts
+# A row, its observation, info and reward, and whether it is terminated, truncated and over. For
+# learning, a lost life may terminate it too. A row that is over is idle until it next starts.
+Outcome = tuple[int, Any, Mapping[str, Any], float, bool, bool, bool]
 
 
 class Copy(Protocol):
@@ -34,6 +29,7 @@ class Copy(Protocol):
     observation_space: gymnasium.Space[Any]  # of one row
     action_space: gymnasium.Space[Any]
     ended: bool
+    staggered: bool  # `restart` may have something to return
 
     def reset(self, seed: int | None) -> Sequence[Start]: ...
 
@@ -72,7 +68,7 @@ def as_copy(env: Any, options: EnvOptions) -> Copy:
 
 def _reward(value: Any) -> float:
     number = math.nan
-    if isinstance(value, int | float | np.number):
+    if isinstance(value, NUMBERS):
         number = float(value)
     elif not isinstance(value, str):
         with suppress(TypeError, ValueError):
@@ -83,7 +79,7 @@ def _reward(value: Any) -> float:
 
 
 def _flag(value: Any) -> bool:
-    if isinstance(value, bool | np.bool_) or value is None:
+    if isinstance(value, TRUTHS) or value is None:
         return bool(value)
     with suppress(TypeError, ValueError):
         if (array := np.asarray(value)).dtype.kind in "biuf":
@@ -104,10 +100,7 @@ def _reset(env: Any, **arguments: Any) -> Any:
     return _unpacked(env.reset(**arguments), "reset", "obs, info")
 
 
-def _step(env: Any, action: Any) -> Any:
-    result = env.step(action)
-    if type(result) is tuple and len(result) == 5 and type(result[4]) is dict:
-        return result
+def _stepped(result: Any) -> Any:
     return _unpacked(result, "step", "obs, reward, terminated, truncated, info")
 
 
@@ -123,7 +116,7 @@ def _ask_for_masks(env: Any) -> Any:
 class Single:
     """A Gymnasium environment."""
 
-    rows = 1
+    rows, staggered = 1, False
 
     def __init__(self, env: Any, options: EnvOptions) -> None:
         for name in ("reset", "step", "observation_space", "action_space"):
@@ -132,7 +125,7 @@ class Single:
                     f"it gave a {type(env).__name__}, which has no {name}. Give a Gymnasium "
                     "environment, a Gymnasium vector environment or a PettingZoo parallel one"
                 )
-        self.env, self._options = env, options
+        self.env, self._options, self._frames = env, options, range(options.frame_skip or 1)
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.ended, self._lives, self._steps = True, 0, 0
 
@@ -142,10 +135,14 @@ class Single:
         return [(0, obs, info)]
 
     def step(self, actions: Sequence[Any]) -> Sequence[Outcome]:
+        """Cheap environments are common, so the usual types skip the checks."""
         options, total, lost_life = self._options, 0.0, False
-        for _ in range(options.frame_skip or 1):
-            obs, reward, terminated, truncated, info = _step(self.env, actions[0])
-            total += _reward(reward)
+        for _ in self._frames:
+            result = self.env.step(actions[0])
+            if type(result) is not tuple or len(result) != 5 or type(result[4]) is not dict:
+                result = _stepped(result)
+            obs, reward, terminated, truncated, info = result
+            total += reward if type(reward) is float and reward - reward == 0 else _reward(reward)
             if terminated is not False or truncated is not False:
                 terminated, truncated = _flag(terminated), _flag(truncated)
             if options.life_loss_ends:
@@ -156,7 +153,7 @@ class Single:
         self._steps += 1
         truncated = truncated or self._steps == options.max_episode_steps
         self.ended = terminated or truncated
-        return [Outcome(0, obs, info, total, terminated or lost_life, truncated, self.ended)]
+        return ((0, obs, info, total, terminated or lost_life, truncated, self.ended),)
 
     def restart(self) -> Sequence[Start]:
         return ()
@@ -167,6 +164,8 @@ class Single:
 
 class Team:
     """A PettingZoo parallel environment, with a row for each agent that it may ever have."""
+
+    staggered = True
 
     def __init__(self, env: Any, options: EnvOptions) -> None:
         if options.frame_skip or options.life_loss_ends:
@@ -197,7 +196,7 @@ class Team:
 
     def step(self, actions: Sequence[Any]) -> Sequence[Outcome]:
         chosen = {agent: actions[self._row[agent]] for agent in self._playing}
-        obs, rewards, terminations, truncations, infos = _step(self.env, chosen)
+        obs, rewards, terminations, truncations, infos = _stepped(self.env.step(chosen))
         self._steps += 1
         late, present, outcomes = self._steps == self._limit, set(self.env.agents), []
         for agent in chosen:
@@ -208,10 +207,8 @@ class Team:
                 raise EnvOutputError(f"no observation for {agent}, which is still playing")
             last = obs[agent] if agent in obs else self._latest[0][agent]
             reward, info = _reward(rewards.get(agent, 0)), infos.get(agent) or {}
-            outcomes.append(
-                Outcome(self._row[agent], last, info, reward, terminated, truncated, over)
-            )
-        self._playing = [self._agents[each.row] for each in outcomes if not each.over]
+            outcomes.append((self._row[agent], last, info, reward, terminated, truncated, over))
+        self._playing = [self._agents[row] for row, *_, over in outcomes if not over]
         self._latest = obs, infos
         self._gone = (self._gone | chosen.keys() - set(self._playing)) & present
         self.ended = late or not present - self._gone
@@ -239,7 +236,7 @@ class Team:
 class Batch:
     """A Gymnasium vector environment, under the autoreset mode that it declares. It never ends."""
 
-    ended = False
+    ended, staggered = False, True
 
     def __init__(self, env: Any, options: EnvOptions) -> None:
         if options.frame_skip or options.life_loss_ends or options.max_episode_steps:
@@ -269,7 +266,9 @@ class Batch:
 
     def step(self, actions: Sequence[Any]) -> Sequence[Outcome]:
         empty: Any = create_empty_array(self.action_space, self.rows)
-        obs, *columns, infos = _step(self.env, concatenate(self.action_space, actions, empty))
+        obs, *columns, infos = _stepped(
+            self.env.step(concatenate(self.action_space, actions, empty))
+        )
         rewards, terminations, truncations = (np.asarray(column).tolist() for column in columns)
         outcomes, self._starts = [], []
         for row, each, info in self._rows(obs, infos):
@@ -287,7 +286,7 @@ class Batch:
             elif over:
                 self._over[row], each = True, deepcopy(each)
             reward = _reward(rewards[row])
-            outcomes.append(Outcome(row, each, info, reward, terminated, truncated, over))
+            outcomes.append((row, each, info, reward, terminated, truncated, over))
         return outcomes
 
     def restart(self) -> Sequence[Start]:

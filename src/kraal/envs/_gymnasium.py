@@ -9,7 +9,7 @@ import numpy as np
 
 from kraal.envs._actions import Actions
 from kraal.envs._base import EnvOptions, EnvOutputError, Scoreboard, Step
-from kraal.envs._copies import Batch, Copy, Outcome, Start, Team
+from kraal.envs._copies import Batch, Copy, Start, Team
 from kraal.envs._kinds import choose_kinds
 from kraal.envs._nests import to_json
 from kraal.envs._observations import Observations
@@ -101,26 +101,22 @@ class GymnasiumEnvs:
     def steps_bring_masks(self) -> bool:
         """Take a step to see whether its info has a mask, as some give none at a reset."""
         actions = self._actions.decode(np.zeros(self._rows, self.spaces.action_type))
-        return any(each.info.get(MASK) is not None for each in self._copies[0].step(actions))
+        return any(info.get(MASK) is not None for _, _, info, *_ in self._copies[0].step(actions))
 
     def watch_bounds(self, outside: list[str]) -> None:
-        """From now on, add the name of any part that leaves its bounds. It slows each step."""
-        self._observations.outside = outside
+        self._observations.watch_bounds(outside)
 
     def step(self, actions: np.ndarray) -> Step:
         self._steps += 1
         size, rows = len(self.active), self._rows
         step = Step(np.zeros(size, np.float32), ~self.active, np.zeros(size, bool), {})
         decoded = self._actions.decode(actions)
+        if self._restorable and not isinstance(self._copies[0], Batch):
+            taken = actions.reshape(-1, rows, *actions.shape[1:]) if self._team else actions
+            for history, action in zip(self._history, taken.tolist(), strict=True):
+                history.append(action)
         try:
-            for index, copy in enumerate(self._copies):
-                self._index, first = index, index * rows
-                if self._restorable and not isinstance(copy, Batch):
-                    taken = actions[first : first + rows] if self._team else actions[first]
-                    self._history[self._index].append(taken.tolist())
-                self._advance(copy.step(decoded[first : first + rows]), step)
-                if starts := self._reset_copy() if copy.ended else copy.restart():
-                    self._begin(starts)
+            self._play(range(len(self._copies)), decoded, step)
             self._check_finite()
         except EnvOutputError as error:
             raise self._fault(error) from None
@@ -128,25 +124,35 @@ class GymnasiumEnvs:
             np.sign(step.rewards, out=step.rewards)
         return step
 
-    def _advance(self, outcomes: Sequence[Outcome], step: Step) -> None:
-        first = self._index * self._rows
-        for place, obs, info, reward, terminated, truncated, over in outcomes:
-            row = first + place
-            self._observations.write(row, obs, False)
-            if self._mask_source:
-                self._write_mask(place, obs, info, needed=not over)
-            step.rewards[row] = reward
-            if terminated or truncated:
-                step.dones[row], step.truncated[row] = True, not terminated
-            if not self._team:
-                self.scores.add(row, reward, over)
-            if over:
-                self._check_finite()
-                step.final_obs[row], self.active[row] = self.obs[row].copy(), False
-                self._note_info(info)
-        if self._team:  # its score is the mean over its agents
-            mean = sum(outcome.reward for outcome in outcomes) / self._rows
-            self.scores.add(self._index, mean, self._copies[self._index].ended)
+    def _play(self, indices: range, actions: Sequence[Any], step: Step, reset: bool = True) -> None:
+        """Step these copies with an action for each of their rows, and fill in `step`."""
+        rows, team, masked = self._rows, self._team, self._mask_source
+        write, score, rewards = self._observations.write, self.scores.add, step.rewards
+        for start, index in enumerate(indices):
+            self._index, copy, total = index, self._copies[index], 0.0
+            outcomes = copy.step(actions[start * rows : (start + 1) * rows])
+            for place, obs, info, reward, terminated, truncated, over in outcomes:
+                row = index * rows + place
+                write(row, obs, False)
+                rewards[row] = reward
+                if masked:
+                    self._write_mask(place, obs, info, needed=not over)
+                if team:
+                    total += reward
+                else:
+                    score(row, reward, over)
+                if terminated or truncated:
+                    step.dones[row], step.truncated[row] = True, not terminated
+                    if over:
+                        self._check_finite()
+                        step.final_obs[row], self.active[row] = self.obs[row].copy(), False
+                        self._note_info(info)
+            if team:  # its score is the mean over its agents
+                score(index, total / rows, copy.ended)
+            if not copy.ended and copy.staggered:
+                self._begin(copy.restart())
+            elif copy.ended and reset:
+                self._begin(self._reset_copy())
 
     def _reset_copy(self, seed: int | None = None) -> Sequence[Start]:
         index = self._index
@@ -236,12 +242,10 @@ class GymnasiumEnvs:
         self._history[self._index] = actions.tolist()
         unused = Step(np.zeros(size), np.zeros(size, bool), np.zeros(size, bool), {})
         for taken in actions:
-            self._advance(
-                copy.step(self._actions.decode(taken if self._team else taken[None])), unused
-            )
+            decoded = self._actions.decode(taken if self._team else taken[None])
+            self._play(range(self._index, self._index + 1), decoded, unused, reset=False)
             if copy.ended:
                 return False
-            self._begin(copy.restart())
         return True
 
     def render(self) -> np.ndarray:

@@ -180,16 +180,29 @@ class Observations:
             for reader, part, columns in places
         ]
         self._space = space
-        self.outside: list[str] | None = None  # if given, gets the parts that leave their bounds
+        # An array of this shape is a row as it stands.
+        self._as_is = (
+            space.shape
+            if space.shape == self.shape and isinstance(space, spaces.Box) and flat
+            else None
+        )
+        self._outside: list[str] | None = None
+
+    def watch_bounds(self, outside: list[str]) -> None:
+        """From now on, add the name of any part that leaves its bounds. It slows each step."""
+        self._outside, self._as_is = outside, None
 
     def write(self, row: int, obs: Any, first: bool) -> None:
         """Encode `obs`, which starts an episode if `first`, or raise EnvOutputError."""
+        if type(obs) is np.ndarray and obs.shape == self._as_is and obs.dtype.kind == "f":
+            self.obs[row] = obs
+            return
         try:
             for reader, array in self._places:
                 value = reduce(getitem, reader.path, obs) if reader.path else obs
                 reader.write(array[row, ...], value, first)
-                if self.outside is not None and not reader.within_bounds(value):
-                    self.outside.append(reader.name.capitalize())
+                if self._outside is not None and not reader.within_bounds(value):
+                    self._outside.append(reader.name.capitalize())
         except EnvOutputError:
             raise
         except (LookupError, TypeError, ValueError) as error:

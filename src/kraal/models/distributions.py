@@ -94,11 +94,12 @@ class SquashedGaussian:
 
     def rsample(self, rng: np.random.Generator) -> tuple[Tensor, Tensor]:  # [N, A], [N]
         """Return actions that gradients pass through, and their log-densities."""
-        noise = _noise(rng.standard_normal(self.mean.shape, np.float32), self.mean)
-        u = self.mean + self.log_std.exp() * noise
-        # log(1 - tanh(u)^2) = 2 (log 2 - softplus(2u) + u), which is finite where tanh rounds to 1.
-        terms = 2 * (backend_of(u).softplus(u, 2) * 2 - u) - self.log_std - 0.5 * noise * noise
-        return u.tanh(), terms.sum(-1) - noise.shape[-1] * (HALF_LOG_2PI + math.log(4))
+        draws = rng.standard_normal(self.mean.shape, np.float32)
+        u = self.mean + self.log_std.exp() * _noise(draws, self.mean)
+        gaussian = _noise(-0.5 * draws * draws - HALF_LOG_2PI - math.log(4), u) - self.log_std
+        # 1 - tanh(u)^2 = 4 / (2 cosh u)^2, whose logarithm is finite where tanh rounds to 1.
+        log_2_cosh = u.logaddexp(-u)
+        return u.tanh(), (gaussian + log_2_cosh + log_2_cosh).sum(-1)
 
 
 class Joint:

@@ -17,7 +17,6 @@ from paddle import Tensor, nn, no_grad
 from paddle.nn import Layer as Module
 from paddle.nn import LayerList as ModuleList
 from paddle.nn import LayerNorm, ReLU, Sequential, Tanh
-from paddle.nn.functional import softplus
 
 from kraal.models import layers
 
@@ -42,7 +41,6 @@ __all__ = [
     "no_grad",
     "place",
     "prepare",
-    "softplus",
     "to_numpy",
     "to_tensor",
     "uploader",

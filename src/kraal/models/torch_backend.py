@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn, no_grad
 from torch.nn import LayerNorm, Module, ModuleList, ReLU, Sequential, Tanh
-from torch.nn.functional import softplus
 
 from kraal.models import layers
 
@@ -38,7 +37,6 @@ __all__ = [
     "no_grad",
     "place",
     "prepare",
-    "softplus",
     "to_numpy",
     "to_tensor",
     "uploader",
