@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from parl import _imports
+from parl import _imports, _old_gym
 from parl._backend import get_backend
 
 __all__ = ["Agent", "Algorithm", "Model", "connect", "get_backend", "remote_class"]
@@ -21,6 +21,8 @@ _HOMES = {
     "connect": "remote",
     "remote_class": "remote",
 }
+
+_old_gym.repair_when_imported()
 
 
 def __getattr__(name: str) -> Any:

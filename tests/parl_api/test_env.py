@@ -1,5 +1,7 @@
 """`parl.env` on old gym and on Gymnasium, with the real emulator."""
 
+import importlib.util
+
 import cv2
 import gymnasium
 import numpy as np
@@ -14,7 +16,15 @@ from parl.env import (
 )
 from parl.env import atari_wrappers as atari
 from parl.env.atari_wrappers import MonitorEnv, get_wrapper_by_cls, wrap_deepmind
-from parl.env.mujoco_wrappers import get_ob_rms, wrap_rms
+from parl.env.mujoco_wrappers import (
+    RunningMeanStd,
+    TimeLimitMaskEnv,
+    VecNormalize,
+    VecNormalizeEnv,
+    get_ob_rms,
+    wrap_rms,
+)
+from parl.env.multiagent_env import MAenv
 from parl.env.vector_env import VectorEnv
 
 
@@ -66,6 +76,15 @@ def test_old_gym_works_on_numpy_2(name):
     assert env.observation_space.contains(env.step(env.action_space.sample())[0])
     assert isinstance(env.action_space, gym.spaces.Discrete)
     assert not hasattr(np, "bool8")
+
+
+@pytest.mark.parametrize("name", ["Hopper-v4", "Swimmer-v4", "Walker2d-v4", "HalfCheetah-v4"])
+def test_old_gym_works_on_todays_mujoco(name):
+    gym, _ = pytest.importorskip("gym"), pytest.importorskip("mujoco")
+    env = ActionMappingWrapper(CompatWrapper(gym.make(name)))
+    env.reset()
+    assert env.observation_space.contains(env.step(env.action_space.sample())[0])
+    assert isinstance(env.action_space, gym.spaces.Box) and env._max_episode_steps == 1000
 
 
 def test_every_episode_runs_to_the_step_limit(library):
@@ -124,7 +143,17 @@ def test_each_action_dimension_maps_to_its_own_bounds(library):
             env.step(np.array([0, wrong]))
     with pytest.raises(AssertionError, match="Box"):
         ActionMappingWrapper(library.make("CartPole-v1"))
-    assert len(play(ActionMappingWrapper(library.make("Pendulum-v1")), np.zeros(1))) == 200
+
+
+def test_action_mapping_keeps_the_style_of_what_it_wraps(library):
+    new = ActionMappingWrapper(library.make("Pendulum-v1"))
+    new.seed(1)
+    obs, _ = new.reset()
+    assert len(new.step(np.zeros(1))) == 5
+    for old in CompatWrapper(new), ActionMappingWrapper(CompatWrapper(new.env)):
+        old.seed(1)
+        np.testing.assert_array_equal(old.reset(), obs)
+        assert [len(step) for step in play(old, np.zeros(1))] == [4] * 200
 
 
 def test_vector_env_resets_in_the_same_step(library):
@@ -240,3 +269,82 @@ def test_wrap_rms():
     replayed = play(frozen)
     assert replayed[-1][0] == steps[-1][0] and [step[1] for step in replayed] == [1, 2, 3]
     assert get_ob_rms(frozen).count == pytest.approx(4, 1e-3) and get_ob_rms(OldCounter()) is None
+
+
+def test_a_time_limit_is_marked_and_a_real_end_is_not(library):
+    def marks(env):
+        return [step[3].get("bad_transition") for step in play(env)]
+
+    for wrap in TimeLimitMaskEnv, lambda env: wrap_rms(env, 0.99):
+        env = wrap(library.make("MountainCar-v0", max_episode_steps=3))
+        assert marks(env) == marks(env) == [None, None, True]
+        assert not any(marks(wrap(library.make("CartPole-v1"))))
+    old = OldCounter()
+    old._max_episode_steps = 3
+    assert marks(wrap_rms(old, 0.99)) == [None, None, True]
+
+
+def test_the_normalisers_options():
+    assert VecNormalize is VecNormalizeEnv
+    raw = play(VecNormalizeEnv(OldCounter(), False, False))
+    assert [(obs[0], reward) for obs, reward, *_ in raw] == [(1, 1), (2, 2), (3, 3)]
+    clipped = play(VecNormalizeEnv(OldCounter(), clipob=0.5, cliprew=0.25))
+    assert [(obs[0], reward) for obs, reward, *_ in clipped] == [(0.5, 0.25)] * 3
+    obs, reward, *_ = play(VecNormalizeEnv(OldCounter(), epsilon=1e6))[-1]
+    assert (obs[0], reward) == pytest.approx((1.5e-3, 3e-3), 1e-3)
+
+
+def test_moments_add_up_as_their_batches_do():
+    rows = np.random.default_rng(0).normal(3, 2, (12, 2))
+    statistics = RunningMeanStd(epsilon=0, shape=(2,))
+    for batch in rows[:5], rows[5:]:
+        statistics.update_from_moments(batch.mean(0), batch.var(0), len(batch))
+    np.testing.assert_allclose([statistics.mean, statistics.var], [rows.mean(0), rows.var(0)])
+    assert statistics.count == 12
+
+
+TEAMS = {"simple": 1, "simple_adversary": 3, "simple_crypto": 3, "simple_push": 2}
+TEAMS |= {"simple_speaker_listener": 2, "simple_spread": 3, "simple_tag": 4, "simple_world_comm": 6}
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize("scenario", TEAMS)
+def test_particle_scenarios(scenario, continuous):
+    pytest.importorskip("mpe2")
+    spaces = importlib.import_module(
+        "gym" if importlib.util.find_spec("gym") else "gymnasium"
+    ).spaces
+    env = MAenv(scenario, continuous)
+    assert env.n == len(env.agents_name) == TEAMS[scenario] and env.max_num_agents == env.n
+    assert {type(space) for space in env.action_space} == {
+        spaces.Box if continuous else spaces.Discrete
+    }
+    assert {type(size) for size in env.obs_shape_n + env.act_shape_n} == {int}
+    assert [len(obs) for obs in env.reset()] == env.obs_shape_n
+    steps = [env.step([np.linspace(-1, 1, size) for size in env.act_shape_n]) for _ in range(25)]
+    assert all(type(part) is list and len(part) == env.n for part in steps[0])
+    assert [step[2] for step in steps] == [[False] * env.n] * 24 + [[True] * env.n]
+    with pytest.raises(RuntimeError, match="reset"):
+        env.step([np.zeros(size) for size in env.act_shape_n])
+
+
+@pytest.mark.parametrize(
+    ("continuous", "played"), [(False, 2), (True, np.float32([0, 0.5, 1, 0.75, 0.25]))]
+)
+def test_particle_actions_reach_the_simulator(continuous, played):
+    bare = pytest.importorskip("mpe2.simple_v3").parallel_env(continuous_actions=continuous)
+    env = MAenv("simple", continuous)
+    env.seed(3), env.reset(), bare.reset(seed=3)
+    observations, rewards, *_ = bare.step({"agent_0": played})
+    (obs,), (reward,), *_ = env.step([np.array([-1, 0, 1.0005, 0.5, -0.5])])
+    assert (obs == observations["agent_0"]).all() and reward == rewards["agent_0"]
+
+    with pytest.raises(ValueError, match="vector of 5"):
+        env.step([2])
+    with pytest.raises(ValueError, match="Give 1"):
+        env.step([])
+    with pytest.raises(AssertionError, match="simple_spread"):
+        MAenv("simple_reference")
+    if continuous:
+        with pytest.raises(AssertionError, match="Keep it in"):
+            env.step([np.full(5, 1.01)])

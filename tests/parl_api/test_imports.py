@@ -18,7 +18,7 @@ def test_import_starts_nothing_and_changes_nothing(tmp_path):
         def settings():
             return (
                 multiprocessing.get_start_method(allow_none=True),
-                list(warnings.filters), dict(os.environ), list(sys.path), list(sys.meta_path),
+                list(warnings.filters), dict(os.environ), list(sys.path),
                 sys.excepthook, sys.stdout, sys.stderr, random.getstate(),
                 list(logging.root.handlers), logging.root.level,
                 [signal.getsignal(number) for number in signal.valid_signals()],
@@ -31,6 +31,7 @@ def test_import_starts_nothing_and_changes_nothing(tmp_path):
         assert not {"numpy", "torch", "paddle", "ray", "gym", "gymnasium"} & set(sys.modules)
 
         parl.remote_class, parl.connect, parl.Agent, parl.Algorithm, parl.algorithms.IMPALA
+        from parl.algorithms import A2C, CQL, DQN, MADDPG, PPO, QMIX, TD3, PolicyGradient
         assert not {"torch", "paddle", "ray"} & set(sys.modules)
 
         import torch
@@ -132,15 +133,50 @@ def test_bad_values_of_the_variable(monkeypatch):
         parl.get_backend()
 
 
-@pytest.mark.parametrize("package", ["", ".torch", ".paddle"])
-def test_other_algorithms_list_what_exists(package):
-    algorithms = importlib.import_module(f"parl.algorithms{package}")
-    assert algorithms.IMPALA is parl.algorithms.IMPALA
-    with pytest.raises(ImportError, match=r"no DQN\. It has: IMPALA"):
-        exec(f"from parl.algorithms{package} import DQN")
-    with pytest.raises(AttributeError, match=r"no IQL\. It has: IMPALA"):
-        _ = algorithms.IQL
-    assert not hasattr(algorithms, "Anything")
+ON_BOTH = "PolicyGradient DQN DDQN A2C PPO DDPG TD3 SAC OAC CQL MADDPG QMIX"
+ON_TORCH = "COMA MAPPO IQL DecisionTransformer"
+
+
+@pytest.mark.parametrize(
+    ("framework", "names"), [("paddle", ON_BOTH), ("torch", f"{ON_BOTH} {ON_TORCH} PopArt")]
+)
+def test_every_algorithm_is_at_each_of_its_paths(framework, names):
+    modules = {"PolicyGradient": "policy_gradient", "DecisionTransformer": "dt", "PopArt": "mappo"}
+    package = importlib.import_module(f"parl.algorithms.{framework}")
+    assert set(package.__all__) == {"IMPALA", *names.split()}
+    assert package.IMPALA is parl.algorithms.IMPALA
+    for name in names.split():
+        cls, module = (
+            getattr(parl.algorithms, name),
+            getattr(package, modules.get(name, name.lower())),
+        )
+        assert cls is getattr(package, name) is getattr(module, name)
+        assert name == "PopArt" or issubclass(cls, parl.Algorithm)
+
+
+def test_an_algorithm_that_is_not_there_says_why():
+    with pytest.raises(ImportError, match="COMA is for PyTorch only"):
+        exec("from parl.algorithms.paddle import COMA")
+    with pytest.raises(AttributeError, match="Use A2C"):
+        _ = parl.algorithms.A3C
+    assert not hasattr(parl.algorithms, "Anything")
+
+
+@pytest.mark.parametrize("imports", ["parl, gym", "gym, parl"])
+def test_gym_is_repaired_whichever_comes_first(tmp_path, imports):
+    if not importlib.util.find_spec("gym"):
+        pytest.skip("needs gym")
+    source = f"""
+        import importlib.resources, sys
+        import {imports}
+        assert "parl.env" not in sys.modules
+        assert (importlib.resources.files("gym") / "core.py").is_file()
+        for name in "Acrobot-v1", "PongNoFrameskip-v4":
+            env = gym.make(name)
+            env.reset()
+            env.step(0)
+    """
+    run(tmp_path, source)
 
 
 def test_version_is_that_of_the_interface():

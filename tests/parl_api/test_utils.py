@@ -1,6 +1,8 @@
 """Schedulers, statistics, replay, machine information and the small helpers."""
 
+import argparse
 import ipaddress
+import os
 import socket
 import time
 
@@ -10,6 +12,7 @@ import pytest
 
 from parl import utils
 from parl.utils import ReplayMemory, machine_info
+from parl.utils.deprecation import deprecated
 from parl.utils.rl_utils import calc_discount_sum_rewards, calc_gae
 from parl.utils.scheduler import LinearDecayScheduler, PiecewiseScheduler
 from parl.utils.time_stat import TimeStat
@@ -177,3 +180,34 @@ def test_small_helpers():
     assert not utils.isnotebook() and np.iinfo(np.int32).max == utils.MAX_INT32
     assert issubclass(utils.SerializeError, utils.UtilsError)
     assert issubclass(utils.DeserializeError, utils.UtilsError)
+
+
+def test_global_config_takes_flags_and_warns_of_replacements(monkeypatch):
+    assert type(utils.global_config) is utils.GlobalConfig is utils.globvars.GlobalConfig
+    config, warned = utils.GlobalConfig(), []
+    monkeypatch.setattr(utils.logger, "warning", warned.append)
+    config.load_argument(argparse.Namespace(seed=1, rate=0.1))
+    config.load_argument(argparse.Namespace(seed=2))
+    assert vars(config) == {"seed": 2, "rate": 0.1} and len(warned) == 1 and "seed" in warned[0]
+    with pytest.raises(AssertionError, match="Namespace"):
+        config.load_argument({"seed": 3})
+
+
+def test_paths_take_the_systems_separator():
+    assert utils.path_utils.format_uniform_path("a//b\\c/d/") == "a/b/c/d/".replace("/", os.sep)
+
+
+def test_paddles_version():
+    paddle = pytest.importorskip("paddle")
+    assert utils.get_fluid_version() == int(paddle.__version__.replace(".", ""))
+    assert utils._HAS_FLUID is False
+
+
+def test_a_deprecated_function_warns_at_its_caller():
+    @deprecated("1.2", "1.3", replace_function="double")
+    def twice(x):
+        return 2 * x
+
+    with pytest.warns(DeprecationWarning, match=r"twice .* 1\.2, .* 1\.3\. Use double") as caught:
+        assert (twice(2), twice(x=3)) == (4, 6)
+    assert [warning.filename for warning in caught] == [__file__] * 2

@@ -1,7 +1,6 @@
-"""The algorithms that come with PARL's interface."""
+"""PARL's algorithms. Each loads on first use, and runs on the framework of its model."""
 
-from parl.algorithms._impala import IMPALA
-from parl.algorithms._listing import finder
+from parl.algorithms import _listing
 
-__all__ = ["IMPALA"]
-__getattr__ = finder(__name__, __all__)
+__all__ = list(_listing.ON_TORCH)
+__getattr__ = _listing.finder(__name__, _listing.ON_TORCH)

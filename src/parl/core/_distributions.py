@@ -5,11 +5,8 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-from kraal.learning import backend
-from parl._backend import framework_of
 from parl._checks import require
-
-Tensor = Any
+from parl.core._ops import Tensor, ops_of
 
 
 class PolicyDistribution:
@@ -35,7 +32,7 @@ class CategoricalDistribution(PolicyDistribution):
 
     def __init__(self, logits: Tensor) -> None:
         require(
-            framework_of(logits) and logits.ndim >= 2,
+            ops_of(logits) and logits.ndim >= 2,
             "Give the logits as a tensor of shape [batch, actions].",
         )
         self.logits = logits
@@ -51,9 +48,7 @@ class CategoricalDistribution(PolicyDistribution):
         """`eps` is unused: the logarithm is taken exactly."""
         log_probs = _log_softmax(self.logits)
         columns = actions.reshape([*log_probs.shape[:-1], 1])
-        if framework_of(log_probs) == "paddle":
-            return log_probs.take_along_axis(columns.astype("int64"), -1).squeeze(-1)
-        return log_probs.gather(-1, columns.long()).squeeze(-1)
+        return ops_of(log_probs).pick(log_probs, columns).squeeze(-1)
 
     def kl(self, other: "CategoricalDistribution") -> Tensor:
         self._require_same_kind(other, CategoricalDistribution)
@@ -89,7 +84,7 @@ class SoftMultiCategoricalDistribution(PolicyDistribution):
 
     def sample(self) -> Tensor:  # shaped like the logits
         parts = zip(self.categoricals, self.low, strict=True)
-        return _library(self.logits).concat([c.sample() + float(low) for c, low in parts], -1)
+        return ops_of(self.logits).concat([c.sample() + float(low) for c, low in parts], -1)
 
     def entropy(self) -> Tensor:
         return sum(part.entropy() for part in self.categoricals)
@@ -116,7 +111,7 @@ class DiagGaussianDistribution(PolicyDistribution):
         self.std = self.logstd.exp()
 
     def sample(self) -> Tensor:  # [N, D], with gradients
-        return self.mean + self.std * _noise("randn", self.mean)
+        return self.mean + self.std * ops_of(self.mean).normal_like(self.mean)
 
     def entropy(self) -> Tensor:
         return (self.logstd + 0.5 * math.log(2 * math.pi * math.e)).sum(-1)
@@ -131,20 +126,11 @@ class DiagGaussianDistribution(PolicyDistribution):
         return (other.logstd - self.logstd + spread - 0.5).sum(-1)
 
 
-def _library(tensor: Tensor) -> Any:
-    return __import__(str(framework_of(tensor)))
-
-
 def _log_softmax(logits: Tensor) -> Tensor:
     # The floor makes 0 * log 0 come out as 0.
-    return backend(str(framework_of(logits))).log_softmax(logits).clip(min=-1e30)
-
-
-def _noise(kind: str, like: Tensor) -> Tensor:
-    device = {"device": like.device} if framework_of(like) == "torch" else {}
-    return getattr(_library(like), kind)(like.shape, dtype=like.dtype, **device)
+    return ops_of(logits).log_softmax(logits).clip(min=-1e30)
 
 
 def _with_gumbel_noise(logits: Tensor) -> Tensor:
-    uniform = _noise("rand", logits).clip(1e-20, 1 - 1e-7)
+    uniform = ops_of(logits).uniform_like(logits).clip(1e-20, 1 - 1e-7)
     return logits - (-uniform.log()).log()

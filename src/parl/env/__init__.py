@@ -1,11 +1,9 @@
 """Environment wrappers in gym's old style: `reset` gives the observation, `step` four values.
 
-They take gym and Gymnasium environments alike. If gym is installed, importing this package also
-makes it work with NumPy 2 and with today's Atari emulator.
+They take gym and Gymnasium environments alike.
 """
 
 from parl import _imports
-from parl.env import _old_gym
 from parl.env.compat_wrappers import (
     V_GYM_CHANGED,
     V_NPRANDOM_CHANGED,
@@ -23,8 +21,5 @@ __all__ = [
     "VectorEnv",
     "is_gym_version_ge",
 ]
-
-if _imports.installed("gym"):
-    _old_gym.repair()
 
 __getattr__ = _imports.attributes(__name__, {})

@@ -49,10 +49,12 @@ class Wrapper:
         self._next_seed: int | None = None
 
     def reset(self, **kwargs: Any) -> Any:
-        if self._next_seed is not None:
-            kwargs = {"seed": self._next_seed, **kwargs}
-            self._next_seed = None
-        return reset(self.env, **kwargs)
+        return reset(self.env, **self._seeded(kwargs))
+
+    def _seeded(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Add the seed that `seed` left for this reset."""
+        seed, self._next_seed = self._next_seed, None
+        return kwargs if seed is None else {"seed": seed, **kwargs}
 
     def step(self, action: Any) -> Step:
         return step(self.env, action)

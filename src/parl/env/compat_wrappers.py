@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from parl._imports import installed
+from parl import _old_gym
 from parl.env._wrapper import Step, Wrapper
 
 __all__ = ["V_GYM_CHANGED", "V_NPRANDOM_CHANGED", "CompatWrapper", "is_gym_version_ge"]
@@ -14,8 +14,7 @@ V_NPRANDOM_CHANGED = "0.22.0"  # `np_random` is a Generator
 
 def is_gym_version_ge(compare_version: str) -> bool:
     """Say whether gym, or Gymnasium when gym is absent, is at least that version."""
-    library = __import__("gym" if installed("gym") else "gymnasium")
-    return _release(library.__version__) >= _release(compare_version)
+    return _release(_old_gym.import_quietly().__version__) >= _release(compare_version)
 
 
 def _release(version: str) -> list[int]:

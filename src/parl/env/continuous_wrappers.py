@@ -5,13 +5,16 @@ from typing import Any
 import numpy as np
 
 from parl._checks import require
-from parl.env._wrapper import Step, Wrapper
+from parl.env._wrapper import Wrapper
 
 __all__ = ["ActionMappingWrapper"]
 
 
 class ActionMappingWrapper(Wrapper):
-    """Takes actions in [-1, 1], and stretches each dimension to its own bounds."""
+    """Takes actions in [-1, 1], and stretches each dimension to its own bounds.
+
+    `reset` and `step` return whatever the inner environment does, in the old style or the new.
+    """
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
@@ -22,9 +25,16 @@ class ActionMappingWrapper(Wrapper):
         )
         self.low_bound, self.high_bound = space.low, space.high
 
-    def step(self, action: Any) -> Step:
-        action = np.asarray(action)
-        if not (np.abs(action) <= 1.001).all():
-            raise AssertionError(f"The action is {action}. Keep it in [-1, 1], as tanh does.")
-        low, high = self.low_bound, self.high_bound
-        return super().step(np.clip(low + (action + 1) * (high - low) / 2, low, high))
+    def reset(self, **kwargs: Any) -> Any:
+        return self.env.reset(**self._seeded(kwargs))
+
+    def step(self, action: Any) -> Any:
+        return self.env.step(stretch(action, self.low_bound, self.high_bound))
+
+
+def stretch(action: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Map [-1, 1] linearly onto the bounds."""
+    action = np.asarray(action)
+    if not (np.abs(action) <= 1.001).all():
+        raise AssertionError(f"The action is {action}. Keep it in [-1, 1], as tanh does.")
+    return np.clip(low + (action + 1) * (high - low) / 2, low, high)

@@ -12,13 +12,27 @@ from parl.env.compat_wrappers import CompatWrapper
 __all__ = [
     "MonitorEnv",
     "RunningMeanStd",
+    "TimeLimitMaskEnv",
     "VecNormalize",
+    "VecNormalizeEnv",
     "get_ob_rms",
     "get_wrapper_by_cls",
     "wrap_rms",
 ]
 
-_CLIP = 10.0
+
+class TimeLimitMaskEnv(Wrapper):
+    """Sets `info["bad_transition"]` when an episode ends at its step limit."""
+
+    def step(self, action: Any) -> Step:
+        obs, reward, done, info = super().step(action)
+        if done and (info.get("TimeLimit.truncated") or self._at_the_limit()):
+            info = {**info, "bad_transition": True}
+        return obs, reward, done, info
+
+    def _at_the_limit(self) -> bool:
+        limit = getattr(self, "_max_episode_steps", None)
+        return limit is not None and getattr(self, "_elapsed_steps", None) == limit
 
 
 class RunningMeanStd:
@@ -33,12 +47,20 @@ class RunningMeanStd:
         moments = Moments(self.mean, self.var, self.count)
         self.mean, self.var, self.count = add_batch(moments, np.asarray(batch))
 
+    def update_from_moments(self, batch_mean: Any, batch_var: Any, batch_count: float) -> None:
+        """Take in a batch of which only the mean, the variance and the size are known."""
+        self.count += batch_count
+        share, shift = batch_count / self.count, batch_mean - self.mean
+        self.mean = self.mean + share * shift
+        self.var = (1 - share) * (self.var + share * shift**2) + share * batch_var
+
 
 def wrap_rms(
     env: Any, gamma: float | None, test: bool = False, ob_rms: RunningMeanStd | None = None
-) -> "VecNormalize":
+) -> "VecNormalizeEnv":
     """Normalise `env`. With `test`, the statistics stay fixed and rewards stay as they are."""
-    wrapped = VecNormalize(MonitorEnv(CompatWrapper(env)), gamma=None if test else gamma)
+    env = MonitorEnv(TimeLimitMaskEnv(CompatWrapper(env)))
+    wrapped = VecNormalizeEnv(env, gamma=None if test else gamma)
     wrapped.training = not test
     if ob_rms is not None:
         wrapped.set_ob_rms(ob_rms)
@@ -47,21 +69,32 @@ def wrap_rms(
 
 def get_ob_rms(env: Any) -> RunningMeanStd | None:
     """Return the live statistics of an environment from `wrap_rms`, or None for any other."""
-    normaliser = get_wrapper_by_cls(env, VecNormalize)
+    normaliser = get_wrapper_by_cls(env, VecNormalizeEnv)
     return normaliser.ob_rms if normaliser else None
 
 
-class VecNormalize(Wrapper):
+class VecNormalizeEnv(Wrapper):
     """Standardises observations, and divides rewards by the spread of the discounted return.
 
-    Both are clipped to [-10, 10]. With `gamma=None`, rewards pass through.
+    They are clipped to `clipob` and `cliprew`. With `ob=False` observations pass through, and with
+    `ret=False` or `gamma=None` rewards do.
     """
 
-    def __init__(self, env: Any, *, gamma: float | None = 0.99) -> None:
+    def __init__(
+        self,
+        env: Any,
+        ob: bool = True,
+        ret: bool = True,
+        clipob: float = 10.0,
+        cliprew: float = 10.0,
+        gamma: float | None = 0.99,
+        epsilon: float = 1e-8,
+    ) -> None:
         super().__init__(env)
-        self.gamma, self.training = gamma, True
-        self.ob_rms = RunningMeanStd(shape=env.observation_space.shape)
-        self.ret_rms = RunningMeanStd()
+        self.clipob, self.cliprew, self.gamma, self.epsilon = clipob, cliprew, gamma, epsilon
+        self.training = True
+        self.ob_rms = RunningMeanStd(shape=env.observation_space.shape) if ob else None
+        self.ret_rms = RunningMeanStd() if ret else None
         self._return = 0.0
 
     def reset(self, **kwargs: Any) -> np.ndarray:
@@ -70,14 +103,14 @@ class VecNormalize(Wrapper):
 
     def step(self, action: Any) -> Step:
         obs, reward, done, info = super().step(action)
-        if self.gamma is not None:
+        if self.ret_rms is not None and self.gamma is not None:
             self._return = self._return * self.gamma + reward
             if self.training:
                 self.ret_rms.update(np.array([self._return]))
-            reward = float(np.clip(reward / np.sqrt(self.ret_rms.var + 1e-8), -_CLIP, _CLIP))
+            reward = float(self._scaled(reward, self.ret_rms, self.cliprew))
         return self._standardised(obs), reward, done, info
 
-    def get_ob_rms(self) -> RunningMeanStd:
+    def get_ob_rms(self) -> RunningMeanStd | None:
         return self.ob_rms
 
     def set_ob_rms(self, ob_rms: RunningMeanStd) -> None:
@@ -90,6 +123,14 @@ class VecNormalize(Wrapper):
         self.training = False
 
     def _standardised(self, obs: np.ndarray) -> np.ndarray:
+        if self.ob_rms is None:
+            return obs
         if self.training:
             self.ob_rms.update(np.asarray(obs)[None])
-        return np.clip((obs - self.ob_rms.mean) / np.sqrt(self.ob_rms.var + 1e-8), -_CLIP, _CLIP)
+        return self._scaled(obs - self.ob_rms.mean, self.ob_rms, self.clipob)
+
+    def _scaled(self, value: Any, statistics: RunningMeanStd, limit: float) -> np.ndarray:
+        return np.clip(value / np.sqrt(statistics.var + self.epsilon), -limit, limit)
+
+
+VecNormalize = VecNormalizeEnv

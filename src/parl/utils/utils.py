@@ -3,21 +3,24 @@
 import re
 import sys
 from importlib import metadata
-from types import SimpleNamespace
 
 from parl._backend import framework_of
 from parl._checks import require
 from parl._imports import installed
 from parl.core.model_base import ModelBase
+from parl.utils.globvars import global_config
 
 __all__ = [
     "MAX_INT32",
+    "_HAS_FLUID",
     "_HAS_PADDLE",
     "_HAS_TORCH",
+    "_IS_MAC",
     "_IS_WINDOWS",
     "check_model_method",
     "check_version_for_fluid",
     "check_version_for_xpu",
+    "get_fluid_version",
     "global_config",
     "has_func",
     "isnotebook",
@@ -27,10 +30,10 @@ __all__ = [
 
 MAX_INT32 = 2**31 - 1
 _IS_WINDOWS = sys.platform == "win32"
+_IS_MAC = sys.platform == "darwin"
+_HAS_FLUID = False  # Paddle 1 does not run on this Python
 _HAS_TORCH = installed("torch")
 _HAS_PADDLE = installed("paddle")
-
-global_config = SimpleNamespace()  # one per process, for a program's own settings
 
 
 def has_func(obj: object, fun: str) -> bool:
@@ -75,6 +78,13 @@ def check_version_for_fluid() -> None:
 
 def check_version_for_xpu() -> None:
     require(_paddle_version() >= (2,), "XPUs need Paddle 2.0 or later. Install paddlepaddle-xpu.")
+
+
+def get_fluid_version() -> int:
+    """Return Paddle's version without its dots, such as 331."""
+    if not (version := _paddle_version()):
+        raise ImportError("Paddle is not installed. Run `pip install paddlepaddle`.")
+    return int("".join(map(str, version)))
 
 
 def _paddle_version() -> tuple[int, ...]:

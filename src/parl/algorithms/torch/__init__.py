@@ -1,7 +1,6 @@
-"""PARL's path to the algorithms on PyTorch. The same classes serve both frameworks."""
+"""PARL's path to the algorithms on PyTorch, with the four that run on it alone."""
 
-from parl.algorithms import IMPALA
-from parl.algorithms._listing import finder
+from parl.algorithms import _listing
 
-__all__ = ["IMPALA"]
-__getattr__ = finder(__name__, __all__)
+__all__ = list(_listing.ON_TORCH)
+__getattr__ = _listing.finder(__name__, _listing.ON_TORCH)

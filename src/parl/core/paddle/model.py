@@ -8,6 +8,7 @@ import numpy as np
 import paddle
 
 from parl.core import _weights
+from parl.core._ops.on_paddle import blend
 from parl.core.model_base import ModelBase
 
 __all__ = ["Model"]
@@ -31,9 +32,7 @@ class Model(paddle.nn.Layer, ModelBase):
 
     def sync_weights_to(self, target_model: "Model", decay: float = 0.0) -> None:
         """Set the target's parameters to decay * target + (1 - decay) * self."""
-        with paddle.no_grad():
-            for source, target in _weights.paired_parameters(self, target_model, decay):
-                paddle.assign(decay * target + (1 - decay) * source if decay else source, target)
+        blend(_weights.paired_parameters(self, target_model, decay), decay)
 
     def __setattr__(self, name: str, value: Any) -> None:
         _weights.warn_if_foreign(self, name, value)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from parl.core import _weights
+from parl.core._ops.on_torch import blend
 from parl.core.model_base import ModelBase
 
 __all__ = ["Model"]
@@ -34,12 +35,7 @@ class Model(torch.nn.Module, ModelBase):
 
     def sync_weights_to(self, target_model: "Model", decay: float = 0.0) -> None:
         """Set the target's parameters to decay * target + (1 - decay) * self."""
-        with torch.no_grad():
-            for source, target in _weights.paired_parameters(self, target_model, decay):
-                if decay:
-                    target.lerp_(source.to(target), 1 - decay)
-                else:
-                    target.copy_(source)
+        blend(_weights.paired_parameters(self, target_model, decay), decay)
 
     def __setattr__(self, name: str, value: Any) -> None:
         _weights.warn_if_foreign(self, name, value)

@@ -1,0 +1,5 @@
+"""PARL's path to `MADDPG`. One class serves both frameworks."""
+
+from parl.algorithms._maddpg import MADDPG
+
+__all__ = ["MADDPG"]

@@ -1,0 +1,5 @@
+"""PARL's path to `OAC`. One class serves both frameworks."""
+
+from parl.algorithms._sac import OAC
+
+__all__ = ["OAC"]

@@ -1,0 +1,5 @@
+"""PARL's path to `QMIX`. One class serves both frameworks."""
+
+from parl.algorithms._qmix import QMIX
+
+__all__ = ["QMIX"]

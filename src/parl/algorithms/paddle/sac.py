@@ -1,0 +1,5 @@
+"""PARL's path to `SAC`. One class serves both frameworks."""
+
+from parl.algorithms._sac import SAC
+
+__all__ = ["SAC"]

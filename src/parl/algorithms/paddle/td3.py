@@ -1,0 +1,5 @@
+"""PARL's path to `TD3`. One class serves both frameworks."""
+
+from parl.algorithms._ddpg import TD3
+
+__all__ = ["TD3"]

@@ -1,0 +1,5 @@
+"""PARL's path to `A2C`. One class serves both frameworks."""
+
+from parl.algorithms._a2c import A2C
+
+__all__ = ["A2C"]

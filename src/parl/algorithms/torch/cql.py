@@ -1,0 +1,5 @@
+"""PARL's path to `CQL`. One class serves both frameworks."""
+
+from parl.algorithms._cql import CQL
+
+__all__ = ["CQL"]

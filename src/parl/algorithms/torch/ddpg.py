@@ -1,0 +1,5 @@
+"""PARL's path to `DDPG`. One class serves both frameworks."""
+
+from parl.algorithms._ddpg import DDPG
+
+__all__ = ["DDPG"]

@@ -1,0 +1,5 @@
+"""PARL's path to `DDQN`. One class serves both frameworks."""
+
+from parl.algorithms._dqn import DDQN
+
+__all__ = ["DDQN"]

@@ -1,0 +1,5 @@
+"""PARL's path to `PPO`. One class serves both frameworks."""
+
+from parl.algorithms._ppo import PPO
+
+__all__ = ["PPO"]

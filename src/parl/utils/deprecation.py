@@ -1,0 +1,33 @@
+"""A mark for functions that a program's library will drop."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+__all__ = ["deprecated"]
+
+Function = Callable[..., Any]
+
+
+def deprecated(
+    deprecated_in: str, removed_in: str, replace_function: str | None = None
+) -> Callable[[Function], Function]:
+    """Return a decorator that makes each call issue a DeprecationWarning."""
+
+    def decorate(function: Function) -> Function:
+        message = (
+            f"{function.__name__} is deprecated since {deprecated_in}, "
+            f"and will be removed in {removed_in}."
+        )
+        if replace_function:
+            message += f" Use {replace_function} instead."
+
+        @functools.wraps(function)
+        def warn_and_call(*args: Any, **kwargs: Any) -> Any:
+            warnings.warn(message, DeprecationWarning, stacklevel=2)
+            return function(*args, **kwargs)
+
+        return warn_and_call
+
+    return decorate

@@ -1,0 +1,29 @@
+"""The programs in examples/, run as a user runs them."""
+
+import importlib.util
+from pathlib import Path
+
+import pytest
+
+from tests.parl_api.support import run
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def scores(folder, name, *flags):
+    printed = run(folder, (EXAMPLES / f"parl_{name}.py").read_text(), *flags)
+    return [float(line.split()[-1]) for line in printed.splitlines() if "score" in line]
+
+
+def test_dqn(tmp_path):
+    assert max(scores(tmp_path, "dqn", "--steps=4000")) > 50  # random play scores about 22
+
+
+def test_a2c_with_remote_actors(tmp_path):
+    assert max(scores(tmp_path, "a2c", "--updates=150")) > 50
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("paddle"), reason="needs Paddle")
+def test_sac(tmp_path):
+    played = scores(tmp_path, "sac", "--episodes=3")  # the third learns at every step
+    assert len(played) == 3 and all(-3300 < score < 0 for score in played)
