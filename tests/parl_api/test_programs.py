@@ -41,7 +41,7 @@ DRIVER = """
     }
     assert batch["obs"].dtype == np.uint8 and batch["obs"].std() > 0
     np.testing.assert_allclose(batch["behaviour_logits"], agent.sample(batch["obs"])[1], atol=1e-5)
-    assert np.isfinite(agent.learn(batch, 1e-3, -0.01)["total_loss"])
+    assert np.isfinite(float(agent.learn(batch, 1e-3, -0.01)["total_loss"]))
     weights = agent.get_weights()
     assert (weights["policy_head.weight"] != before["policy_head.weight"]).any()
 
