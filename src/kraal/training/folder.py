@@ -119,7 +119,8 @@ def holds_run(folder: Path) -> str | None:
 def claim(folder: Path, resuming: bool) -> Iterator[None]:
     """Be the folder's only writer. The system drops the lock if this process is killed."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / LOCK, thread_local=False)
+    # A soft lock would outlive a killed job, and keep out its successor on another machine.
+    lock = FileLock(folder / LOCK, thread_local=False, fallback_to_soft=False)
     try:
         lock.acquire(blocking=False)
     except Timeout:
