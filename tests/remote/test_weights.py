@@ -1,6 +1,7 @@
 """Weights reach a cluster's actors in a fraction of their size, and only layers are rounded."""
 
 import pickle
+import socket
 
 import numpy as np
 import pytest
@@ -22,19 +23,19 @@ def deliver(cluster):
     with cluster.connected():
         actor = remote.spawn(Receiver)
 
-        def deliver(sender, weights, version=0):
-            shared = sender.share(Publication(weights, version, ()))
+        def deliver(sender, weights, version=0, machine="far"):
+            shared = sender.share(Publication(weights, version, ()), machine)
             return actor.submit("set_weights", shared).get()
 
         yield deliver
 
 
-def versions(count):
+def versions(count, rate=0.01):
     """A layer that drifts, beside arrays that no rounding may touch."""
     rng = np.random.default_rng(0)
-    layer = rng.normal(size=(301, 333)).astype(np.float32)
+    layer = rng.normal(size=(401, 333)).astype(np.float32)
     for version in range(count):
-        layer = layer + 0.01 * rng.standard_normal(layer.shape, np.float32)
+        layer = layer + rate * rng.standard_normal(layer.shape, np.float32)
         yield {
             LAYER: layer.T,
             "trunk.bias": rng.standard_normal(7, np.float32),
@@ -44,32 +45,62 @@ def versions(count):
         }
 
 
-def test_only_layers_are_rounded_errors_do_not_add_up_and_few_bytes_travel(deliver, monkeypatch):
-    sizes, put = [], remote.put
-    monkeypatch.setattr(remote, "put", lambda v: sizes.append(len(pickle.dumps(v))) or put(v))
-    sender, errors = WeightSender(actors=2, exact=False), []
-    for version, sent in enumerate(versions(64)):
+def measuring_sender():
+    """A sender, and the size of everything that it puts into the object store."""
+    sizes = []
+    return WeightSender(False, lambda v: sizes.append(len(pickle.dumps(v))) or remote.put(v)), sizes
+
+
+def error(got, sent):
+    return np.linalg.norm(got[LAYER] - sent[LAYER]) / np.linalg.norm(sent[LAYER])
+
+
+@pytest.mark.parametrize(("rate", "limit"), [(0.0, 0.003), (0.01, 0.016), (0.1, 0.051)])
+def test_only_layers_are_rounded_errors_do_not_add_up_and_few_bytes_travel(deliver, rate, limit):
+    sender, sizes = measuring_sender()
+    for version, sent in enumerate(versions(40, rate)):
         got = deliver(sender, sent, version)
         assert got.version == version and [*got] == [*sent]
         for name, array in sent.items():
             assert (got[name].dtype, got[name].shape) == (array.dtype, array.shape)
             assert name == LAYER or np.array_equal(got[name], array)
-        errors.append(np.linalg.norm(got[LAYER] - sent[LAYER]) / np.linalg.norm(sent[LAYER]))
-    assert errors[0] == errors[32] == 0 < errors[1] < errors[31] < 0.01
-    assert sum(sizes) < 64 * len(pickle.dumps(sent)) / 5
+        assert 0 < error(got, sent) < limit
+    assert sum(sizes) < 40 * len(pickle.dumps(sent)) / 8
 
 
 @pytest.mark.parametrize(
-    "change", [np.negative, np.zeros_like, lambda x: x[1:], lambda x: np.where(x > 3, np.inf, x)]
+    "change",
+    [
+        np.negative,
+        np.zeros_like,
+        lambda x: x[1:],
+        lambda x: x * 1e-3,
+        lambda x: x * 1e30,
+        lambda x: x.astype(np.float16),
+        lambda x: np.where(x > 3, -np.inf, x),
+    ],
 )
-def test_a_version_that_would_be_rounded_too_much_goes_whole(deliver, change):
-    sender, (first,) = WeightSender(actors=1, exact=False), versions(1)
+def test_a_layer_that_changes_abruptly_arrives_well(deliver, change):
+    sender, (first,) = WeightSender(exact=False), versions(1)
     deliver(sender, first)
     layer = change(first[LAYER])
-    assert np.array_equal(deliver(sender, {LAYER: layer})[LAYER], layer)
+    got = deliver(sender, first | {LAYER: layer}, 1)[LAYER]
+    scale = np.abs(layer[np.isfinite(layer)]).mean()
+    np.testing.assert_allclose(got, layer, atol=0.15 * scale, strict=True)
 
 
-def test_a_deterministic_run_gets_exact_weights(deliver):
-    sender = WeightSender(actors=1, exact=True)
-    for sent in versions(3):
-        assert np.array_equal(deliver(sender, sent)[LAYER], sent[LAYER])
+def test_a_version_is_encoded_once_and_keyframes_are_as_rare_for_many_machines(deliver):
+    sender, sizes = measuring_sender()
+    for version, weights in enumerate(versions(40)):
+        publication = Publication(weights, version, ())
+        for _ in range(3):
+            sender.share(publication, f"machine-{version % 2}")
+    assert len(sizes) == 40 + 1
+
+
+@pytest.mark.parametrize(("exact", "machine"), [(True, "far"), (False, socket.gethostname())])
+def test_deterministic_runs_and_the_learners_machine_get_exact_weights(deliver, exact, machine):
+    sender = WeightSender(exact)
+    for version, sent in enumerate(versions(3)):
+        got = deliver(sender, sent, version, machine)
+        assert got.version == version and np.array_equal(got[LAYER], sent[LAYER])

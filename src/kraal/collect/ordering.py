@@ -5,7 +5,7 @@ Both orders are bounded: an actor that is too far ahead of the learner waits.
 
 import queue
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -19,7 +19,8 @@ class Publication:
     weights: Mapping[str, np.ndarray]
     version: int
     args: tuple[Any, ...]  # for the sampling method
-    shared: remote.Shared | None = None  # the weights as they travel, once an actor needs them
+    # The weights as they travel, by whether they are exact, once an actor needs them.
+    shared: dict[bool, remote.Shared] = field(default_factory=dict)
 
 
 class Ticket(NamedTuple):

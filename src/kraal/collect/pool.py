@@ -63,6 +63,11 @@ class Member:
             "starting" if self._placed else "waiting for a free slot (add one with xparl connect)"
         )
 
+    @property
+    def machine(self) -> str:
+        """The name of the running actor's machine."""
+        return self._actor.location.rpartition(" ")[2]
+
     def poll(self, timeout: float = 0.0) -> bool:
         """Return whether the actor takes calls, after waiting up to `timeout` for it to start."""
         if self.alive:

@@ -57,7 +57,7 @@ class SampleStream:
             if self._deterministic
             else ArrivalOrder(unset, queue_size)
         )
-        self._sender = WeightSender(len(pool.members), exact=run.local or self._deterministic)
+        self._sender = WeightSender(exact=run.local or self._deterministic)
         self._closed = threading.Event()
         self._error: BaseException | None = None
         self._pool = pool
@@ -160,7 +160,7 @@ class _Feeder:
                 calls["set_state"] = (ticket.actor_state,)
         if publication.version != self._version:
             self._version = publication.version
-            calls["set_weights"] = (self._sender.share(publication),)
+            calls["set_weights"] = (self._sender.share(publication, member.machine),)
         calls[self._method] = publication.args
         self._samples += 1
         if self._samples % self._metrics_interval == 0:
