@@ -103,6 +103,20 @@ def test_a_models_wrong_output_is_named(case):
         PPO(case.ours.Continuous()).sample(batch[0])
 
 
+def test_a_mean_without_an_action_axis_is_not_summed_over_the_batch(case):
+    obs, _, *rest = case.give(case.transitions())
+    column, model = rest[0], case.ours.Sac()
+    model.policy = lambda obs: (obs[:, 0], obs[:, 1].abs())
+    model.value = lambda obs, action=None: obs[:, :1] if action is None else (obs[:, :1],) * 2
+    for alg, batch in [
+        (PPO(model, continuous_action=True), [column] * 5),
+        (SAC(model, alpha=0.2, **RATES), [column, *rest]),
+        (CQL(model, **RATES), [column, *rest]),
+    ]:
+        with pytest.raises(ValueError, match=r"The mean from model.policy\(\) has shape \[7\]"):
+            alg.learn(obs, *batch)
+
+
 def test_flat_columns_other_dtypes_and_copies_learn_alike(case):
     alg = DDPG(case.ours.Ddpg(), **RATES)
     other = copy.deepcopy(parl.Agent(alg)).alg

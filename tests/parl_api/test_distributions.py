@@ -40,6 +40,15 @@ def test_categorical(framework):
         p.kl(tensor(framework, B))
 
 
+def test_categorical_keeps_a_time_axis(framework):
+    logits, others, actions = np.stack([A, B]), np.stack([C, D]), np.array([[4, 0, 2], [1, 1, 3]])
+    p, q = (distribution(framework, "Categorical")(tensor(framework, x)) for x in (logits, others))
+    expected = categorical(logits)
+    assert_close(p.entropy(), expected.entropy())
+    assert_close(p.kl(q), kl_divergence(expected, categorical(others)))
+    assert_close(p.logp(tensor(framework, actions)), expected.log_prob(torch.tensor(actions)))
+
+
 @pytest.mark.parametrize("name", ["Categorical", "SoftCategorical"])
 def test_samples_follow_the_probabilities(framework, name):
     probs = np.array([0.6, 0.1, 0.3], np.float32)

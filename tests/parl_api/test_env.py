@@ -141,6 +141,8 @@ def test_each_action_dimension_maps_to_its_own_bounds(library):
     for wrong in (1.01, np.nan):
         with pytest.raises(AssertionError, match="Keep it in"):
             env.step(np.array([0, wrong]))
+    with pytest.raises(ValueError, match=r"shape \(1,\). It must be \(2,\)"):
+        env.step(np.zeros(1))
     with pytest.raises(AssertionError, match="Box"):
         ActionMappingWrapper(library.make("CartPole-v1"))
 

@@ -95,6 +95,29 @@ def test_parls_actor_samples_takes_weights_and_reports(app_with_parls_actor, eng
     assert "finished" in run(app_with_parls_actor, DRIVER, address, framework, **variables)
 
 
+def test_a_folder_added_to_the_path_after_connect_reaches_later_actors(tmp_path, engine):
+    for name in "app", "library":
+        (tmp_path / name).mkdir()
+    (tmp_path / "library" / "late.py").write_text("ANSWER = 42")
+    source = """
+        import sys
+        import parl
+
+        @parl.remote_class
+        class Actor:
+            def answer(self):
+                import late
+                return late.ANSWER
+
+        parl.connect(sys.argv[1])
+        earlier = Actor()
+        sys.path.append("../library")
+        print(Actor().answer())
+    """
+    address, variables = engine
+    assert run(tmp_path / "app", source, address, **variables).split()[-1] == "42"
+
+
 def train(app, **settings):
     settings = {"master_address": "local", "actor_num": 1, "run_dir": "run"} | settings
     run(app, TRAIN, *(f"--{key}={value}" for key, value in settings.items()))

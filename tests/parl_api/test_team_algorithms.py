@@ -22,7 +22,8 @@ def test_maddpg(case, continuous):
         if continuous:
             mean, log_std = model.policy(obs)
             return (mean + log_std.exp() * case.normal(B, ACT)).tanh()
-        return (model.policy(obs) - (-case.uniform(B, ACT).log()).log()).softmax(1)
+        uniform = 1e-4 + (1 - 2e-4) * case.uniform(B, ACT)
+        return (model.policy(obs) - (-uniform.log()).log()).softmax(1)
 
     space = gymnasium.spaces.Box(-1, 1, (ACT,)) if continuous else gymnasium.spaces.Discrete(ACT)
     model, twin = case.model("Member", continuous)

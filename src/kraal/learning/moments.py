@@ -14,13 +14,17 @@ class Moments(NamedTuple):
 
 
 def add_batch(moments: Moments, batch: Any) -> Moments:  # batch: [N, ...]
-    """Return the moments of everything seen so far and `batch` together (Chan's formula)."""
+    """Return the moments of everything seen so far and `batch` together."""
     if isinstance(batch, np.ndarray):
         batch = batch.astype(moments.mean.dtype, copy=False)
-    total = moments.samples + len(batch)
-    share = len(batch) / total
     mean = batch.sum(0) / len(batch)
-    spread = ((batch - mean) ** 2).sum(0) / len(batch)
-    shift = mean - moments.mean
-    variance = (1 - share) * moments.variance + share * spread + share * (1 - share) * shift**2
-    return Moments(moments.mean + share * shift, variance, total)
+    return merge(moments, Moments(mean, ((batch - mean) ** 2).sum(0) / len(batch), len(batch)))
+
+
+def merge(old: Moments, new: Moments) -> Moments:
+    """Return the moments of two sets of samples together (Chan's formula)."""
+    total = old.samples + new.samples
+    share = new.samples / total
+    shift = new.mean - old.mean
+    variance = (1 - share) * old.variance + share * new.variance + share * (1 - share) * shift**2
+    return Moments(old.mean + share * shift, variance, total)

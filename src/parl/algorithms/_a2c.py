@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from kraal.learning import losses
 from parl._checks import require
 from parl.algorithms._arguments import like, number, pair, rows_of, shaped, signed
 from parl.algorithms._base import BuiltIn
@@ -54,8 +55,8 @@ class A2C(BuiltIn):
         log_probs = policy.logp(shaped("actions", actions, logits.shape[0]))
 
         policy_loss = -(log_probs * like("advantages", advantages, values).detach()).sum()
-        errors = values - like("target_values", target_values, values).detach()
-        value_loss = 0.5 * errors.square().sum()
+        targets = like("target_values", target_values, values).detach()
+        value_loss = losses.value_loss(values, targets).sum()
         entropy = policy.entropy().sum()
         total = policy_loss + self.vf_loss_coeff * value_loss
         total = total + signed("entropy_coeff", entropy_coeff) * entropy

@@ -57,6 +57,7 @@ class CQL(SAC):
         next_obs = shaped("next_obs", next_obs, *shaped("obs", obs, None, None).shape)
         with ops.no_grad():
             next_action, _ = self.sample(next_obs)
+            shaped("The mean from model.policy()", next_action, obs.shape[0], None)
             next_q = min_q(self.target_model, next_obs, next_action)
             target = td_target(reward, terminal, self.gamma, next_q)
         action = like("action", action, next_action)

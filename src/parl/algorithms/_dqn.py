@@ -32,7 +32,7 @@ class DQN(BuiltIn):
         ops = self._ops
         same_shape("next_obs", next_obs, obs)
         values = shaped("model(obs)", self.model(obs), rows_of(obs), None)
-        q = ops.pick(values, shaped("action", action, values.shape[0], 1))
+        q = ops.gather(values, shaped("action", action, values.shape[0], 1))
         with ops.no_grad():
             target = td_target(reward, terminal, self.gamma, self._next_value(next_obs))
         loss = ops.mse(q, target)
@@ -51,4 +51,4 @@ class DDQN(DQN):
 
     def _next_value(self, next_obs: Tensor) -> Tensor:
         best = self.model(next_obs).argmax(-1, keepdim=True)
-        return self._ops.pick(self.target_model(next_obs), best)
+        return self._ops.gather(self.target_model(next_obs), best)

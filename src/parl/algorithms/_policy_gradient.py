@@ -26,8 +26,8 @@ class PolicyGradient(BuiltIn):
     ) -> Tensor:
         """Take one step on mean(-log p(action) * reward), and return that loss."""
         probs = shaped("model(obs)", self.model(obs), rows_of(obs), None)
-        taken = self._ops.pick(probs, shaped("action", action, probs.shape[0], 1))
-        log_prob = (taken / probs.sum(-1, keepdim=True)).clip(min=1e-30).log()
+        taken = self._ops.pick(probs, shaped("action", action, probs.shape[0]))
+        log_prob = (taken / probs.sum(-1)).clip(min=1e-30).log()
         loss = -(log_prob * like("reward", reward, log_prob)).mean()
         self._ops.descend(self.optimizer, loss)
         return loss.detach()

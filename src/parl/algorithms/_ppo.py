@@ -2,15 +2,11 @@
 
 from typing import Any
 
+from kraal.learning import losses
 from parl.algorithms._arguments import gaussian, like, number, optional, rows_of, shaped, signed
 from parl.algorithms._base import BuiltIn
 from parl.core._distributions import CategoricalDistribution, DiagGaussianDistribution
 from parl.core._ops import Tensor
-
-
-def clipped_objective(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
-    ratio = log_ratio.exp()
-    return (ratio * advantage).minimum(ratio.clip(1 - clip, 1 + clip) * advantage)
 
 
 class PPO(BuiltIn):
@@ -54,7 +50,8 @@ class PPO(BuiltIn):
         values = shaped("model.value()", self.model.value(batch_obs), rows_of(batch_obs))
         policy = self._policy(batch_obs)
         if self.continuous_action:
-            actions = like("batch_action", batch_action, policy.mean)
+            mean = shaped("The mean from model.policy()", policy.mean, *values.shape, None)
+            actions = like("batch_action", batch_action, mean)
         else:
             actions = shaped("batch_action", batch_action, *values.shape)
         old_values, returns, old_log_probs, advantages = (
@@ -70,12 +67,9 @@ class PPO(BuiltIn):
             advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
 
         log_ratio = policy.logp(actions.detach()) - old_log_probs
-        policy_loss = -clipped_objective(log_ratio, advantages, clip).mean()
-        squares = (values - returns).square()
-        if self.use_clipped_value_loss:
-            near_old = old_values + (values - old_values).clip(-clip, clip)
-            squares = squares.maximum((near_old - returns).square())
-        value_loss = 0.5 * squares.mean()
+        policy_loss = -losses.clipped_surrogate(log_ratio, advantages, clip).mean()
+        value_clip = clip if self.use_clipped_value_loss else None
+        value_loss = losses.value_loss(values, returns, old_values, value_clip).mean()
         entropy = policy.entropy().mean()
         loss = policy_loss + self.value_loss_coef * value_loss - self.entropy_coef * entropy
 

@@ -39,6 +39,8 @@ class QMIX(BuiltIn):
         self.target_qmixer_model = copy.deepcopy(qmixer_model)
         self.params = [*agent_model.parameters(), *qmixer_model.parameters()]
         self.optimizer = self._ops.rmsprop(self.params, self.lr, epsilon=1e-5)
+        self.hidden_states: Tensor = None
+        self.target_hidden_states: Tensor = None
 
     @property
     def _ops(self) -> Any:
@@ -84,14 +86,14 @@ class QMIX(BuiltIn):
         self._init_hidden_states(episodes)
         q, self.hidden_states = unroll("agent_model", self.agent_model, obs, self.hidden_states)
         available = like("available_actions_batch", available_actions_batch, q)
-        taken = ops.pick(q, actions.unsqueeze(-1))
+        taken = ops.pick(q, actions)
         team_q = _mix(self.qmixer_model, taken[:, :-1], states[:, :-1])
         with ops.no_grad():
             target_q, self.target_hidden_states = unroll(
                 "agent_model", self.target_agent_model, obs, self.target_hidden_states
             )
             judge = q if self.double_q else target_q
-            best = (judge - 1e30 * (1 - available)).argmax(-1, keepdim=True)
+            best = (judge - 1e30 * (1 - available)).argmax(-1)
             next_q = _mix(self.target_qmixer_model, ops.pick(target_q, best)[:, 1:], states[:, 1:])
             target = td_target(reward, terminated, self.gamma, next_q)
             already_over = (terminated.cumsum(1) - terminated).clip(max=1)
@@ -107,6 +109,6 @@ class QMIX(BuiltIn):
         follow(self.qmixer_model, self.target_qmixer_model)
 
 
-def _mix(mixer: Any, q: Tensor, states: Tensor) -> Tensor:  # [B, T, N, 1], [B, T, S] -> [B, T, 1]
-    team_q = mixer(q.squeeze(-1).contiguous(), states.contiguous())  # mixers call `view` on both
+def _mix(mixer: Any, q: Tensor, states: Tensor) -> Tensor:  # [B, T, N], [B, T, S] -> [B, T, 1]
+    team_q = mixer(q.contiguous(), states.contiguous())  # mixers call `view` on both
     return shaped("The output of qmixer_model", team_q, *states.shape[:2], 1)

@@ -3,7 +3,17 @@
 import math
 from typing import Any
 
-from parl.algorithms._arguments import gaussian, like, number, same_shape, signed, twin_values
+from kraal.models.distributions import HALF_LOG_2PI
+from parl.algorithms._arguments import (
+    gaussian,
+    like,
+    number,
+    rows_of,
+    same_shape,
+    shaped,
+    signed,
+    twin_values,
+)
 from parl.algorithms._base import ActorCritic, min_q, td_target
 from parl.core._ops import Tensor
 
@@ -13,7 +23,8 @@ def squashed_log_prob(
     noise: Tensor,  # [B, A]
     log_std: Tensor,  # [B, A]
 ) -> Tensor:  # [B, 1]
-    log_normal = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
+    """PARL's density, whose 1e-6 bounds the term for tanh. Kraal's `SquashedGaussian` is exact."""
+    log_normal = -0.5 * noise.square() - log_std - HALF_LOG_2PI
     return (log_normal - (1 - action.square() + 1e-6).log()).sum(-1, keepdim=True)
 
 
@@ -50,6 +61,7 @@ class SAC(ActorCritic):
         same_shape("next_obs", next_obs, obs)
         with ops.no_grad():
             next_action, next_log_prob = self.sample(next_obs)
+            shaped("The mean from model.policy()", next_action, rows_of(obs), None)
             next_q = min_q(self.target_model, next_obs, next_action)
             target = td_target(reward, terminal, self.gamma, next_q - self.alpha * next_log_prob)
         q1, q2 = twin_values(self.model, obs, like("action", action, next_action))

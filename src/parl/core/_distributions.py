@@ -1,12 +1,17 @@
-"""Policy distributions over tensors of either framework. Results have one entry a row."""
+"""Kraal's distributions under PARL's names. Results have one entry a row.
 
-import math
+Noise comes from the framework's own generator, which is the one that PARL's programs seed.
+"""
+
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
+from kraal.models.distributions import Categorical, Gaussian
 from parl._checks import require
 from parl.core._ops import Tensor, ops_of
+
+_SOFT_MARGIN = 1e-4  # keeps the noise in a Gumbel-softmax vector between -2.2 and 9.2
 
 
 class PolicyDistribution:
@@ -36,36 +41,40 @@ class CategoricalDistribution(PolicyDistribution):
             "Give the logits as a tensor of shape [batch, actions].",
         )
         self.logits = logits
+        # Kraal would take a middle axis for the factors of one action, and sum over it.
+        self._rows = Categorical(logits.flatten(0, -2) if logits.ndim > 2 else logits)
 
     def sample(self) -> Tensor:  # [N] int64
-        return _with_gumbel_noise(self.logits).argmax(-1)
+        uniform = ops_of(self.logits).uniform_like(self.logits).clip(1e-20, 1 - 1e-7)
+        return (self.logits + _gumbel(uniform)).argmax(-1)
 
     def entropy(self) -> Tensor:
-        log_probs = _log_softmax(self.logits)
-        return -(log_probs.exp() * log_probs).sum(-1)
+        return self._unflattened(self._rows.entropy())
 
     def logp(self, actions: Tensor, eps: float = 1e-6) -> Tensor:
         """`eps` is unused: the logarithm is taken exactly."""
-        log_probs = _log_softmax(self.logits)
-        columns = actions.reshape([*log_probs.shape[:-1], 1])
-        return ops_of(log_probs).pick(log_probs, columns).squeeze(-1)
+        return self._unflattened(self._rows.log_prob(actions.reshape(self._rows.logits.shape[:1])))
 
     def kl(self, other: "CategoricalDistribution") -> Tensor:
         self._require_same_kind(other, CategoricalDistribution)
-        log_probs = _log_softmax(self.logits)
-        return (log_probs.exp() * (log_probs - _log_softmax(other.logits))).sum(-1)
+        return self._unflattened(self._rows.kl(other._rows))
+
+    def _unflattened(self, rows: Tensor) -> Tensor:
+        return rows.reshape(self.logits.shape[:-1])
 
 
 class SoftCategoricalDistribution(CategoricalDistribution):
     """A categorical whose samples are Gumbel-softmax vectors, so that gradients pass through."""
 
     def sample(self) -> Tensor:  # [N, A]
-        return _log_softmax(_with_gumbel_noise(self.logits)).exp()
+        ops = ops_of(self.logits)
+        uniform = _SOFT_MARGIN + (1 - 2 * _SOFT_MARGIN) * ops.uniform_like(self.logits)
+        return ops.softmax(self.logits + _gumbel(uniform))
 
     def logp(self, actions: Tensor, eps: float = 1e-6) -> Tensor:
         """Take indices [N], or vectors [N, A] that weight the actions' log-probabilities."""
         if tuple(actions.shape) == tuple(self.logits.shape):
-            return (actions * _log_softmax(self.logits)).sum(-1)
+            return (actions * self._rows.log_probs.reshape(actions.shape)).sum(-1)
         return super().logp(actions)
 
 
@@ -109,28 +118,21 @@ class DiagGaussianDistribution(PolicyDistribution):
         self.logits = logits
         self.mean, self.logstd = logits[0], logits[1].expand_as(logits[0])
         self.std = self.logstd.exp()
+        self._rows = Gaussian(self.mean, self.logstd)
 
     def sample(self) -> Tensor:  # [N, D], with gradients
         return self.mean + self.std * ops_of(self.mean).normal_like(self.mean)
 
     def entropy(self) -> Tensor:
-        return (self.logstd + 0.5 * math.log(2 * math.pi * math.e)).sum(-1)
+        return self._rows.entropy()
 
     def logp(self, actions: Tensor) -> Tensor:
-        scores = (actions - self.mean) / self.std
-        return -(0.5 * scores**2 + self.logstd + 0.5 * math.log(2 * math.pi)).sum(-1)
+        return self._rows.log_prob(actions)
 
     def kl(self, other: "DiagGaussianDistribution") -> Tensor:
         self._require_same_kind(other, DiagGaussianDistribution)
-        spread = (self.std**2 + (self.mean - other.mean) ** 2) / (2 * other.std**2)
-        return (other.logstd - self.logstd + spread - 0.5).sum(-1)
+        return self._rows.kl(other._rows)
 
 
-def _log_softmax(logits: Tensor) -> Tensor:
-    # The floor makes 0 * log 0 come out as 0.
-    return ops_of(logits).log_softmax(logits).clip(min=-1e30)
-
-
-def _with_gumbel_noise(logits: Tensor) -> Tensor:
-    uniform = ops_of(logits).uniform_like(logits).clip(1e-20, 1 - 1e-7)
-    return logits - (-uniform.log()).log()
+def _gumbel(uniform: Tensor) -> Tensor:
+    return -(-uniform.log()).log()

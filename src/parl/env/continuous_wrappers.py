@@ -35,6 +35,8 @@ class ActionMappingWrapper(Wrapper):
 def stretch(action: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """Map [-1, 1] linearly onto the bounds."""
     action = np.asarray(action)
+    if action.size < low.size:
+        raise ValueError(f"The action has shape {action.shape}. It must be {low.shape}.")
     if not (np.abs(action) <= 1.001).all():
         raise AssertionError(f"The action is {action}. Keep it in [-1, 1], as tanh does.")
     return np.clip(low + (action + 1) * (high - low) / 2, low, high)

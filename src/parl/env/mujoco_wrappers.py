@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kraal.learning.moments import Moments, add_batch
+from kraal.learning.moments import Moments, add_batch, merge
 from parl.env._monitor import MonitorEnv
 from parl.env._wrapper import Step, Wrapper, get_wrapper_by_cls
 from parl.env.compat_wrappers import CompatWrapper
@@ -49,10 +49,8 @@ class RunningMeanStd:
 
     def update_from_moments(self, batch_mean: Any, batch_var: Any, batch_count: float) -> None:
         """Take in a batch of which only the mean, the variance and the size are known."""
-        self.count += batch_count
-        share, shift = batch_count / self.count, batch_mean - self.mean
-        self.mean = self.mean + share * shift
-        self.var = (1 - share) * (self.var + share * shift**2) + share * batch_var
+        batch = Moments(batch_mean, batch_var, batch_count)
+        self.mean, self.var, self.count = merge(Moments(self.mean, self.var, self.count), batch)
 
 
 def wrap_rms(

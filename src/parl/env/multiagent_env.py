@@ -36,7 +36,7 @@ def MAenv(scenario_name: str, continuous_actions: bool = False) -> "_Team":
         f"There is no scenario {scenario_name!r}. Use one of: {', '.join(_SCENARIOS)}.",
     )
     if not installed("mpe2"):
-        raise ImportError('MAenv needs the mpe2 package. Run `pip install "kraal[mpe]"`.')
+        raise ImportError('MAenv needs mpe2. In Kraal\'s folder, run `pip install ".[mpe]"`.')
     version, settings = _SCENARIOS[scenario_name]
     scenario = importlib.import_module(f"mpe2.{scenario_name}_v{version}")
     env = scenario.parallel_env(max_cycles=25, continuous_actions=continuous_actions, **settings)

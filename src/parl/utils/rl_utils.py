@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from kraal.learning.advantages import gae
+
 __all__ = ["calc_discount_sum_rewards", "calc_gae"]
 
 
@@ -22,10 +24,10 @@ def calc_gae(
     lam: float,
 ) -> np.ndarray:  # [T]
     """Return generalised advantage estimates (Schulman et al. 2016, arXiv:1506.02438)."""
-    rewards, values = np.ravel(rewards), np.append(values, next_value)
+    rewards, values = np.ravel(rewards).astype(float), np.append(values, next_value).astype(float)
     if len(values) != len(rewards) + 1:
         raise ValueError(
             f"Got {len(rewards)} rewards and {len(values)} values, next_value included. "
             "Give one value for each reward, and one number as next_value."
         )
-    return calc_discount_sum_rewards(rewards + gamma * values[1:] - values[:-1], gamma * lam)
+    return gae(rewards, np.full(len(rewards), gamma), values, lam)

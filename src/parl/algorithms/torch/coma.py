@@ -74,13 +74,13 @@ class COMA(BuiltIn):
     def learn(self, batch: Mapping[str, Tensor], epsilon: float) -> None:
         """Step the critic, then the actor. `epsilon` is the share of random actions in acting."""
         epsilon, batch = fraction("epsilon", epsilon), self._checked(batch)
-        actions, real = batch["u"], 1 - batch["padded"]
+        actions, real = batch["u"].squeeze(-1), 1 - batch["padded"]
 
         def mean(values: Tensor) -> Tensor:  # [B, T, N], over real steps
             return (values * real).sum() / (real.sum() * self.n_agents).clamp(min=1)
 
         def taken(values: Tensor, actions: Tensor = actions) -> Tensor:  # -> [B, T, N]
-            return values.gather(-1, actions).squeeze(-1)
+            return self._ops.pick(values, actions)
 
         with torch.no_grad():
             next_actions = torch.cat([actions[:, 1:], torch.zeros_like(actions[:, :1])], 1)

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
+from kraal.learning.losses import clipped_surrogate
 from parl.algorithms._arguments import like, number, optional, rows_of, shaped, signed
 from parl.algorithms._base import BuiltIn
-from parl.algorithms._ppo import clipped_objective
 from parl.algorithms.torch._popart import PopArt
 from parl.core._distributions import CategoricalDistribution
 
@@ -87,7 +87,7 @@ class MAPPO(BuiltIn):
         old = like("old_action_log_probs_batch", old_action_log_probs_batch, log_probs).detach()
         advantages = like("adv_targ", adv_targ, values).detach()
 
-        objective = clipped_objective(log_probs - old, advantages, self.clip_param)
+        objective = clipped_surrogate(log_probs - old, advantages, self.clip_param)
         policy_loss = -_mean(objective.sum(-1, keepdim=True), active_masks_batch)
         entropies = torch.stack([head.entropy() for head in heads], -1)
         entropy = _mean(entropies.mean(-1, keepdim=True), active_masks_batch)

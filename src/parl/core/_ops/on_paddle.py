@@ -7,12 +7,14 @@ import paddle
 from paddle import Tensor, nn
 from paddle.optimizer import Optimizer
 
+from kraal.models import paddle_backend
+
 NAME = "paddle"
 _FLOATS = paddle.float32, paddle.float64, paddle.float16, paddle.bfloat16
 
+pick = paddle_backend.pick
 no_grad, concat, stack = paddle.no_grad, paddle.concat, paddle.stack
-softmax, log_softmax = nn.functional.softmax, nn.functional.log_softmax
-mse = nn.functional.mse_loss
+softmax, mse = nn.functional.softmax, nn.functional.mse_loss
 
 
 def normal_like(tensor: Tensor) -> Tensor:
@@ -27,11 +29,8 @@ def cast(tensor: Tensor, dtype: Any) -> Tensor:
     return tensor.astype(dtype)
 
 
-def pick(values: Tensor, index: Tensor) -> Tensor:  # [..., A], [..., 1] of any dtype -> [..., 1]
-    if values.ndim != 2:
-        return pick(values.reshape([-1, values.shape[-1]]), index.reshape([-1, 1])).reshape(
-            index.shape
-        )
+def gather(values: Tensor, index: Tensor) -> Tensor:  # [B, A], [B, 1] of any dtype -> [B, 1]
+    """`pick` for columns, without the reshapes that would slow a small DQN's update."""
     whole = index.dtype in (paddle.int32, paddle.int64)
     return paddle.index_sample(values, index if whole else index.astype("int64"))
 
@@ -70,12 +69,8 @@ def descend(
     if max_norm is not None:
         listed = optimizer._parameter_list  # parameters, or groups of them
         own = [p for item in listed for p in (item["params"] if isinstance(item, dict) else [item])]
-        gradients = [p.grad.detach() for p in own if p.grad is not None]
-        for together in [[g] for g in gradients] if each else [gradients]:
-            norm = paddle.add_n([g.square().sum() for g in together]).sqrt()
-            scale = (max_norm / (norm + 1e-6)).clip(max=1.0)
-            for g in together:
-                g.multiply_(scale)
+        for together in [[p] for p in own] if each else [own]:
+            nn.utils.clip_grad_norm_(together, max_norm)
     optimizer.step()
 
 

@@ -7,8 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from kraal.models import torch_backend
+
 NAME = "torch"
 
+pick = torch_backend.pick
 no_grad, concat, stack = torch.no_grad, torch.cat, torch.stack
 mse = nn.functional.mse_loss
 
@@ -29,12 +32,9 @@ def softmax(logits: Tensor) -> Tensor:
     return logits.softmax(-1)
 
 
-def log_softmax(logits: Tensor) -> Tensor:
-    return logits.log_softmax(-1)
-
-
-def pick(values: Tensor, index: Tensor) -> Tensor:  # [..., A], [..., 1] of any dtype -> [..., 1]
-    return values.gather(-1, index.long())
+def gather(values: Tensor, index: Tensor) -> Tensor:  # [B, A], [B, 1] of any dtype -> [B, 1]
+    """`pick` for columns, without the reshapes that would slow a small DQN's update."""
+    return values.gather(1, index.long())
 
 
 def gradient(function: Callable[[Tensor], Tensor], at: Tensor) -> Tensor:
