@@ -22,5 +22,6 @@ def label(maker: Any) -> str:
     """Return a name for people to read. It has no colon, so nothing is ever imported by it."""
     while isinstance(maker, functools.partial):
         maker = maker.func
+    maker = getattr(maker, "unwrapped", maker) if not isinstance(maker, type) else maker
     name = getattr(maker, "__name__", type(maker).__name__)
     return str(name).strip("<>").replace(":", "")

@@ -10,11 +10,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from kraal._names import label
 from kraal._stored import StoredRun, describe_run, recipe_to_resume
 from kraal.envs import EnvOptions
 from kraal.errors import SettingsError, StoppedError
 from kraal.policies.evaluation import MAX_STEPS, Evaluation, Scores, usual_epsilon
 from kraal.policies.policy import Policy
+from kraal.policies.video import recording
 from kraal.recipes import find_recipe
 from kraal.training import process
 from kraal.training.callbacks import Callback
@@ -32,7 +34,7 @@ Folder = str | PathLike[str]
 
 @dataclass(frozen=True)
 class Result:
-    """A run that has ended.
+    """A run that has ended. It may be given wherever a run folder is asked for.
 
     Attributes:
         folder: The run folder.
@@ -53,6 +55,9 @@ class Result:
     def policy(self) -> Any:
         """The final `Policy`. It knows its environment, so `evaluate` needs no more."""
         return self._make_policy()
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
 
 
 def train(
@@ -81,6 +86,8 @@ def train(
     """
     if recipe is None and resume is None:
         raise SettingsError('Name a recipe, as in kraal.train("ppo", env=...), or give resume=')
+    if not isinstance(recipe, str | Recipe | None):
+        raise SettingsError(f'The recipe comes first, as in kraal.train("ppo", {label(recipe)})')
     if not isinstance(recipe, Recipe):
         recipe = find_recipe(recipe_to_resume(user_path(resume)) if recipe is None else recipe)
     if env is not None and "env_name" in settings:
@@ -88,7 +95,7 @@ def train(
     listed = [callbacks] if callable(callbacks) else list(callbacks or ())
     if not all(map(callable, listed)):
         raise SettingsError(f"callbacks = {listed!r}: give functions that take one argument")
-    named = {"env": env, "encoder": encoder, "resume": resume}
+    named = {"env": env, "encoder": encoder, "resume": resume and user_path(resume)}
     arguments = settings | {key: value for key, value in named.items() if value is not None}
 
     with process.borrowed():
@@ -137,11 +144,13 @@ def evaluate(
     max_steps: int = MAX_STEPS,
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[Any] | None = None,
+    video: str | PathLike[str] | None = None,
+    fps: int = 30,
 ) -> Scores:
     """Play whole games, one after another, and return their true scores.
 
     Args:
-        policy: A policy, or a run folder to load one from.
+        policy: A policy, a `Result`, or a run folder to load a policy from.
         env: An id, class or function, as for `train`. By default, the run's.
         episodes: How many games to play.
         seed: Seeds the games and any random actions.
@@ -151,7 +160,11 @@ def evaluate(
         max_steps: A longer game is cut short, and counts with its score so far.
         env_kwargs: Arguments for the environment. By default the run's, if `env` takes them.
         wrappers: By default, the run's.
+        video: Record the first game in this `.gif` or `.mp4` file.
+        fps: Steps a second in the video, up to 50.
     """
+    if isinstance(policy, Result):
+        policy = policy.policy
     if isinstance(policy, str | PathLike):
         policy = load_policy(policy)
     if not isinstance(policy, Policy):
@@ -162,17 +175,19 @@ def evaluate(
     epsilon = usual_epsilon(policy) if epsilon is None else epsilon
     if episodes < 1 or max_steps < 1 or not 0 <= epsilon <= 1:
         raise ValueError("episodes and max_steps must be 1 or more, and epsilon from 0 to 1.")
+    if not 1 <= fps <= 50:
+        raise ValueError("fps must be from 1 to 50.")
     named = {"env": env, "env_kwargs": env_kwargs, "wrappers": wrappers}
     given = {key: value for key, value in named.items() if value is not None}
-    if callable(env) and env_kwargs is None and not _accepts(env, policy.config.get("env_kwargs")):
-        given["env_kwargs"] = {}
+    if not isinstance(env, str | None) and not _accepts(env, policy.config.get("env_kwargs")):
+        given.setdefault("env_kwargs", {})
 
-    with process.borrowed():
+    with process.borrowed(), recording(None if video is None else user_path(video), fps) as film:
         evaluation = Evaluation(
             policy, _env_options(policy, given), seed, sample, max_steps, epsilon
         )
         with evaluation.notices(episodes):
-            return evaluation.play(episodes)
+            return evaluation.play(episodes, film)
 
 
 def _env_options(policy: Policy, given: Mapping[str, Any]) -> EnvOptions:

@@ -109,13 +109,8 @@ def export(
                 "An apex policy has no ONNX form, since part of it runs in NumPy. "
                 "Act with it through kraal.load_policy."
             )
-
-        from kraal.policies import export as _export
-        from kraal.policies.output import writing
-
-        network = kraal.load_policy(run_dir, app, best, encoder=encoder)._network
-        with writing(output, [".onnx"]) as partial:
-            difference = _export.export(network, partial)
+        policy = kraal.load_policy(run_dir, app, best, encoder=encoder)
+        difference, network = policy.export(output), policy._network
     click.echo(f"Wrote {output}. Its outputs are within {difference:.1e} of the policy's.")
     inputs = network.blank_inputs(1)
     for title, arrays in (("Inputs", inputs), ("Outputs", network.run(inputs))):

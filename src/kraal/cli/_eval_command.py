@@ -3,8 +3,8 @@
 import json
 import statistics
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, redirect_stdout
+from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,7 +17,6 @@ from kraal.cli._options import UserPath, number
 
 if TYPE_CHECKING:
     from kraal.envs.pathfinding import Contest
-    from kraal.policies.video import Video
 
 GAME_FLAGS = ("sample", "epsilon", "app", "encoder", "env_name", "env_kwargs", "wrappers")
 PATH_FLAGS = ("size", "agents", "density", "map_file", "scen_file", "contest", "baseline")
@@ -117,11 +116,11 @@ def _play_games(
     env_kwargs: dict[str, Any] | None = None,
     wrappers: str | None = None,
 ) -> Result:
-    from kraal.policies.video import render_without_display
+    from kraal.policies import video as _video
 
-    with _recording(video, fps) as recording:
+    with _video.recording(video, fps) as recording:
         if recording is not None:
-            render_without_display()
+            _video.render_without_display()
 
         import torch
 
@@ -137,8 +136,6 @@ def _play_games(
         evaluation = Evaluation(policy, options, seed, sample, max_steps, epsilon)
         with evaluation.notices(episodes):
             scores = evaluation.play(episodes, recording)
-        if recording is not None:
-            recording.finish()
 
     report = {"env_name": options.env_name, "seed": seed, "sample": sample, "best": best}
     report |= {"epsilon": epsilon} | scores.as_dict()
@@ -185,6 +182,7 @@ def _find_paths(
 ) -> Result:
     from kraal.envs.pathfinding import HeuristicPolicy
     from kraal.policies import pathfinding as _paths
+    from kraal.policies import video as _video
 
     source: _paths.RandomMaps | _paths.Files = _paths.RandomMaps(*size, density)
     if map_file or scen_file:
@@ -194,7 +192,7 @@ def _find_paths(
         source, episodes = _paths.Files(map_file, scen_file), episodes or 1
     trial = _paths.Trial(source, agents, episodes or 200, seed, max_steps, contest)
 
-    with _recording(video, fps) as recording:
+    with _video.recording(video, fps) as recording:
         try:
             first = next(iter(trial.instances()))  # bad input fails before PyTorch loads
 
@@ -211,21 +209,6 @@ def _find_paths(
 
     outcome = "solved in" if score.solved[0] else "unsolved after"
     return Result(report, _paths.as_text(trial, report), f"{outcome} {score.steps[0]} steps")
-
-
-@contextmanager
-def _recording(path: Path | None, fps: int) -> Iterator["Video | None"]:
-    from kraal.policies import output as _output
-    from kraal.policies import video as _video
-
-    if path is None:
-        yield None
-        return
-    with (
-        _output.writing(path, _video.SUFFIXES) as partial,
-        closing(_video.Video(partial, fps)) as video,
-    ):
-        yield video
 
 
 def _typed(names: Sequence[str]) -> list[str]:

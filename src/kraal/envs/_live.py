@@ -1,6 +1,7 @@
 """Encoding and decoding for an environment that somebody else steps."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import cv2
@@ -32,8 +33,9 @@ class LiveEnv:
         self._actions = Actions(self._action_space, options.encoding)
         self._episodes: dict[Any, Observations] = {}
 
-    def reset(self) -> None:
-        self._episodes = {}
+    def reset(self, agents: Sequence[Any] | None = None) -> None:
+        for agent in list(self._episodes) if agents is None else agents:
+            self._episodes.pop(agent, None)
 
     def act(self, choose: Choose, obs: Any, info: Any, reward: Any, mask: Any) -> Any:
         """Act for one agent, for a team by name, or for the rows of a vector environment."""
@@ -49,19 +51,30 @@ class LiveEnv:
                     agent: self._act(choose, agent, each, *(other.get(agent) for other in others))
                     for agent, each in obs.items()
                 }
-        elif self._spaces.rows > 1:
-            path, leaf = next(leaves(space))
-            if np.ndim(value_at(obs, path)) > len(leaf.shape):
-                return self._act_on_rows(choose, obs, info, reward, mask)
+        elif self._is_batch(obs):
+            return self._act_on_rows(choose, obs, info, reward, mask)
         return self._act(choose, None, obs, info, reward, mask)
 
+    def _is_batch(self, obs: Any) -> bool:
+        """Whether it has one more axis, in front. A lone environment's spare axis of 1 is none."""
+        parts = [pair for pair in leaves(self._observation_space) if pair[1].shape is not None]
+        if not parts or self._spaces.atari:  # a colour screen has one more axis than a grey one
+            return self._spaces.atari and np.ndim(obs) == 4
+        path, leaf = parts[0]
+        with suppress(ValueError):  # it is ragged, and encoding it says so
+            shape = np.shape(value_at(obs, path))
+            if shape and shape[1:] == leaf.shape:
+                return shape[0] > 1 or self._spaces.rows > 1
+        return False
+
     def _act_on_rows(self, choose: Choose, obs: Any, info: Any, reward: Any, mask: Any) -> Any:
+        rows = obs if self._spaces.atari else iterate(batch_space(self._observation_space), obs)
         actions = [
             self._act(
                 *(choose, row, each, info and info_of_row(info, row)),
                 *(None if column is None else column[row] for column in (reward, mask)),
             )
-            for row, each in enumerate(iterate(batch_space(self._observation_space), obs))
+            for row, each in enumerate(rows)
         ]
         empty: Any = create_empty_array(self._action_space, len(actions))
         return concatenate(self._action_space, actions, empty)

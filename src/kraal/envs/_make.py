@@ -4,6 +4,7 @@ import copy
 import difflib
 import importlib
 import inspect
+import warnings
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -19,6 +20,7 @@ from gymnasium.envs.registration import (
     load_env_creator,
     parse_env_id,
 )
+from gymnasium.wrappers import vector as vector_wrappers
 
 from kraal._names import find_object
 from kraal.envs._atari import AtariEnvs
@@ -52,6 +54,8 @@ def make_envs(
             envs.append(_build(source, kwargs, index))
             for wrapper in wrappers:
                 envs[-1] = wrapper(envs[-1])
+        if options.first_env_index == 0:  # so not in every actor
+            _warn_of_statistics(envs[0])
         return GymnasiumEnvs(options, [as_copy(env, options) for env in envs], rng, restorable)
     except BaseException:
         with suppress(Exception):
@@ -67,6 +71,19 @@ def _build(source: Any, kwargs: dict[str, Any], index: int) -> Any:
     if isinstance(source, EnvSpec):
         return gymnasium.make(source, disable_env_checker=True, **own)
     return source(**own)
+
+
+def _warn_of_statistics(env: Any) -> None:
+    normalisers = gymnasium.wrappers.NormalizeObservation, vector_wrappers.NormalizeObservation
+    while isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        if isinstance(env, normalisers) and env.update_running_mean:
+            warnings.warn(
+                "NormalizeObservation keeps its statistics in each copy of the environment, and "
+                "they are not saved. So evaluation, a resume and policy.act will see other inputs "
+                "than training did. Leave it out, and use the setting normalise_obs.",
+                stacklevel=1,
+            )
+        env = env.env
 
 
 def _takes(maker: Any, parameter: str) -> bool:

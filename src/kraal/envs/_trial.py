@@ -83,9 +83,8 @@ def _play(envs: VectorEnv, steps: int, trial: Trial) -> list[np.ndarray]:
     trial.facts.append(f"{taken:,} random steps ran at {taken / seconds:,.0f} steps a second.")
     trial.facts.append(f"Rewards ranged from {low:g} to {high:g}.")
     if scores:
-        trial.facts.append(
-            f"{len(scores)} episodes ended, scoring {statistics.fmean(scores):.3g} on average."
-        )
+        ended = f"{len(scores)} episode{'s' * (len(scores) > 1)} ended"
+        trial.facts.append(f"{ended}, scoring {statistics.fmean(scores):.3g} on average.")
     else:
         trial.facts.append("No episode ended. If none ever does, set max_episode_steps.")
     if outside:

@@ -114,7 +114,6 @@ def animate(video: Video, instance: Instance, path: np.ndarray, fps: int) -> Non
     """Show each step, and hold the last for a second so that a looping video can be read."""
     for positions in [*path, *[path[-1]] * fps]:
         video.add(pathfinding.draw(instance, positions))
-    video.finish()
 
 
 def summarise(score: Score) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """A trained policy for use from Python."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from kraal.envs import EnvOptions, Spaces, describe
 from kraal.envs._live import LiveEnv
 from kraal.errors import RunError
 from kraal.policies.networks import Network
+from kraal.policies.output import writing
 
 log = logging.getLogger("kraal")
 
@@ -52,7 +55,8 @@ class Policy:
         """Return the environment's own action for its own observation.
 
         It resizes, stacks, masks and decodes as training did, and keeps an LSTM's state, so call
-        `reset` before each episode. For a team, give the dicts by agent and get one back.
+        `reset` before each episode. For a team, give the dicts by agent and get one back. For a
+        Gymnasium vector environment, give its batch and get a batch back.
 
         Args:
             obs: What the environment's `reset` or `step` returned.
@@ -80,11 +84,30 @@ class Policy:
                 "This LSTM was trained with the last reward. Give it: act(obs, info, reward)."
             )
 
-    def reset(self) -> None:
-        """Forget every episode. The next batch may have another size."""
-        self._recalls = {}
+    def reset(self, which: Iterable[Hashable] | None = None) -> None:
+        """Forget every episode. The next batch may have another size.
+
+        Args:
+            which: Forget only these episodes of `act`: agents' names, or numbers of rows.
+        """
+        keys = None if which is None else list(which)
+        if keys is not None and any(isinstance(key, bool | np.bool_) for key in keys):
+            raise TypeError("reset takes the numbers of rows. Give it np.flatnonzero(ended).")
+        for key in list(self._recalls) if keys is None else [(key,) for key in keys]:
+            self._recalls.pop(key, None)
         if self._live is not None:
-            self._live.reset()
+            self._live.reset(keys)
+
+    def export(self, path: str | PathLike[str]) -> float:
+        """Write the policy to an `.onnx` file, once ONNX Runtime has given the same outputs.
+
+        Returns:
+            The largest relative difference between the two.
+        """
+        from kraal.policies.export import export  # it imports ONNX Runtime
+
+        with writing(Path(path).expanduser(), [".onnx"]) as partial:
+            return export(self._network, partial)
 
     def __call__(
         self,
@@ -129,6 +152,8 @@ class Policy:
         done: ArrayLike,
         rng: np.random.Generator | None,
     ) -> dict[str, np.ndarray]:
+        if isinstance(rng, int | np.integer):  # one seed would give every step the same noise
+            raise TypeError(f"rng takes a generator. Make one: np.random.default_rng({rng}).")
         inputs = self._network.obs_inputs(batch)
         if not self.recurrent:
             return self._network.run(inputs, rng)

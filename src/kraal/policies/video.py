@@ -4,7 +4,8 @@ import ctypes.util
 import os
 import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from imageio_ffmpeg import get_ffmpeg_exe  # type: ignore[import-untyped]
 
 from kraal.errors import RunError
+from kraal.policies.output import writing
 
 SUFFIXES = (".gif", ".mp4")
 # H.264 halves the resolution of colour and needs even sides. Small pictures are doubled for it.
@@ -26,6 +28,17 @@ def render_without_display() -> None:
         os.environ.setdefault(
             "MUJOCO_GL", "osmesa" if ctypes.util.find_library("OSMesa") else "egl"
         )
+
+
+@contextmanager
+def recording(path: Path | None, fps: int) -> Iterator["Video | None"]:
+    """Yield a video that becomes `path` if all goes well, or None if there is no path."""
+    if path is None:
+        yield None
+        return
+    with writing(path, SUFFIXES) as partial, closing(Video(partial, fps)) as video:
+        yield video
+        video.finish()
 
 
 class Video:

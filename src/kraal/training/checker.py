@@ -17,6 +17,18 @@ from kraal.training.settings import RunSettings
 _brief = reprlib.Repr()
 _brief.maxstring, _brief.maxlevel = 100, 2
 
+# Stable-Baselines3's names, for which the nearest spelling would be another setting.
+_ELSEWHERE = {
+    "learning_rate": "lr",
+    "n_steps": "sample_batch_steps",
+    "n_envs": "env_num",
+    "n_epochs": "epochs",
+    "ent_coef": "entropy_bonus",
+    "clip_range": "clip_ratio",
+    "buffer_size": "replay_size",
+    "gradient_steps": "updates_per_step",
+}
+
 
 class Checker:
     def __init__(self, schema: type[RunSettings], problems: list[str]) -> None:
@@ -35,7 +47,7 @@ class Checker:
             name = aliases.get(key, key)
             if name not in fields:
                 known = [*fields, *aliases, "config", "resume"]
-                close = difflib.get_close_matches(key.lower(), known, n=1)
+                close = difflib.get_close_matches(_ELSEWHERE.get(key, key.lower()), known, n=1)
                 remedy = f"Did you mean {close[0]}?" if close else "--help lists them."
                 self.reject(key, value, f"there is no such setting. {remedy}")
                 continue

@@ -3,6 +3,7 @@
 import glob
 import json
 import os
+import reprlib
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from kraal._names import find_object, label
@@ -43,11 +46,14 @@ class OwnCode:
             objects["encoder"], settings["encoder"] = encoder, label(encoder)
         wrappers = settings.get("wrappers")
         wrappers = [wrappers] if callable(wrappers) else wrappers
+        if isinstance(wrappers, list | tuple):
+            settings["wrappers"] = wrappers = [*map(_by_name_if_usual, wrappers)]
         if isinstance(wrappers, list | tuple) and any(map(callable, wrappers)):
             objects["wrappers"] = tuple(wrappers)
             settings["wrappers"] = [label(w) if callable(w) else w for w in wrappers]
         if isinstance(kwargs := settings.get("env_kwargs"), Mapping):
-            settings["env_kwargs"] = {k: v if _is_json(v) else label(v) for k, v in kwargs.items()}
+            kwargs = {k: v.item() if isinstance(v, np.generic) else v for k, v in kwargs.items()}
+            settings["env_kwargs"] = {k: v if _is_json(v) else _brief(v) for k, v in kwargs.items()}
             objects |= {} if all(map(_is_json, kwargs.values())) else {"env_kwargs": dict(kwargs)}
         return cls(objects), settings
 
@@ -65,6 +71,19 @@ class OwnCode:
         if "encoder" in self.objects:
             return self.objects["encoder"]
         return None if reference is None else find_object(reference)
+
+
+def _by_name_if_usual(wrapper: Any) -> Any:
+    """A run folder can name Gymnasium's own wrappers, so that they need not be given again."""
+    theirs = str(getattr(wrapper, "__module__", "")).startswith("gymnasium.wrappers.")
+    name = getattr(wrapper, "__name__", "")
+    usual = theirs and getattr(gymnasium.wrappers, name, None) is wrapper
+    return f"gymnasium.wrappers:{name}" if usual else wrapper
+
+
+def _brief(value: Any) -> str:
+    """Show plain data, by which runs differ, and name anything else."""
+    return reprlib.repr(value) if isinstance(value, tuple | list | float | Path) else label(value)
 
 
 def _is_json(value: Any) -> bool:
