@@ -1,4 +1,7 @@
-"""Soft actor-critic's update (Haarnoja et al. 2018, arXiv:1812.05905). Actions span [-1, 1]."""
+"""Soft actor-critic's update (Haarnoja et al. 2018, arXiv:1812.05905). Actions span [-1, 1].
+
+With `batch_norm` it is CrossQ's (Bhatt et al. 2024, arXiv:1902.05605), which has no target critics.
+"""
 
 import copy
 from collections.abc import Mapping
@@ -12,7 +15,10 @@ from kraal.algorithms.optimisers import Adam
 from kraal.learning.losses import soft_targets
 from kraal.models.layers import mode
 from kraal.models.soft_actor_critic import Critics, SquashedPolicy
+from kraal.models.torch_backend import uses_bfloat16
 from kraal.models.weights import copy_weights, load_weights
+
+SETTLING_UPDATES = 100_000  # before batch renormalisation relies on its running statistics
 
 
 class SacOptions(Protocol):
@@ -20,6 +26,10 @@ class SacOptions(Protocol):
 
     hidden_size: int
     hidden_layers: int
+    critic_size: int | None
+    batch_norm: bool
+    precision: Any
+    adam_beta1: float
     gamma: float
     tau: float
     policy_lr: float
@@ -41,17 +51,22 @@ class Sac:
     ) -> None:
         self._options, self._rng = options, rng
         self._act_dim = policy.action_head.continuous_dim
-        sizes = [policy.width + self._act_dim, *[options.hidden_size] * options.hidden_layers]
-        self.policy, self.critics = policy.to(device), Critics(sizes).to(device)
-        self.targets = copy.deepcopy(self.critics).requires_grad_(False)
+        width = options.critic_size or options.hidden_size
+        sizes = [policy.width + self._act_dim, *[width] * options.hidden_layers]
+        self.policy = policy.to(device)
+        self.critics = Critics(sizes, batch_norm=options.batch_norm).to(device)
+        self.critics.bfloat16_inside = uses_bfloat16(options.precision, device)
+        self.targets = None
+        if not options.batch_norm:
+            self.targets = copy.deepcopy(self.critics).requires_grad_(False)
         self.log_alpha = torch.tensor([options.alpha], device=device).log().requires_grad_()
         encoder = [] if policy.trunk is None else policy.trunk.parameters()
         self.optimisers = {
-            "policy": Adam(policy.layers.parameters()),
-            "critics": Adam([*self.critics.parameters(), *encoder]),
+            "policy": Adam(policy.layers.parameters(), beta1=options.adam_beta1),
+            "critics": Adam([*self.critics.parameters(), *encoder], beta1=options.adam_beta1),
             "log_alpha": Adam([self.log_alpha]),
         }
-        self._lagging: list[Tensor] = [*self.targets.parameters()]
+        self._lagging: list[Tensor] = [*(self.targets or self.critics).parameters()]
         self._leading: list[Tensor] = [*self.critics.parameters()]
         self.updates = 0
 
@@ -75,14 +90,23 @@ class Sac:
     ) -> dict[str, Tensor]:
         with torch.inference_mode():
             next_actions, log_probs = self._act(next_features)
-            q_next = self.targets(next_features, next_actions).amin(dim=0)
+        if self.targets is None:  # one batch, so that both halves have the same statistics
+            self.critics.settled = self.updates >= SETTLING_UPDATES
+            pairs = (features, next_features), (batch["actions"], next_actions)
+            with mode(self.critics, training=True):
+                q, q_next = self.critics(*map(torch.cat, pairs)).chunk(2, dim=1)
+        else:
+            q = self.critics(features, batch["actions"])
+            with torch.inference_mode():
+                q_next = self.targets(next_features, next_actions)
+        with torch.inference_mode():
             discounts = self._options.gamma * ~batch["terminated"]
-            targets = soft_targets(batch["rewards"], discounts, q_next, log_probs, alpha)
-        q = self.critics(features, batch["actions"])
+            targets = soft_targets(batch["rewards"], discounts, q_next.amin(0), log_probs, alpha)
         loss = (q - targets).square().mean()
         self.optimisers["critics"].minimise(loss, self._options.critic_lr)
         with torch.no_grad():
-            torch._foreach_lerp_(self._lagging, self._leading, self._options.tau)
+            if self.targets is not None:
+                torch._foreach_lerp_(self._lagging, self._leading, self._options.tau)
             return {"critic_loss": loss.detach(), "q_value": q.mean()}
 
     def _update_policy(self, features: Tensor, alpha: Tensor) -> dict[str, Tensor]:
@@ -103,7 +127,8 @@ class Sac:
         return distribution.rsample(self._rng)
 
     def _networks(self) -> dict[str, torch.nn.Module]:
-        return {"policy": self.policy, "critics": self.critics, "targets": self.targets}
+        networks = {"policy": self.policy, "critics": self.critics, "targets": self.targets}
+        return {name: each for name, each in networks.items() if each is not None}
 
     def get_state(self) -> dict[str, Any]:
         return {

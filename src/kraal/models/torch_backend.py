@@ -80,6 +80,15 @@ def find_device(device: str) -> str:
     return device
 
 
+def uses_bfloat16(precision: str, device: str) -> bool:
+    """With "auto", it is used where the hardware has it. Emulated, it is five times as slow."""
+    if precision != "auto":
+        return precision == "bfloat16"
+    if device == "cpu":
+        return torch.cpu._is_avx512_bf16_supported()  # so has every processor with AMX
+    return torch.cuda.is_bf16_supported(including_emulation=False)
+
+
 def place(model: nn.Module, device: str) -> None:
     model.to(device)
 

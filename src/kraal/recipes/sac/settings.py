@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import psutil
@@ -43,6 +43,14 @@ class SacSettings(RunSettings):
     """Width of the policy and of each critic."""
     hidden_layers: int = Field(2, ge=1, le=64)
     """Hidden layers in the policy and in each critic."""
+    critic_size: int | None = Field(None, ge=1, le=16_384)
+    """Width of each critic, if it is to differ from hidden_size."""
+    batch_norm: bool = False
+    """Renormalise the critics' layers over each batch, in place of target critics: CrossQ."""
+    precision: Literal["auto", "bfloat16", "float32"] = "float32"
+    """Of the critics' hidden layers. auto: bfloat16 where the hardware has it."""
+    adam_beta1: float = Field(0.9, ge=0, lt=1)
+    """Adam's momentum, for the policy and the critics."""
     lr: float | None = Field(None, gt=0, exclude=True)
     """The learning rate. It sets both policy_lr and critic_lr."""
     policy_lr: float = Field(1e-3, gt=0)
@@ -130,5 +138,14 @@ PRESETS: dict[str, dict[str, Any]] = {
         "policy_lr": 3e-4,
         "critic_lr": 3e-4,
         "alpha": 1.0,
+        "precision": "float32",
+    },
+    # CrossQ, with critics that a CPU can afford. The paper's are 2,048 wide.
+    "crossq": {
+        "batch_norm": True,
+        "critic_size": 256,
+        "policy_update_interval": 3,
+        "adam_beta1": 0.5,
+        "precision": "auto",
     },
 }
