@@ -39,5 +39,5 @@ $(BIN)/python:
 
 .venv/.development: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Kraal and its test tools into .venv. This takes a few minutes, once."
-	$(PIP) --editable ".[dev,paddle,gym,mpe]"
+	$(PIP) --editable ".[dev,paddle,gym,mpe,search,wandb,mlflow]"
 	@touch $@ .venv/.runtime

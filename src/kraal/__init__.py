@@ -9,6 +9,9 @@ _HOMES = {
     **dict.fromkeys(["Policy", "Result", "Scores", "evaluate", "load_policy", "train"], "api"),
     **dict.fromkeys(["RunError", "SettingsError"], "errors"),
     "Progress": "training.callbacks",
+    **dict.fromkeys(["Comparison", "compare"], "experiments.comparison"),
+    **dict.fromkeys(["Sweep", "sweep"], "experiments.sweeping"),
+    "plot": "experiments.figures",
 }
 __all__ = sorted(_HOMES)
 __version__ = "0.1.0"
@@ -22,6 +25,11 @@ if TYPE_CHECKING:
     from kraal.api import train as train
     from kraal.errors import RunError as RunError
     from kraal.errors import SettingsError as SettingsError
+    from kraal.experiments.comparison import Comparison as Comparison
+    from kraal.experiments.comparison import compare as compare
+    from kraal.experiments.figures import plot as plot
+    from kraal.experiments.sweeping import Sweep as Sweep
+    from kraal.experiments.sweeping import sweep as sweep
     from kraal.remote import connect as connect
     from kraal.remote import disconnect as disconnect
     from kraal.remote import remote_class as remote_class

@@ -5,13 +5,12 @@ import pytest
 import torch
 from PIL import Image
 
-from kraal import load_policy
+from kraal import load_policy, plot
 from kraal.envs import Spaces
 from kraal.envs.pathfinding import HeuristicPolicy, Instance, score, unseen_instances
 from kraal.policies import pathfinding as _paths
 from kraal.recipes.apex import ApexSettings
 from kraal.recipes.apex.policy import make_network
-from kraal.training import plot as _plot
 from kraal.training.checkpoints import Checkpoints
 from kraal.training.folder import METRICS, Description, write_description
 from tests.cli.support import edit_description, evaluate, fail, kraal, make_run, succeed
@@ -105,6 +104,6 @@ def test_a_loaded_policy_is_scored_on_arrays(run):
 def test_plot_shows_the_curriculum(run):
     rows = [{"sample_steps": n, "success_rate": n / 4, "levels_open": n} for n in (1, 3)]
     (run / METRICS).write_text("".join(json.dumps(row) + "\n" for row in rows))
-    success, levels, *_ = _plot.draw(_plot.read_groups([run])).axes
+    success, levels, *_ = plot(run).axes
     assert success.lines[0].get_ydata().tolist() == [0.25, 0.75]
     assert levels.lines[0].get_ydata().tolist() == [1, 3]

@@ -1,4 +1,4 @@
-"""The `kraal` command: train, eval, plot, export and init."""
+"""The `kraal` command: train, sweep, eval, compare, plot, export and init."""
 
 from kraal.cli._commands import main
 

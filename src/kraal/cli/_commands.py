@@ -11,6 +11,7 @@ from kraal import _app, recipes
 from kraal.cli import _options
 from kraal.cli._check_command import check
 from kraal.cli._eval_command import evaluate
+from kraal.cli._experiment_commands import compare, plot, sweep
 from kraal.cli._options import UserPath, one_line_errors
 
 
@@ -63,31 +64,9 @@ def train(context: click.Context, words: tuple[str, ...]) -> None:
 
 main.add_command(evaluate)
 main.add_command(check)
-
-
-@main.command()
-@click.argument("run_dirs", metavar="DIR...", nargs=-1, required=True, type=UserPath())
-@click.option(
-    "--output",
-    "-o",
-    type=UserPath(),
-    metavar="FILE",
-    help="A .png, .svg or .pdf. By default plot.png: in DIR for one run, else here.",
-)
-def plot(run_dirs: tuple[Path, ...], output: Path | None) -> None:
-    """Draw score, throughput and policy lag.
-
-    Runs that differ only in seed become one mean with a band.
-    """
-    from kraal.policies.output import writing
-    from kraal.training import plot as _plot
-
-    output = output or (run_dirs[0] if len(run_dirs) == 1 else Path()) / "plot.png"
-    with one_line_errors():
-        groups = _plot.read_groups(run_dirs)
-        with writing(output, _plot.SUFFIXES) as partial:
-            _plot.draw(groups).savefig(partial)
-    click.echo(f"Wrote {output}.")
+main.add_command(sweep)
+main.add_command(compare)
+main.add_command(plot)
 
 
 @main.command()

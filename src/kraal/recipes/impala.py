@@ -13,7 +13,7 @@ from kraal.training.settings import Problem, RunSettings
 
 __all__ = ["ImpalaSettings", "schema_for", "using"]
 
-NEWER_SETTINGS = {"epochs", "scale_rewards", "lr", "entropy_bonus"}
+NEWER_SETTINGS = {"epochs", "scale_rewards", "lr", "entropy_bonus", "tracker"}
 
 
 class ImpalaSettings(RunSettings):

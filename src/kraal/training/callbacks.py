@@ -27,10 +27,11 @@ class Progress:
         last: bool,
         policy: Callable[[], Any],
         save: Callable[[], None],
+        run: Any = None,
     ) -> None:
         self.metrics, self.folder, self.recipe, self.settings = metrics, folder, recipe, settings
         self.last = last
-        self._policy, self._save = policy, save
+        self._policy, self._save, self._run = policy, save, run
         self._stop_reason: str | None = None
 
     @property

@@ -1,13 +1,14 @@
-"""What a run shows: log lines, and a live progress line when there is a terminal."""
+"""What a run shows: log lines, and a progress line that a terminal or a notebook redraws."""
 
 import datetime
+import importlib
 import logging
 import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from rich.console import Console
@@ -45,10 +46,45 @@ class _Console(Console):
         self.quiet = True
 
 
+class StatusLine:
+    """One line that is replaced in place. In a log file nothing can be, and `redraws` is false."""
+
+    def __init__(self, console: Console, alone: bool) -> None:
+        self._live = Live(
+            console=console, auto_refresh=False, transient=True, redirect_stderr=False
+        )
+        self._cell: Any = None  # a notebook's handle on the line
+        shell = sys.modules["IPython"].get_ipython() if "ipykernel" in sys.modules else None
+        self._notebook = hasattr(shell, "kernel")
+        # FORCE_COLOR makes even a file interactive, as far as rich can tell.
+        if alone and not self._notebook and console.is_interactive and console.file.isatty():
+            self._live.start()
+
+    @property
+    def redraws(self) -> bool:
+        return self._notebook or self._live.is_started
+
+    def show(self, line: str) -> None:
+        if self._live.is_started:
+            with suppress(OSError):
+                self._live.update(Text(line), refresh=True)
+        elif self._cell is not None:
+            self._cell.update({"text/plain": line}, raw=True)
+        elif self._notebook:
+            display = importlib.import_module("IPython.display").display
+            self._cell = display({"text/plain": line}, raw=True, display_id=True)
+
+    def close(self) -> None:
+        if self._cell is not None:
+            self._cell.update({}, raw=True)
+        with suppress(OSError):
+            self._live.stop()
+
+
 @contextmanager
-def showing() -> Iterator[Live]:
+def showing() -> Iterator[StatusLine]:
     """Print Kraal's log above a line that can be redrawn."""
-    console = _Console(force_jupyter=False)  # a notebook gets plain lines, as a log file does
+    console = _Console(force_jupyter=False)  # else each line would be a notebook output of its own
     printer = _Printer(console)
     with _lock:
         if not _showing:
@@ -57,14 +93,10 @@ def showing() -> Iterator[Live]:
             log.setLevel(logging.INFO)
             log.propagate = False
         _showing.append(printer)
-    live = Live(console=console, auto_refresh=False, transient=True, redirect_stderr=False)
     try:
-        if console.is_interactive and len(_showing) == 1 and "ipykernel" not in sys.modules:
-            live.start()
-        yield live
+        with closing(StatusLine(console, alone=len(_showing) == 1)) as status:
+            yield status
     finally:
-        with suppress(OSError):
-            live.stop()
         with _lock:
             _showing.remove(printer)
             log.removeHandler(printer)
@@ -80,15 +112,15 @@ def clock_time(seconds: float) -> str:
 
 
 def score_text(score: float) -> str:
-    """One decimal, or three significant digits if that is more."""
-    return f"{score:.1f}" if 10 <= abs(score) < 1e9 else f"{score:#.3g}"
+    """One decimal, or four significant digits if that is more."""
+    return f"{score:.1f}" if 100 <= abs(score) < 1e9 else f"{score:#.4g}"
 
 
 class ProgressLine:
     """Steps, speed, score and time left."""
 
-    def __init__(self, live: Live, metrics: Metrics, total_steps: int) -> None:
-        self._live, self._metrics, self._total_steps = live, metrics, total_steps
+    def __init__(self, status: StatusLine, metrics: Metrics, total_steps: int) -> None:
+        self._status, self._metrics, self._total_steps = status, metrics, total_steps
         self._marks = deque([(time.monotonic(), metrics.steps)], maxlen=SPEED_WINDOW)
 
     @property
@@ -109,13 +141,11 @@ class ProgressLine:
             if self._metrics.steps == self._marks[0][1]:  # starting up says nothing about speed
                 self._marks.clear()
             self._marks.append((time.monotonic(), self._metrics.steps))
-            if self._live.is_started:
-                with suppress(OSError):
-                    self._live.update(Text(self._line()), refresh=True)
+            self._status.show(self._line())
 
     def log_interval(self) -> None:
-        if not self._live.is_started:
-            log.info("%s", self._line())
+        if not self._status.redraws:
+            log.info("%s | %s", clock_time(self._metrics.elapsed_s), self._line())
 
 
 def print_help(recipe: Recipe, defaults: Mapping[str, Any]) -> None:

@@ -11,8 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rich.live import Live
-
 from kraal import remote
 from kraal._allocator import keep_freed_memory
 from kraal._cores import available_cores
@@ -21,6 +19,7 @@ from kraal.collect.stop import WaitAbandonedError, stop_on_signals
 from kraal.errors import ActorsFailedError, RunError, SettingsError
 from kraal.models import backend
 from kraal.remote import _session, _status
+from kraal.trackers._tracker import follow
 from kraal.training import console, process
 from kraal.training.bottleneck import TimeUse
 from kraal.training.callbacks import Callback, Progress
@@ -85,6 +84,7 @@ def run_to_end(recipe: Recipe, resolved: Resolved, callbacks: Sequence[Callback]
         log.info("Training %s on %s, with %s.", recipe.name, settings.env_name, where)
         stop = cleanup.enter_context(stop_on_signals())
         started = start(recipe, resolved, address == "local", stop, cleanup)
+        follow(started.folder, started.run, callbacks)
         try:
             return _Loop(recipe, started, live, callbacks).run()
         except FloatingPointError as error:
@@ -96,7 +96,11 @@ def run_to_end(recipe: Recipe, resolved: Resolved, callbacks: Sequence[Callback]
 
 class _Loop:
     def __init__(
-        self, recipe: Recipe, started: Started, live: Live, callbacks: Sequence[Callback]
+        self,
+        recipe: Recipe,
+        started: Started,
+        live: console.StatusLine,
+        callbacks: Sequence[Callback],
     ) -> None:
         self._recipe, self._callbacks = recipe, callbacks
         self._run, self._learner, self._folder, self._checkpoints, self._history = started
@@ -191,6 +195,7 @@ class _Loop:
             *(row, self._folder, self._recipe.name, self._settings, last),
             policy=lambda: self._policy_maker()(),
             save=self._checkpoint,
+            run=self._run,
         )
         try:
             if evaluate:

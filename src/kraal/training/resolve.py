@@ -9,6 +9,7 @@ from kraal.envs import EnvOptions, Spaces
 from kraal.envs._spaces import differences
 from kraal.errors import SettingsError
 from kraal.models import backend
+from kraal.trackers._tracker import chosen_tracker, missing_tracker
 from kraal.training.checker import Checker
 from kraal.training.folder import Description, holds_run, read_description
 from kraal.training.inputs import read_file, read_flags
@@ -81,6 +82,8 @@ def resolve_arguments(
     if settings.eval_interval_steps and recipe.policy_network is None:
         remedy = f"{recipe.name} gives no policy_network to evaluate. Leave it out"
         check.reject("eval_interval_steps", settings.eval_interval_steps, remedy)
+    if (tracker := chosen_tracker(settings)) and (remedy := missing_tracker(tracker)):
+        check.reject("tracker", tracker, remedy)
     encoder = _find_encoder(check, recipe, settings, code)
     device = _find_device(check, settings)
     if check.problems or spaces is None:

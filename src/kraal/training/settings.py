@@ -44,6 +44,7 @@ class RunSettings(BaseModel):
             "eval_interval_steps",
             "eval_episodes",
             "info_metrics",
+            "tracker",
         }
     )
     # Released names, and the settings that they now stand for.
@@ -97,6 +98,8 @@ class RunSettings(BaseModel):
     """The most seconds between lines of metrics."""
     log_metrics_interval_steps: int | None = Field(None, ge=1)
     """The most steps between them. none: a hundredth of total_steps, and fewer at first."""
+    tracker: Literal["wandb", "mlflow"] | None = None
+    """Also send the settings and metrics to wandb or mlflow. Each is an extra."""
     eval_interval_steps: int | None = Field(None, ge=1)
     """Steps between greedy games on separate environments, which then choose the best policy."""
     eval_episodes: int = Field(10, ge=1)

@@ -1,0 +1,70 @@
+"""The process that trains one trial. It does not outlive its sweep."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from kraal._allocator import keep_freed_memory
+from kraal.errors import RunError
+
+GRACE_S = 60.0  # for a checkpoint, once the sweep has gone or has said stop
+
+
+def main() -> None:
+    lifeline, report = map(int, sys.argv[-2:])
+    del sys.argv[1:]
+    for descriptor in (lifeline, report):
+        os.set_inheritable(descriptor, False)
+    threading.Thread(target=_end_with, args=(lifeline,), daemon=True).start()
+    try:
+        _train(**pickle.load(sys.stdin.buffer))
+        outcome, status = "finished", 0
+    except RunError as error:
+        print(error, file=sys.stderr)
+        outcome, status = str(error), 1
+    except Exception as error:
+        traceback.print_exc()
+        outcome, status = f"{type(error).__name__}: {error}", 1
+    os.write(report, outcome.encode(errors="replace"))
+    threading.Thread(target=_kill_after_grace, daemon=True).start()  # the user's threads may hang
+    sys.exit(status)
+
+
+def _end_with(lifeline: int) -> None:
+    os.read(lifeline, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+    _kill_after_grace()
+
+
+def _kill_after_grace() -> None:
+    time.sleep(GRACE_S)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _train(
+    recipe: Any, callbacks: list[Any], arguments: dict[str, Any], registration: Any, script: Any
+) -> None:
+    import gymnasium
+
+    from kraal.api import train
+
+    if isinstance(registration, gymnasium.envs.registration.EnvSpec):
+        gymnasium.registry[registration.id] = registration
+    if script:  # the modules beside it are sent to a cluster's actors
+        sys.modules["__main__"].__file__ = script
+    keep_freed_memory()
+    folder = Path(arguments["run_dir"])
+    try:  # after a sweep is killed, its trials take a moment to save themselves
+        lock = FileLock(folder / ".trial.lock").acquire(timeout=GRACE_S + 10)
+    except Timeout:
+        raise RunError(f"Another process is training in {folder}. Stop it.") from None
+    with lock:
+        train(recipe, callbacks=callbacks, **arguments)

@@ -1,0 +1,188 @@
+"""Learning curves, with the runs of one experiment drawn as one line and a band."""
+
+import logging
+import textwrap
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
+
+from kraal.errors import RunError
+from kraal.experiments import runs as _runs
+from kraal.experiments.intervals import CONFIDENCE, bootstrap_interval, interquartile_mean
+from kraal.experiments.runs import SCORE, STEPS, TIME, Folders, Group, curve
+from kraal.experiments.text import printable
+from kraal.policies.output import writing
+from kraal.training.resolve import user_path
+
+log = logging.getLogger("kraal")
+
+SUFFIXES = (".png", ".svg", ".pdf")
+TITLES = {
+    SCORE: "Score",
+    "eval_mean_reward": "Evaluation score",
+    "steps_per_second": "Steps per second",
+    "policy_lag": "Policy lag (updates)",
+    "success_rate": "Success rate",
+    "levels_open": "Open levels",
+}
+FROM_ZERO = {"steps_per_second", "policy_lag", "success_rate", "levels_open"}
+PANELS = ((STEPS, SCORE), (TIME, SCORE), (STEPS, "steps_per_second"), (STEPS, "policy_lag"))
+# Under a curriculum the score falls as the task grows, so these are drawn too.
+CURRICULUM_PANELS = ((STEPS, "success_rate"), (STEPS, "levels_open"))
+BAND_POINTS, BAND_RESAMPLES, MOST_GROUPS = 300, 2000, 40
+# Words are never read as TeX. They stay words in an SVG, and in a PDF as publishers require.
+TEXT: Any = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "svg.fonttype": "none",
+    "pdf.fonttype": 42,
+}
+
+Curve = tuple[np.ndarray, np.ndarray]  # x, rising, and y
+
+
+def plot(
+    runs: Folders,
+    output: str | PathLike[str] | None = None,
+    *,
+    metric: str | Sequence[str] = (),
+    against: Literal["steps", "time"] = "steps",
+) -> Figure:
+    """Draw learning curves, and return the Matplotlib figure.
+
+    Runs that differ only in seed become their interquartile mean, in a 95% bootstrap band.
+
+    Args:
+        runs: Run folders, or folders that hold them. One that cannot be read is logged and skipped.
+        output: A .png, .svg or .pdf file to write.
+        metric: Keys of `metrics.jsonl`, each for one panel. By default score, speed and policy lag.
+        against: What those metrics are drawn against.
+
+    Raises:
+        RunError: If no run can be read, none has a metric, or the file cannot be written.
+    """
+    figure, skipped = draw_folders(runs, [metric] if isinstance(metric, str) else metric, against)
+    for line in skipped:
+        log.warning("%s", line)
+    if output is not None:
+        save(figure, user_path(output))
+    return figure
+
+
+def draw_folders(
+    folders: Folders, metrics: Sequence[str], against: str
+) -> tuple[Figure, list[str]]:
+    """Return the figure, and a line for each folder that is skipped."""
+    if against not in ("steps", "time"):
+        raise RunError(f'against = {against!r}: give "steps" or "time".')
+    runs, skipped = _runs.read_runs(folders)
+    _runs.require_runs(runs, skipped)
+    for metric in metrics:
+        _runs.require_metric(runs, metric)
+    if len(groups := _runs.group(runs)) > MOST_GROUPS:
+        raise RunError(
+            f"The runs have {len(groups)} different settings, and a figure has line styles for "
+            f"{MOST_GROUPS}. Give fewer folders; kraal compare shows which are the best."
+        )
+    panels = [(TIME if against == "time" else STEPS, metric) for metric in metrics]
+    if not panels:
+        curriculum = any("levels_open" in run.rows[-1] for run in runs)
+        panels = [*CURRICULUM_PANELS * curriculum, *PANELS]
+    with rc_context(TEXT):
+        return _draw(groups, panels), _runs.skipped_lines(skipped)
+
+
+def save(figure: Figure, path: Path) -> None:
+    with writing(path, SUFFIXES) as partial, rc_context(TEXT):
+        figure.savefig(partial)
+
+
+def align(curves: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray]:  # [X], [X, curves]
+    """Interpolate over the stretch that all curves cover, so that a mean is always of them all."""
+    start, end = max(xs[0] for xs, _ in curves), min(xs[-1] for xs, _ in curves)
+    grid = np.unique(np.concatenate([xs for xs, _ in curves]))
+    grid = grid[(start <= grid) & (grid <= end)]
+    if len(grid) > BAND_POINTS:
+        grid = np.linspace(start, end, BAND_POINTS)
+    return grid, np.stack([np.interp(grid, xs, ys) for xs, ys in curves], axis=-1)
+
+
+def _draw(groups: Sequence[Group], panels: Sequence[tuple[str, str]]) -> Figure:
+    columns = min(2, len(panels))
+    tiers, width = -(-len(panels) // columns), (6.5, 10)[columns - 1]
+    figure = Figure(figsize=(width, 1), dpi=150, layout="constrained")
+    styles: list[dict[str, Any]] = [
+        {"color": f"C{i % 10}", "linestyle": ("-", "--", ":", "-.")[i // 10]}
+        for i in range(len(groups))
+    ]
+    runs = [run for group in groups for run in group.runs]
+    longest_s = max(curve(run.rows, TIME, STEPS)[0].max(initial=0) for run in runs)
+    units = (("Hours", 3600), ("Minutes", 60))
+    unit, seconds = next((each for each in units if longest_s >= 3 * each[1]), ("Seconds", 1))
+    for index, (x, y) in enumerate(panels):
+        axes = figure.add_subplot(tiers, columns, index + 1)
+        for group, style in zip(groups, styles, strict=True):
+            curves = [curve(run.rows, x, y) for run in group.runs]
+            scale = seconds if x == TIME else 1
+            _draw_group(axes, [(xs / scale, ys) for xs, ys in curves if len(xs)], style)
+        axes.set(xlabel=unit if x == TIME else "Steps", ylabel=TITLES.get(y, printable(y)))
+        _tidy(axes, counts_steps=x == STEPS, from_zero=y in FROM_ZERO)
+    legend_height = _add_legend(figure, groups, styles)
+    figure.set_figheight((3.6 if len(panels) == 1 else 3.1 * tiers) + legend_height)
+    return figure
+
+
+def _add_legend(figure: Figure, groups: Sequence[Group], styles: Sequence[dict[str, Any]]) -> float:
+    """Put it above the panels, in as many columns as fit, and return its height in inches."""
+    letters = int(10 * figure.get_figwidth())
+    counts = [f" ({len(g.runs)} runs)" * (len(g.runs) > 1) for g in groups]
+    labels = [g.label + count for g, count in zip(groups, counts, strict=True)]
+    kinds = {f"{group.recipe} on {group.env_name}" for group in groups}
+    heading = [printable(*kinds)] if len(kinds) == 1 and len(groups) > 1 else []
+    heading += [f"interquartile mean, {CONFIDENCE:.0%} interval"] * any(counts)
+    legend = figure.legend(
+        [Line2D([], [], linewidth=2, **style) for style in styles],
+        [textwrap.fill(label, letters, max_lines=4) for label in labels],
+        loc="outside upper center",
+        ncols=max(1, min(len(groups), letters // (max(map(len, labels)) + 6))),
+        frameon=False,
+        title=textwrap.fill(": ".join(heading), letters, max_lines=2) or None,
+    )
+    box = legend.get_window_extent()
+    figure.set_figwidth(max(figure.get_figwidth(), box.width / figure.dpi + 0.3))
+    return box.height / figure.dpi
+
+
+def _draw_group(axes: Axes, curves: Sequence[Curve], style: dict[str, Any]) -> None:
+    if not curves:
+        return
+    grid, middle = curves[0]
+    if len(curves) > 1:
+        for xs, ys in curves:
+            axes.plot(xs, ys, marker="." * (len(xs) == 1), linewidth=0.6, alpha=0.4, **style)
+        grid, values = align(curves)
+        middle, (low, high) = interquartile_mean(values), bootstrap_interval(values, BAND_RESAMPLES)
+        axes.fill_between(grid, low, high, color=style["color"], alpha=0.18, linewidth=0)
+    axes.plot(grid, middle, marker="o" * (len(grid) == 1), linewidth=2, **style)
+
+
+def _tidy(axes: Axes, counts_steps: bool, from_zero: bool) -> None:
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    if not axes.lines:
+        axes.set(xticks=[], yticks=[])
+        axes.text(0.5, 0.5, "Nothing recorded", ha="center", transform=axes.transAxes)
+        return
+    axes.set_xlim(0, 1.03 * axes.dataLim.xmax or 1)
+    if from_zero:
+        axes.set_ylim(0, 1.1 * axes.dataLim.ymax or 1)
+    if counts_steps:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))

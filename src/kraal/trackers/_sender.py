@@ -1,0 +1,122 @@
+"""The process that follows a run's `metrics.jsonl`, and sends each row to a tracker."""
+
+import json
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from filelock import FileLock
+
+from kraal.trackers._protocol import LAST_ROWS_S, Job
+from kraal.trackers._services import SERVICES, Service
+
+POLL_S, LONGEST_PAUSE_S, BATCH_ROWS = 1.0, 60.0, 20
+
+
+class Sender:
+    """`TRACKER.json` in the run folder holds the record's id, and the last step that it has."""
+
+    def __init__(self, job: Job, metrics: BinaryIO, say: Callable[[str, str], None]) -> None:
+        self._job, self._metrics, self._say = job, metrics, say
+        self._folder = Path(job.folder)
+        self._path = self._folder / f"{job.tracker}.json"
+        self._service: Service | None = None
+        self._down = False
+        self._id: str | None = None
+        self._sent = -1
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            state = json.loads(self._path.read_bytes())
+            self._id, self._sent = state["id"], min(state["steps"], job.steps)
+        self._save()
+
+    def _save(self) -> None:
+        partial = self._path.with_name(f".{self._path.name}")
+        partial.write_text(json.dumps({"id": self._id, "steps": self._sent}) + "\n")
+        partial.replace(self._path)
+
+    def attempt(self, ending: str | None) -> bool:
+        """Send all that is new, and then the ending if there is one. Say whether that worked."""
+        try:
+            news = self._service is None or self._down
+            service = self._service = self._service or self._open()
+            self._send(service)
+            if news:
+                self._say("up", service.place)
+            if ending:
+                service.finish(ending)
+        except Exception as error:
+            if not self._down:
+                traceback.print_exc()
+                self._say("down", " ".join(str(error).split())[:200] or type(error).__name__)
+            self._down = True
+        else:
+            self._down = False
+        return not self._down
+
+    def _open(self) -> Service:
+        run = json.loads((self._folder / "config.json").read_bytes())
+        settings = {"recipe": run["recipe"], **run["config"]}
+        service = SERVICES[self._job.tracker](self._folder, self._id, self._job.options)
+        if service.id != self._id:
+            self._id, self._sent = service.id, -1
+            self._save()
+        service.describe(settings)
+        return service
+
+    def _send(self, service: Service) -> None:
+        while True:
+            start, rows = self._metrics.tell(), list[dict[str, Any]]()
+            while len(rows) < BATCH_ROWS and (line := self._metrics.readline()):
+                if not line.endswith(b"\n"):  # it is being written
+                    self._metrics.seek(-len(line), os.SEEK_CUR)
+                    break
+                if (row := json.loads(line))["sample_steps"] > self._sent:
+                    rows.append({key: value for key, value in row.items() if value is not None})
+            if not rows:
+                return
+            try:
+                service.send(rows)
+            except Exception:
+                self._metrics.seek(start)
+                raise
+            self._sent = rows[-1]["sample_steps"]
+            self._save()
+
+
+def main() -> None:
+    job, ended, endings = Job(*json.loads(sys.argv[1])), threading.Event(), list[str]()
+    run_input, reports = os.fdopen(os.dup(0), "rb", 0), os.fdopen(os.dup(1), "wb", 0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # what the library prints goes to the log
+
+    def say(kind: str, text: str) -> None:
+        with suppress(OSError):
+            reports.write(json.dumps([kind, text]).encode() + b"\n")
+
+    def watch_run() -> None:
+        endings.append(run_input.read().decode() or "killed")
+        ended.set()
+        time.sleep(LAST_ROWS_S)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch_run, daemon=True).start()
+    folder, pause = Path(job.folder), POLL_S
+    # The sender of a run that was killed may still be at work.
+    with (folder / "metrics.jsonl").open("rb") as rows, FileLock(folder / f".{job.tracker}.lock"):
+        sender = Sender(job, rows, say)
+        while not ended.is_set():
+            pause = POLL_S if sender.attempt(None) else min(2 * pause, LONGEST_PAUSE_S)
+            ended.wait(pause)
+        if sender.attempt(endings[0]):
+            say("complete", "")
+
+
+if __name__ == "__main__":
+    main()
