@@ -4,6 +4,8 @@ import functools
 import pkgutil
 from typing import Any
 
+NAMED_ENCODERS = ("residual",)  # Kraal's own, which take the place of the usual convolutions
+
 
 def find_object(reference: str) -> Any:
     """Import `module:name`, or raise ValueError with the cause."""
@@ -25,3 +27,8 @@ def label(maker: Any) -> str:
     maker = getattr(maker, "unwrapped", maker) if not isinstance(maker, type) else maker
     name = getattr(maker, "__name__", type(maker).__name__)
     return str(name).strip("<>").replace(":", "")
+
+
+def is_own_encoder(encoder: Any) -> bool:
+    """Whether this setting or object stands for the user's code."""
+    return encoder is not None and encoder not in NAMED_ENCODERS

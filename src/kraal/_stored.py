@@ -10,7 +10,7 @@ from typing import Any
 
 import gymnasium
 
-from kraal._names import find_object
+from kraal._names import find_object, is_own_encoder
 from kraal.envs import EnvOptions
 from kraal.errors import RunError
 from kraal.recipes import APPLICATION, RECIPES, application, find_recipe
@@ -86,10 +86,12 @@ class StoredRun:
         return Policy(network, self.env_options)
 
     def _encoder(self, given: Any) -> Any:
-        stored = self.run.config.get("encoder")
-        if given is not None and not stored:
+        stored: Any = self.run.config.get("encoder")
+        if not is_own_encoder(stored):
+            if given in (None, stored):
+                return stored
             raise RunError("The run was trained with Kraal's own network. Leave the encoder out.")
-        if given is None and stored:
+        if given is None:
             if not self._vouched_for(stored):
                 raise RunError(
                     f"The run has an encoder of its own, {stored}, and a folder holds no code. "

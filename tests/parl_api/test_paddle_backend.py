@@ -19,7 +19,7 @@ PICTURE = (4, 42, 42)
 
 @pytest.fixture
 def build(monkeypatch):
-    def build(framework, shape=(7,), options=None, **settings):
+    def build(framework, shape=(7,), options=None, encoder=None, **settings):
         monkeypatch.setenv("PARL_BACKEND", framework)
         path = Path(impala_config.__file__).with_name("atari_model.py")
         spec = importlib.util.spec_from_file_location(f"{framework}_model", path)
@@ -27,7 +27,7 @@ def build(monkeypatch):
         library = pytest.importorskip(framework)
         (library.seed if framework == "paddle" else library.manual_seed)(0)
         config = impala_config.config | settings | {"hidden_size": WIDTH}
-        model = module.AtariModel(ACTIONS, shape, config)
+        model = module.AtariModel(ACTIONS, shape, config, encoder=encoder)
         return parl.algorithms.IMPALA(model, T, 0.9, 0.5, 1.0, 1.0, **options or {})
 
     return build
@@ -165,3 +165,12 @@ def test_prepare_seeds_chooses_a_device_and_gives_sigterm_back(tmp_path):
     """
     printed = run(tmp_path, source, CUDA_VISIBLE_DEVICES="")
     assert "paddlepaddle-gpu" in printed and "handled" in printed
+
+
+def test_the_residual_network_gives_the_same_outputs(build):
+    shape = (3, 17, 20)
+    first, second = (build(name, shape, encoder="residual") for name in ("torch", "paddle"))
+    second.model.set_weights(first.model.get_weights())
+    obs = observations(np.random.default_rng(0), 2, shape)
+    values = [numpy(each.forward(obs)[1]) for each in (first, second)]
+    np.testing.assert_allclose(*values, atol=1e-5)

@@ -8,7 +8,7 @@ import numpy as np
 from kraal.envs import Spaces
 from kraal.envs._spaces import Part
 from kraal.models.distributions import ActionHead
-from kraal.models.encoders import Encoder, make_normaliser, make_trunk, own_trunk
+from kraal.models.encoders import Encoder, choose_trunk, make_normaliser
 from kraal.models.layers import Layer, Tensor
 from kraal.models.recurrence import Hints, Memory
 
@@ -36,9 +36,7 @@ class ActorCritic(Layer):
         self.standardise = make_normaliser(nn, spaces, normalise_obs)
 
         def trunk() -> tuple[Any, int]:
-            if encoder is not None:
-                return own_trunk(nn, spaces, encoder)
-            return make_trunk(nn, spaces, width, trunk_for), width
+            return choose_trunk(nn, spaces, width, trunk_for, encoder, normalise_obs)
 
         self.trunk, width = trunk()
         # Value errors would swamp a shared trunk, so only convolutions are dear enough to share.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kraal._names import label
+from kraal._names import is_own_encoder, label
 from kraal.envs import Spaces
 from kraal.envs._nests import from_json, nest
 from kraal.envs._observations import encoder_space
@@ -18,6 +18,7 @@ from kraal.models.layers import Layer, Tensor, mode, on_backend
 Encoder = Callable[[Any], Any]  # from an observation space to a torch.nn.Module
 Window = tuple[int, int, int]  # kernel, stride and padding along one side
 
+RESIDUAL_CHANNELS = (16, 32, 32)
 SMALLEST_MAP = 7  # a small picture gets shorter strides, so that about this many cells remain
 NOISE_LEVELS = 51  # a picture's variance has a floor of one such level, squared
 
@@ -67,8 +68,37 @@ def convolutional(
     return nn.Sequential(*layers, *[nn.LayerNorm(width)] * layer_norm, nn.ReLU())
 
 
+def residual(nn: Any, shape: tuple[int, ...], width: int, layer_norm: bool) -> Any:
+    """IMPALA's deep network (Espeholt et al. 2018, figure 3). Each stage halves the sides."""
+
+    def conv(inputs: int, outputs: int, gain: float) -> Any:
+        return nn.Conv(inputs, outputs, (3, 3), (1, 1), (1, 1), gain)
+
+    def block(size: int) -> Any:  # it starts close to the identity, so depth does not add variance
+        inner = nn.ReLU(), conv(size, size, math.sqrt(2)), nn.ReLU(), conv(size, size, 0.1)
+        return on_backend(Skip, nn)(nn.Sequential(*inner))
+
+    (channels, *sides), layers = shape, []
+    for count in RESIDUAL_CHANNELS:
+        layers += [conv(channels, count, 1.0), nn.MaxPool(3, 2, 1), block(count), block(count)]
+        channels, sides = count, [math.ceil(side / 2) for side in sides]
+    layers += [nn.ReLU(), nn.Flatten(), nn.Dense(channels * math.prod(sides), width)]
+    return nn.Sequential(*layers, *[nn.LayerNorm(width)] * layer_norm, nn.ReLU())
+
+
 def dense(nn: Any, features: int, width: int) -> Any:
     return nn.Sequential(nn.Dense(features, width), nn.Tanh(), nn.Dense(width, width), nn.Tanh())
+
+
+class Skip(Layer):
+    """Adds a module's input to its output."""
+
+    def __init__(self, inner: Any) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps + self.inner(maps)
 
 
 class Scale(Layer):
@@ -156,6 +186,25 @@ def make_trunk(nn: Any, spaces: Spaces, width: int, trunk_for: Callable[[Part], 
     """Give each part of an observation the trunk for its kind."""
     trunks = [*map(trunk_for, _features(spaces))]
     return trunks[0] if len(trunks) == 1 else on_backend(Merge, nn)(trunks, width)
+
+
+def choose_trunk(
+    nn: Any,
+    spaces: Spaces,
+    width: int,
+    trunk_for: Callable[[Part], Any],
+    encoder: Any,  # the user's, the name of one of Kraal's, or None
+    layer_norm: bool = True,
+) -> tuple[Any, int]:
+    """Return the trunk and its width."""
+    if is_own_encoder(encoder):
+        return own_trunk(nn, spaces, encoder)
+
+    def for_part(part: Part) -> Any:
+        usual = encoder is None or part.kind == "vector"
+        return trunk_for(part) if usual else residual(nn, part.shape, width, layer_norm)
+
+    return make_trunk(nn, spaces, width, for_part), width
 
 
 def own_trunk(nn: Any, spaces: Spaces, encoder: Encoder) -> tuple[Any, int]:

@@ -36,6 +36,21 @@ def _conv(graph: Graph, layer: nn.Conv2d, x: str) -> str:
     )
 
 
+def _max_pool(graph: Graph, layer: Any, x: str) -> str:
+    def pair(size: Any) -> tuple[int, ...]:
+        return (size, size) if isinstance(size, int) else tuple(size)
+
+    return graph.add(
+        "MaxPool",
+        x,
+        kernel_shape=pair(layer.kernel_size),
+        strides=pair(layer.stride),
+        pads=2 * pair(layer.padding),
+        dilations=pair(layer.dilation),
+        ceil_mode=int(layer.ceil_mode),
+    )
+
+
 def _dense(graph: Graph, layer: nn.Linear, x: str) -> str:
     return graph.add("Gemm", x, *layer.parameters(), transB=1)
 
@@ -58,6 +73,7 @@ def _channels_last(graph: Graph, layer: Flatten, x: str) -> str:
 LAYERS: dict[type, Callable[[Graph, Any, str], str]] = {
     Conv: _conv,
     nn.Conv2d: _conv,
+    nn.MaxPool2d: _max_pool,
     Dense: _dense,
     nn.Linear: _dense,
     nn.LayerNorm: _layer_norm,

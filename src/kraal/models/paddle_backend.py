@@ -17,6 +17,7 @@ from paddle import Tensor, nn, no_grad
 from paddle.nn import Layer as Module
 from paddle.nn import LayerList as ModuleList
 from paddle.nn import LayerNorm, ReLU, Sequential, Tanh
+from paddle.nn import MaxPool2D as MaxPool
 
 from kraal.models import layers
 
@@ -26,6 +27,7 @@ __all__ = [
     "Flatten",
     "LayerNorm",
     "Lstm",
+    "MaxPool",
     "Module",
     "ModuleList",
     "Optimiser",
@@ -170,8 +172,9 @@ class Conv(nn.Conv2D):
         kernel: tuple[int, int],
         stride: tuple[int, int],
         padding: tuple[int, int],
+        gain: float = math.sqrt(2),
     ) -> None:
-        weights = nn.initializer.Orthogonal(math.sqrt(2))
+        weights = nn.initializer.Orthogonal(gain)
         super().__init__(inputs, outputs, kernel, stride, list(padding), weight_attr=weights)
 
 

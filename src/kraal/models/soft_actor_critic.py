@@ -27,11 +27,9 @@ class SquashedPolicy(nn.Module):
 
         self.standardise = encoders.make_normaliser(torch_backend, spaces, standardise=False)
         self.trunk: nn.Module | None = None
-        if encoder is not None:
-            self.trunk, self.width = encoders.own_trunk(torch_backend, spaces, encoder)
-        elif spaces.pixels:
-            self.trunk = encoders.make_trunk(torch_backend, spaces, width, trunk_for)
-            self.width = width
+        if encoder is not None or spaces.pixels:
+            choices = spaces, width, trunk_for, encoder
+            self.trunk, self.width = encoders.choose_trunk(torch_backend, *choices)
         else:
             self.width = spaces.obs_shape[0]
         sizes = [self.width, *[width] * depth, 2 * spaces.act_dim]

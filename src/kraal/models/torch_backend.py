@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn, no_grad
 from torch.nn import LayerNorm, Module, ModuleList, ReLU, Sequential, Tanh
+from torch.nn import MaxPool2d as MaxPool
 
 from kraal.models import layers
 
@@ -22,6 +23,7 @@ __all__ = [
     "Flatten",
     "LayerNorm",
     "Lstm",
+    "MaxPool",
     "Module",
     "ModuleList",
     "Optimiser",
@@ -179,9 +181,10 @@ class Conv(nn.Conv2d):
         kernel: tuple[int, int],
         stride: tuple[int, int],
         padding: tuple[int, int],
+        gain: float = math.sqrt(2),
     ) -> None:
         super().__init__(inputs, outputs, kernel, stride, padding)
-        _initialise(self, math.sqrt(2))
+        _initialise(self, gain)
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input.contiguous(memory_format=torch.channels_last))

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field, create_model
 
 from kraal._environ import environ
+from kraal._names import is_own_encoder
 from kraal.envs import Spaces
 from kraal.training.settings import Problem, RunSettings
 
@@ -121,7 +122,7 @@ class ImpalaSettings(RunSettings):
         )
 
     def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
-        if self.encoder and self.framework != "torch":
+        if is_own_encoder(self.encoder) and self.framework != "torch":
             yield Problem(("encoder", "framework"), "an encoder is a PyTorch module. Use torch")
         if spare := self.train_batch_size % self.sample_batch_steps:
             whole = self.train_batch_size - spare + self.sample_batch_steps

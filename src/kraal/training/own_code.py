@@ -15,7 +15,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from kraal._names import find_object, label
+from kraal._names import NAMED_ENCODERS, find_object, is_own_encoder, label
 from kraal.envs._make import find_source
 from kraal.remote._pickling import send_by_value_unless_importable
 
@@ -43,7 +43,9 @@ class OwnCode:
             settings["env_name"] = env if named else label(env)
             objects |= {} if named else {"env": _as_source(env)}
         if not isinstance(encoder := settings.get("encoder"), str | None):
-            objects["encoder"], settings["encoder"] = encoder, label(encoder)
+            name = label(encoder)
+            objects["encoder"] = encoder
+            settings["encoder"] = name if is_own_encoder(name) else f"own {name}"
         wrappers = settings.get("wrappers")
         wrappers = [wrappers] if callable(wrappers) else wrappers
         if isinstance(wrappers, list | tuple):
@@ -67,10 +69,14 @@ class OwnCode:
         return options | {"env_source": _registered_here(config["env_name"])}
 
     def encoder(self, reference: str | None) -> Any:
-        """Return the encoder, or None if the run has none. It may raise ValueError."""
+        """Return the user's encoder, the name of one of Kraal's, or None; or raise ValueError."""
         if "encoder" in self.objects:
             return self.objects["encoder"]
-        return None if reference is None else find_object(reference)
+        if reference is None or not is_own_encoder(reference):
+            return reference
+        if ":" not in reference:
+            raise ValueError(f"Kraal has {', '.join(NAMED_ENCODERS)}. Write yours as module:name")
+        return find_object(reference)
 
 
 def _by_name_if_usual(wrapper: Any) -> Any:

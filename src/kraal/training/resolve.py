@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from kraal._names import is_own_encoder
 from kraal.envs import EnvOptions, Spaces
 from kraal.envs._spaces import differences
 from kraal.errors import SettingsError
@@ -62,7 +63,7 @@ def resolve_arguments(
     def env_config(settings: RunSettings) -> dict[str, Any]:
         config = settings.with_aliases(settings.model_dump())
         known = run.spaces if run and run.spaces.kinds else None
-        raw = settings.encoder is not None
+        raw = is_own_encoder(settings.encoder)
         return config | code.env_options(config) | {"raw_obs": raw, "known_spaces": known}
 
     settings, spaces = merged(None), None
@@ -85,6 +86,8 @@ def resolve_arguments(
     if (tracker := chosen_tracker(settings)) and (remedy := missing_tracker(tracker)):
         check.reject("tracker", tracker, remedy)
     encoder = _find_encoder(check, recipe, settings, code)
+    if isinstance(encoder, str) and spaces is not None and not spaces.pixels:
+        check.reject("encoder", encoder, "it reads pictures, and there are none. Leave it out")
     device = _find_device(check, settings)
     if check.problems or spaces is None:
         raise SettingsError(*check.problems)
@@ -171,7 +174,7 @@ def _check_resumable(
     adjustable = settings.ADJUSTABLE | {SETTINGS[name] for name in run.own_code} | {"run_dir"}
     if settings.deterministic:
         adjustable -= {"actor_num", "learner_threads"}
-    if settings.encoder and stored.get("encoder"):
+    if is_own_encoder(settings.encoder) and is_own_encoder(stored.get("encoder")):
         adjustable |= {"encoder"}
     if user_path(settings.run_dir).resolve() != user_path(stored["run_dir"]).resolve():
         check.reject("run_dir", settings.run_dir, "a run resumes in its own folder. Leave it out")

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from kraal._names import is_own_encoder
 from kraal.envs import Spaces
 from kraal.envs._spaces import Kind
 
@@ -65,7 +66,7 @@ class RunSettings(BaseModel):
     encoding: Literal[1, 2] = 1
     """1 reads spaces as Kraal 0.1 did: one vector or picture, one action index, and no masks."""
     encoder: str | None = Field(None, min_length=1)
-    """Your own network, as module:name: a function from the observation space to a torch module."""
+    """residual, or your own as module:name: a function from the observation space to a module."""
     init_from: str | None = Field(None, min_length=1)
     """A run folder whose weights and normalisers start this run."""
     env_dim: int = Field(42, ge=8, le=210)
@@ -117,7 +118,9 @@ class RunSettings(BaseModel):
     @classmethod
     def fit_defaults(cls, defaults: dict[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
         """Adapt the defaults to what the user has chosen."""
-        if chosen.get("encoder") and "normalise_obs" in cls.model_fields:
+        if chosen.get("encoder") == "residual" and "hidden_size" in cls.model_fields:
+            return defaults | {"env_dim": 84, "hidden_size": 256}
+        if is_own_encoder(chosen.get("encoder")) and "normalise_obs" in cls.model_fields:
             return defaults | {"normalise_obs": False}  # it gets the environment's own values
         return defaults
 
