@@ -16,9 +16,18 @@
 #SBATCH --open-mode=append
 set -euo pipefail
 
+if ((SLURM_JOB_NUM_NODES == 1)); then # one machine is faster without a cluster
+    exec kraal train "$1" --auto_resume --master_address local "${@:2}"
+fi
+
 learner_cpus=${LEARNER_CPUS:-2} # kept free of actors on the first node
 port=$((20000 + SLURM_JOB_ID % 10000)) # jobs may share a node
-address=$SLURMD_NODENAME:$port # this script runs on the first node, which is the head
+# This script runs on the first node, which is the head.
+host=$(sinfo --noheader --nodes="$SLURMD_NODENAME" --format=%o | sort -u)
+address=$host:$port
+if [[ $(getent ahostsv4 "$host") == 127.* ]]; then # as Debian and Ubuntu name their own machine
+    host=0.0.0.0
+fi
 cpus=$SLURM_CPUS_PER_TASK
 others=$((SLURM_JOB_NUM_NODES - 1))
 head_slots=$((cpus > learner_cpus ? cpus - learner_cpus : 1))
@@ -29,7 +38,7 @@ stop() {
     if [[ -n ${training:-} ]]; then
         kill -TERM "$training" 2>/dev/null && wait "$training" || true
     fi
-    if [[ -n ${step:-} ]]; then
+    if kill -0 "${step:-}" 2>/dev/null; then
         scancel --signal=TERM "$SLURM_JOB_ID" || true # srun would turn a SIGTERM into SIGKILL
         for _ in {1..100}; do kill -0 "$step" 2>/dev/null && sleep 0.1 || break; done
     fi
@@ -39,13 +48,11 @@ stop() {
 trap stop EXIT
 trap "exit 143" TERM
 
-xparl start --block --port "$port" --host "$SLURMD_NODENAME" --cpu_num "$head_slots" &
+xparl start --block --port "$port" --host "$host" --cpu_num "$head_slots" &
 head=$!
-if ((others > 0)); then
-    srun --nodes="$others" --ntasks="$others" --cpus-per-task="$cpus" --exclude="$SLURMD_NODENAME" \
-        xparl connect --block --address "$address" --wait 300 &
-    step=$!
-fi
+srun --nodes="$others" --ntasks="$others" --cpus-per-task="$cpus" --exclude="$SLURMD_NODENAME" \
+    xparl connect --block --address "$address" --wait 300 &
+step=$!
 
 until xparl status --address "$address" >/dev/null 2>&1; do
     kill -0 "$head" 2>/dev/null || exit 1 # the head has said why it failed
