@@ -9,6 +9,9 @@ from typing import Any
 
 from parl._imports import installed
 
+# Programs read `_max_episode_steps` from any game. The emulator's own limit comes long before this.
+_ATARI_STEP_LIMIT = 400_000
+
 
 def repair_when_imported() -> None:
     """Repair gym now if the program has imported it, or else as soon as it does."""
@@ -39,7 +42,8 @@ class _GymFinder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != "gym":
             return None
-        others = [finder for finder in sys.meta_path if not isinstance(finder, _GymFinder)]
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]  # an earlier one may be asking us
+        others = [finder for finder in later if hasattr(finder, "find_spec")]
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         if spec and spec.loader:
             spec.loader = _RepairingLoader(spec.loader)  # type: ignore[assignment]
@@ -77,6 +81,11 @@ def _repair(gym: Any) -> None:
     passive_env_checker.np = acrobot.np = _NumpyWithOldNames()
     for name, spec in gymnasium.registry.items():
         if spec.entry_point == "ale_py.env:AtariEnv" and name not in gym.envs.registry:
-            gym.register(name, entry_point="parl.env._gym_atari:AtariEnv", kwargs=dict(spec.kwargs))
+            gym.register(
+                name,
+                entry_point="parl.env._gym_atari:AtariEnv",
+                max_episode_steps=_ATARI_STEP_LIMIT,
+                kwargs=dict(spec.kwargs),
+            )
     for name in ("Hopper", "Swimmer", "Walker2d"):
         gym.spec(f"{name}-v4").entry_point = f"parl.env._gym_mujoco:{name}"

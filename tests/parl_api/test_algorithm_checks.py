@@ -126,6 +126,18 @@ def test_flat_columns_other_dtypes_and_copies_learn_alike(case):
     same_weights((other.model, alg.model))
 
 
+def test_an_agent_whose_algorithm_has_no_single_model(case, tmp_path):
+    agent = parl.Agent(alg := QMIX(case.ours.Recurrent(), case.ours.Mixer()))
+    agent.eval()
+    assert not alg.agent_model.training and not alg.qmixer_model.training
+    with pytest.raises(AttributeError, match="QMIX has no `model`"):
+        agent.save(tmp_path / "mixer")
+    agent.save(tmp_path / "mixer", alg.qmixer_model)
+    case.target_apart(alg.qmixer_model, alg.qmixer_model)
+    agent.restore(tmp_path / "mixer", alg.qmixer_model)
+    same_weights((alg.qmixer_model, alg.target_qmixer_model))
+
+
 def test_which_targets_follow_buffers(case):
     def followed(cls, model, *arguments, **rates):
         model.register_buffer("seen", case.give(torch.zeros(1)))

@@ -74,8 +74,15 @@ def test_old_gym_works_on_numpy_2(name):
     env = gym.make(name)
     env.reset(seed=0)
     assert env.observation_space.contains(env.step(env.action_space.sample())[0])
-    assert isinstance(env.action_space, gym.spaces.Discrete)
+    assert isinstance(env.action_space, gym.spaces.Discrete) and env._max_episode_steps >= 500
     assert not hasattr(np, "bool8")
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "PongNoFrameskip-v4"])
+def test_a_discrete_action_may_come_as_an_array_of_one(library, name):
+    plain, boxed = (CompatWrapper(library.make(name)) for _ in range(2))
+    plain.reset(seed=0), boxed.reset(seed=0)
+    np.testing.assert_array_equal(boxed.step(np.array([1]))[0], plain.step(1)[0])
 
 
 @pytest.mark.parametrize("name", ["Hopper-v4", "Swimmer-v4", "Walker2d-v4", "HalfCheetah-v4"])
@@ -141,8 +148,11 @@ def test_each_action_dimension_maps_to_its_own_bounds(library):
     for wrong in (1.01, np.nan):
         with pytest.raises(AssertionError, match="Keep it in"):
             env.step(np.array([0, wrong]))
-    with pytest.raises(ValueError, match=r"shape \(1,\). It must be \(2,\)"):
-        env.step(np.zeros(1))
+    env.step(np.zeros((2, 1)))
+    assert env.action.tolist() == [[0], [10.5]]
+    for shape in (), (1,), (3,), (4, 1):
+        with pytest.raises(ValueError, match=r"It must be \(2,\)"):
+            env.step(np.zeros(shape))
     with pytest.raises(AssertionError, match="Box"):
         ActionMappingWrapper(library.make("CartPole-v1"))
 

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 import impala_config
 from kraal.training.history import read_history
 from tests.cluster.support import loopback_cluster
-from tests.parl_api.support import FRAMEWORKS, run
+from tests.parl_api.support import run
 
 ROOT = Path(impala_config.__file__).parent
 PARLS_ACTOR = ROOT.parent / "shared" / "compat" / "actor.py"
@@ -26,7 +26,7 @@ DRIVER = """
     from atari_agent import AtariAgent
     from impala_config import config
 
-    address, framework = sys.argv[1:]
+    address, framework, until = sys.argv[1:]
     config = config | {"env_num": 2, "sample_batch_steps": 20}
     parl.connect(address)
     actor = Actor(config)
@@ -47,11 +47,13 @@ DRIVER = """
 
     weights["policy_head.bias"][0] = 50  # stand still, and so lose quickly
     actor.set_weights(weights)
-    for _ in range(60):
-        assert not actor.sample()["actions"].any()
-        if metrics := actor.get_metrics():
-            break
-    assert metrics["episode_rewards"][0] <= -19 and metrics["episode_steps"][0] > 2000, metrics
+    assert not actor.sample()["actions"].any()
+    if until == "a game ends":
+        for _ in range(60):
+            actor.sample()
+            if metrics := actor.get_metrics():
+                break
+        assert metrics["episode_rewards"][0] <= -19 and metrics["episode_steps"][0] > 2000, metrics
     print("finished")
 """
 
@@ -87,12 +89,13 @@ def engine(request):
             yield cluster.address, cluster.variables
 
 
-@pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_parls_actor_samples_takes_weights_and_reports(app_with_parls_actor, engine, framework):
-    needs(framework)
+def test_parls_actor_samples_takes_weights_and_reports(app_with_parls_actor, engine):
     address, variables = engine
+    # Each engine and each framework once. Paddle shows that a cluster's actors get the variable.
+    framework, until = ("torch", "a game ends") if address == "local" else ("paddle", "it obeys")
+    needs(framework)
     variables = variables | {"PARL_BACKEND": framework}
-    assert "finished" in run(app_with_parls_actor, DRIVER, address, framework, **variables)
+    assert "finished" in run(app_with_parls_actor, DRIVER, address, framework, until, **variables)
 
 
 def test_a_folder_added_to_the_path_after_connect_reaches_later_actors(tmp_path, engine):

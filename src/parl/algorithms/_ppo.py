@@ -64,7 +64,9 @@ class PPO(BuiltIn):
             ]
         )
         if self.norm_adv and values.shape[0] > 1:
-            advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+            centred = advantages - advantages.mean()  # Paddle's own `std` prints a warning
+            std = (centred.square().sum() / (values.shape[0] - 1)).sqrt()
+            advantages = centred / (std + 1e-8)
 
         log_ratio = policy.logp(actions.detach()) - old_log_probs
         policy_loss = -losses.clipped_surrogate(log_ratio, advantages, clip).mean()

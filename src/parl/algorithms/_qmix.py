@@ -84,7 +84,8 @@ class QMIX(BuiltIn):
         )
 
         self._init_hidden_states(episodes)
-        q, self.hidden_states = unroll("agent_model", self.agent_model, obs, self.hidden_states)
+        q, hidden = unroll("agent_model", self.agent_model, obs, self.hidden_states)
+        self.hidden_states = hidden.detach()
         available = like("available_actions_batch", available_actions_batch, q)
         taken = ops.pick(q, actions)
         team_q = _mix(self.qmixer_model, taken[:, :-1], states[:, :-1])

@@ -23,16 +23,18 @@ class Agent(AgentBase):
         self.training = True
 
     def train(self) -> None:
-        self.alg.model.train()
+        for model in _trained(self.alg):
+            model.train()
         self.training = True
 
     def eval(self) -> None:
-        self.alg.model.eval()
+        for model in _trained(self.alg):
+            model.eval()
         self.training = False
 
     def save(self, save_path: str | os.PathLike[str], model: Any = None) -> None:
         """Write the framework's own state-dict file. An older file survives a failed write."""
-        model = self.alg.model if model is None else model
+        model = _chosen(self.alg, model)
         path = Path(save_path).resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f".{path.name}.{os.getpid()}")
@@ -53,7 +55,7 @@ class Agent(AgentBase):
         self, save_path: str | os.PathLike[str], model: Any = None, map_location: Any = None
     ) -> None:
         """Read what `save` wrote. `map_location` goes to `torch.load`."""
-        model = self.alg.model if model is None else model
+        model = _chosen(self.alg, model)
         if framework_of(model) == "paddle":
             import paddle
 
@@ -71,7 +73,7 @@ class Agent(AgentBase):
         model: Any = None,
     ) -> None:
         """Write a Paddle model's `forward` as a static graph, for `paddle.jit.load`."""
-        model = self.alg.model if model is None else model
+        model = _chosen(self.alg, model)
         if framework_of(model) != "paddle":
             raise TypeError("save_inference_model takes a Paddle model. Use torch.export instead.")
         import paddle
@@ -88,3 +90,18 @@ class Agent(AgentBase):
         )
         inputs = list(map(paddle.static.InputSpec, input_shape_list, input_dtype_list))
         paddle.jit.save(model, os.fspath(save_path), input_spec=inputs)
+
+
+def _chosen(algorithm: Any, model: Any) -> Any:
+    if model is None and not hasattr(algorithm, "model"):
+        raise AttributeError(
+            f"{type(algorithm).__name__} has no `model`. Say which network to use, with model=."
+        )
+    return algorithm.model if model is None else model
+
+
+def _trained(algorithm: Any) -> list[Any]:
+    """Return `model`, or every network of an algorithm that has none, such as QMIX."""
+    if hasattr(algorithm, "model"):
+        return [algorithm.model]
+    return [value for value in vars(algorithm).values() if isinstance(value, ModelBase)]

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+import numpy as np
+
 from parl import _old_gym
 from parl.env._wrapper import Step, Wrapper
 
@@ -34,8 +36,16 @@ class CompatWrapper(Wrapper):
         return super().reset(**kwargs)
 
     def step(self, action: Any) -> Step:
+        # PPO's `predict` on PyTorch gives [1], which today's environments refuse for a Discrete.
+        if isinstance(action, np.ndarray) and action.shape == (1,) and _is_discrete(self):
+            action = action[0]
         obs, reward, done, info = super().step(action)
         self._elapsed_steps += 1
         if not done and self._max_episode_steps and self._elapsed_steps >= self._max_episode_steps:
             return obs, reward, True, {**info, "TimeLimit.truncated": True}
         return obs, reward, done, info
+
+
+def _is_discrete(env: Any) -> bool:
+    space = getattr(env, "action_space", None)
+    return hasattr(space, "n") and getattr(space, "shape", None) == ()

@@ -33,9 +33,11 @@ class ActionMappingWrapper(Wrapper):
 
 
 def stretch(action: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """Map [-1, 1] linearly onto the bounds."""
+    """Map [-1, 1] linearly onto the bounds. The result is shaped as `action` is."""
     action = np.asarray(action)
-    if action.size < low.size:
+    if action.size == low.size:
+        low, high = low.reshape(action.shape), high.reshape(action.shape)
+    elif action.shape[action.ndim - low.ndim :] != low.shape:  # a batch of actions may pass
         raise ValueError(f"The action has shape {action.shape}. It must be {low.shape}.")
     if not (np.abs(action) <= 1.001).all():
         raise AssertionError(f"The action is {action}. Keep it in [-1, 1], as tanh does.")
