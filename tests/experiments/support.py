@@ -1,9 +1,16 @@
-"""Run folders made without training."""
+"""Settings for the shortest of runs, and run folders made without training."""
 
 import json
+import os
+import pickle
+from types import SimpleNamespace
 
 from kraal.envs import Spaces
+from kraal.experiments import _trial_process, schedule, trial
 from kraal.training.folder import METRICS, Description, write_description
+
+TINY = {"actor_num": 1, "env_num": 4, "sample_batch_steps": 16, "train_batch_size": 64}
+TINY |= {"epochs": 1, "master_address": "local"}
 
 
 def write_run(folder, scores, recipe="ppo", **config):
@@ -22,3 +29,19 @@ def write_run(folder, scores, recipe="ppo", **config):
 
 def write_seeds(folder, scores, **config):
     return [write_run(folder / f"s{i}", each, seed=i, **config) for i, each in enumerate(scores)]
+
+
+class InlineTrial:
+    def __init__(self, command, stdin, pass_fds, **options):
+        pickle.load(stdin)  # the import path
+        _trial_process._train(**pickle.load(stdin))
+        os.write(pass_fds[1], b"finished")
+
+    def wait(self, timeout=None):
+        return 0
+
+
+def train_trials_inline():
+    """From now on, a sweep trains its trials in this process. The manual's examples use it."""
+    trial.subprocess = SimpleNamespace(Popen=InlineTrial)
+    schedule.POLL_S = 0

@@ -116,3 +116,10 @@ def test_every_run_of_the_release_is_compared(tmp_path):
     assert not comparison.skipped
     assert sum(row["runs"] for row in comparison) == len(archives)
     assert len({row["label"] for row in comparison}) == len(comparison)
+
+
+def test_runs_in_which_no_episode_has_ended_are_not_ranked(tmp_path):
+    write_seeds(tmp_path, [None, None])
+    comparison = kraal.compare(tmp_path)
+    assert (comparison.rows, len(comparison.skipped)) == ([], 2)
+    assert "no episode has ended" in str(comparison)

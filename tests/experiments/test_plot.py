@@ -87,3 +87,19 @@ def test_a_run_with_no_metrics_is_named(tmp_path):
     assert "early has no metrics" in fail("plot", early)
     done = succeed("plot", early, good, "--metric", "loss", "-o", tmp_path / "a.svg")
     assert "early has no metrics" in done.stderr
+
+
+def test_a_run_that_has_just_begun_does_not_cut_the_line_short(tmp_path):
+    write_seeds(tmp_path, [{10: 0, 90: 4}, {10: 2, 90: 8}, {10: 50}], total_steps=90)
+    figure = kraal.plot(tmp_path, metric="mean_episode_rewards")
+    assert figure.axes[0].lines[-1].get_xydata().tolist() == [[10, 1], [90, 6]]
+    assert "(2 runs, and 1 unfinished)" in figure.legends[0].texts[0].get_text()
+
+
+def test_of_a_crowd_all_are_drawn_and_the_best_are_named(tmp_path):
+    for i in range(45):
+        write_run(tmp_path / str(i), i, lr=i)
+    figure = kraal.plot(tmp_path, metric="loss")
+    *best, rest = (text.get_text() for text in figure.legends[0].texts)
+    assert best == [f"lr={i}" for i in range(44, 34, -1)]
+    assert (rest, len(figure.axes[0].lines)) == ("35 settings that scored less", 45)

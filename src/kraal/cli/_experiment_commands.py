@@ -125,6 +125,8 @@ def compare(run_dirs: tuple[Path, ...], csv: Path | None, **options: Any) -> Non
     with one_line_errors():
         comparison = kraal.compare(run_dirs, **options)
         click.echo(comparison)
+        if not comparison.rows:
+            sys.exit(1)
         if csv is not None:
             comparison.write_csv(csv)
             click.echo(f"Wrote {csv}.")

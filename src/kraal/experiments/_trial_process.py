@@ -7,10 +7,9 @@ import sys
 import threading
 import time
 import traceback
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from kraal._allocator import keep_freed_memory
 from kraal.errors import RunError
@@ -61,10 +60,16 @@ def _train(
     if script:  # the modules beside it are sent to a cluster's actors
         sys.modules["__main__"].__file__ = script
     keep_freed_memory()
-    folder = Path(arguments["run_dir"])
-    try:  # after a sweep is killed, its trials take a moment to save themselves
-        lock = FileLock(folder / ".trial.lock").acquire(timeout=GRACE_S + 10)
-    except Timeout:
-        raise RunError(f"Another process is training in {folder}. Stop it.") from None
-    with lock:
-        train(recipe, callbacks=callbacks, **arguments)
+    _wait_for(Path(arguments["run_dir"]))
+    train(recipe, callbacks=callbacks, **arguments)
+
+
+def _wait_for(folder: Path) -> None:
+    """After a sweep is killed, its trials take a moment to save themselves."""
+    from kraal.training.folder import claim
+
+    deadline = time.monotonic() + GRACE_S + 10
+    while time.monotonic() < deadline:
+        with suppress(RunError), claim(folder, resuming=True):
+            return
+        time.sleep(0.2)

@@ -54,7 +54,8 @@ class Comparison:
         return self.rows[index]
 
     def __str__(self) -> str:
-        return "\n".join([self._table(), *self.notes, *_runs.skipped_lines(self.skipped)])
+        table = [self._table()] if self.rows else []
+        return "\n".join([*table, *self.notes, *_runs.skipped_lines(self.skipped)])
 
     __repr__ = __str__
 
@@ -147,15 +148,15 @@ def compare_runs(
     runs, skipped = _runs.read_runs(folders)
     _runs.require_runs(runs, skipped)
     _runs.require_metric(runs, goal.metric)
-    for run in runs:
-        if goal.score(run.rows) is None:
-            skipped[run.folder] = f"It has no value of {goal.metric}."
-    runs = [run for run in runs if run.folder not in skipped]
+    lack = "no episode has ended" if goal.metric == SCORE else f"no {goal.metric} is recorded"
+    skipped |= {r.folder: f"It has no score: {lack}." for r in runs if goal.score(r.rows) is None}
+    if not (runs := [run for run in runs if run.folder not in skipped]):
+        note = "No run has a score, so none can be ranked. Train them for more total_steps."
+        return Comparison([], skipped, [note], goal.metric)
     reasons = {run.folder: reason for run in runs if (reason := run.why_unfinished())}
     if not unfinished and len(reasons) < len(runs):  # if all are, they are all that there is
         skipped |= reasons
         runs = [run for run in runs if run.folder not in reasons]
-    _runs.require_runs(runs, skipped)
 
     standings = [_Standing.of(each, goal) for each in _runs.group(runs, varied)]
     standings.sort(key=lambda each: each.group.env_name)
@@ -166,7 +167,7 @@ def compare_runs(
         rivals.sort(key=lambda each: each.rank(goal, race))
         rows += [each.row for each in rivals]
         notes += _verdict(rivals, race)
-    return Comparison(rows, skipped, notes + _cautions(runs, rows), goal.metric)
+    return Comparison(rows, skipped, notes + _cautions(runs, rows, goal), goal.metric)
 
 
 class _Standing(NamedTuple):
@@ -242,13 +243,19 @@ def _verdict(rivals: Sequence[_Standing], race: bool) -> list[str]:
     return [*notes, f"The intervals for {pair} do not overlap."]
 
 
-def _cautions(runs: Sequence[Run], rows: Sequence[dict[str, Any]]) -> list[str]:
+def _cautions(runs: Sequence[Run], rows: Sequence[dict[str, Any]], goal: Goal) -> list[str]:
     notes = []
     if few := sum(row["too_few_seeds"] for row in rows):
         which = "" if few == len(rows) else f" for {few} of the {len(rows)} groups"
         notes.append(
             f"There are too few seeds to tell{which}: with under {ENOUGH_SEEDS}, "
             "an interval is narrower than it should be."
+        )
+    levels = {run.rows[-1].get("levels_open") for run in runs} - {None}
+    if len(levels) > 1 and goal.metric != "levels_open":
+        notes.append(
+            "The runs ended at different levels of their curriculum, and a harder level scores "
+            "less. The metric levels_open compares how far they came."
         )
     for row in rows:
         seed, count = Counter(map(str, row["seeds"])).most_common(1)[0]

@@ -1,8 +1,9 @@
 """Learning curves, with the runs of one experiment drawn as one line and a band."""
 
+import io
 import logging
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -16,9 +17,10 @@ from matplotlib.ticker import EngFormatter
 
 from kraal.errors import RunError
 from kraal.experiments import runs as _runs
+from kraal.experiments.comparison import Goal
 from kraal.experiments.intervals import CONFIDENCE, bootstrap_interval, interquartile_mean
-from kraal.experiments.runs import SCORE, STEPS, TIME, Folders, Group, curve
-from kraal.experiments.text import printable
+from kraal.experiments.runs import SCORE, STEPS, TIME, Folders, Group, Run, curve
+from kraal.experiments.text import counted, printable
 from kraal.policies.output import writing
 from kraal.training.resolve import user_path
 
@@ -37,7 +39,9 @@ FROM_ZERO = {"steps_per_second", "policy_lag", "success_rate", "levels_open"}
 PANELS = ((STEPS, SCORE), (TIME, SCORE), (STEPS, "steps_per_second"), (STEPS, "policy_lag"))
 # Under a curriculum the score falls as the task grows, so these are drawn too.
 CURRICULUM_PANELS = ((STEPS, "success_rate"), (STEPS, "levels_open"))
-BAND_POINTS, BAND_RESAMPLES, MOST_GROUPS = 300, 2000, 40
+BAND_POINTS, BAND_RESAMPLES = 300, 2000
+MOST_NAMED, COLOURS = 20, 10
+UNNAMED: dict[str, Any] = {"color": "0.8", "linewidth": 0.6, "zorder": 1}
 # Words are never read as TeX. They stay words in an SVG, and in a PDF as publishers require.
 TEXT: Any = {
     "text.parse_math": False,
@@ -47,6 +51,13 @@ TEXT: Any = {
 }
 
 Curve = tuple[np.ndarray, np.ndarray]  # x, rising, and y
+
+
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """Without this, a notebook shows a figure only once pyplot has been used."""
+        self.savefig(picture := io.BytesIO(), format="png", dpi=100)
+        return picture.getvalue()
 
 
 def plot(
@@ -87,17 +98,12 @@ def draw_folders(
     _runs.require_runs(runs, skipped)
     for metric in metrics:
         _runs.require_metric(runs, metric)
-    if len(groups := _runs.group(runs)) > MOST_GROUPS:
-        raise RunError(
-            f"The runs have {len(groups)} different settings, and a figure has line styles for "
-            f"{MOST_GROUPS}. Give fewer folders; kraal compare shows which are the best."
-        )
     panels = [(TIME if against == "time" else STEPS, metric) for metric in metrics]
     if not panels:
         curriculum = any("levels_open" in run.rows[-1] for run in runs)
         panels = [*CURRICULUM_PANELS * curriculum, *PANELS]
     with rc_context(TEXT):
-        return _draw(groups, panels), _runs.skipped_lines(skipped)
+        return _draw(_runs.group(runs), panels), _runs.skipped_lines(skipped)
 
 
 def save(figure: Figure, path: Path) -> None:
@@ -118,56 +124,92 @@ def align(curves: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray]:  # [X], [X,
 def _draw(groups: Sequence[Group], panels: Sequence[tuple[str, str]]) -> Figure:
     columns = min(2, len(panels))
     tiers, width = -(-len(panels) // columns), (6.5, 10)[columns - 1]
-    figure = Figure(figsize=(width, 1), dpi=150, layout="constrained")
-    styles: list[dict[str, Any]] = [
-        {"color": f"C{i % 10}", "linestyle": ("-", "--", ":", "-.")[i // 10]}
-        for i in range(len(groups))
-    ]
+    figure = _Figure(figsize=(width, 1), dpi=150, layout="constrained")
     runs = [run for group in groups for run in group.runs]
     longest_s = max(curve(run.rows, TIME, STEPS)[0].max(initial=0) for run in runs)
     units = (("Hours", 3600), ("Minutes", 60))
     unit, seconds = next((each for each in units if longest_s >= 3 * each[1]), ("Seconds", 1))
+    groups, unnamed = _split_crowd(groups)
+    styles: list[dict[str, Any]] = [
+        {"color": f"C{i % COLOURS}", "linestyle": ("-", "--")[i // COLOURS]}
+        for i in range(len(groups))
+    ]
+    counts = [_counted_runs(group) for group in groups]
     for index, (x, y) in enumerate(panels):
         axes = figure.add_subplot(tiers, columns, index + 1)
-        for group, style in zip(groups, styles, strict=True):
-            curves = [curve(run.rows, x, y) for run in group.runs]
-            scale = seconds if x == TIME else 1
-            _draw_group(axes, [(xs / scale, ys) for xs, ys in curves if len(xs)], style)
+
+        def curves(runs: Iterable[Run], x: str = x, y: str = y) -> list[Curve]:
+            found = (curve(run.rows, x, y) for run in runs)
+            return [(xs / (seconds if x == TIME else 1), ys) for xs, ys in found if len(xs)]
+
+        for xs, ys in curves(run for group in unnamed for run in group.runs):
+            axes.plot(xs, ys, **UNNAMED)
+        for group, counting, style in zip(groups, counts, styles, strict=True):
+            if len(group.runs) > 1:
+                for xs, ys in curves(group.runs):
+                    axes.plot(xs, ys, marker="." * (len(xs) == 1), lw=0.6, alpha=0.4, **style)
+            _draw_middle(axes, curves(counting), style)
         axes.set(xlabel=unit if x == TIME else "Steps", ylabel=TITLES.get(y, printable(y)))
         _tidy(axes, counts_steps=x == STEPS, from_zero=y in FROM_ZERO)
-    legend_height = _add_legend(figure, groups, styles)
+
+    entries = [
+        (_label(group, len(counting)), style | {"linewidth": 2})
+        for group, counting, style in zip(groups, counts, styles, strict=True)
+    ]
+    entries += [(f"{len(unnamed)} settings that scored less", UNNAMED)] * bool(unnamed)
+    kinds = {f"{group.recipe} on {group.env_name}" for group in (*groups, *unnamed)}
+    heading = [printable(*kinds)] if len(kinds) == 1 and len(groups) > 1 else []
+    if any(len(counting) > 1 for counting in counts):
+        heading.append(f"interquartile mean, {CONFIDENCE:.0%} interval")
+    legend_height = _add_legend(figure, entries, ": ".join(heading))
     figure.set_figheight((3.6 if len(panels) == 1 else 3.1 * tiers) + legend_height)
     return figure
 
 
-def _add_legend(figure: Figure, groups: Sequence[Group], styles: Sequence[dict[str, Any]]) -> float:
+def _split_crowd(groups: Sequence[Group]) -> tuple[Sequence[Group], Sequence[Group]]:
+    """Return the groups to name and the others. Too many to tell apart leave only the best."""
+    if len(groups) <= MOST_NAMED:
+        return groups, []
+
+    def score(group: Group) -> float:
+        scores = [s for run in group.runs if (s := Goal().score(run.rows)) is not None]
+        return float(interquartile_mean(np.array(scores))) if scores else -np.inf
+
+    ranked = sorted(groups, key=score, reverse=True)
+    return ranked[:COLOURS], ranked[COLOURS:]
+
+
+def _counted_runs(group: Group) -> list[Run]:
+    """A run that has just begun would cut the group's line short, so finished ones come first."""
+    return [run for run in group.runs if not run.why_unfinished()] or group.runs
+
+
+def _label(group: Group, count: int) -> str:
+    others = f", and {len(group.runs) - count} unfinished" * (count < len(group.runs))
+    return group.label + f" ({counted(count, 'run')}{others})" * (len(group.runs) > 1)
+
+
+def _add_legend(figure: Figure, entries: Sequence[tuple[str, Any]], heading: str) -> float:
     """Put it above the panels, in as many columns as fit, and return its height in inches."""
-    letters = int(10 * figure.get_figwidth())
-    counts = [f" ({len(g.runs)} runs)" * (len(g.runs) > 1) for g in groups]
-    labels = [g.label + count for g, count in zip(groups, counts, strict=True)]
-    kinds = {f"{group.recipe} on {group.env_name}" for group in groups}
-    heading = [printable(*kinds)] if len(kinds) == 1 and len(groups) > 1 else []
-    heading += [f"interquartile mean, {CONFIDENCE:.0%} interval"] * any(counts)
+    letters, longest = int(10 * figure.get_figwidth()), max(len(label) for label, _ in entries)
     legend = figure.legend(
-        [Line2D([], [], linewidth=2, **style) for style in styles],
-        [textwrap.fill(label, letters, max_lines=4) for label in labels],
+        [Line2D([], [], **style) for _, style in entries],
+        [textwrap.fill(label, letters, max_lines=4) for label, _ in entries],
         loc="outside upper center",
-        ncols=max(1, min(len(groups), letters // (max(map(len, labels)) + 6))),
+        ncols=max(1, min(len(entries), letters // (longest + 6))),
         frameon=False,
-        title=textwrap.fill(": ".join(heading), letters, max_lines=2) or None,
+        title=textwrap.fill(heading, letters, max_lines=2) or None,
     )
     box = legend.get_window_extent()
     figure.set_figwidth(max(figure.get_figwidth(), box.width / figure.dpi + 0.3))
     return box.height / figure.dpi
 
 
-def _draw_group(axes: Axes, curves: Sequence[Curve], style: dict[str, Any]) -> None:
+def _draw_middle(axes: Axes, curves: Sequence[Curve], style: dict[str, Any]) -> None:
     if not curves:
         return
     grid, middle = curves[0]
     if len(curves) > 1:
-        for xs, ys in curves:
-            axes.plot(xs, ys, marker="." * (len(xs) == 1), linewidth=0.6, alpha=0.4, **style)
         grid, values = align(curves)
         middle, (low, high) = interquartile_mean(values), bootstrap_interval(values, BAND_RESAMPLES)
         axes.fill_between(grid, low, high, color=style["color"], alpha=0.18, linewidth=0)

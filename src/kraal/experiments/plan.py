@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kraal.errors import RunError, SettingsError
-from kraal.experiments.runs import INCIDENTAL, SWEEP_FILE, flattened
+from kraal.experiments.runs import INCIDENTAL, SWEEP_FILE, flattened, is_number
 from kraal.experiments.space import ENV_ARGUMENT, NOT_VARIED
 from kraal.experiments.text import settings_text, value_text
 from kraal.training.checker import Checker, _parsed
@@ -55,16 +55,18 @@ class Plan:
         ]
         if "env" in given and "env_name" in given:
             problems.append("env and env_name both name the environment. Leave one out")
+        self._file: dict[str, Any] = {}
         if (file := given.pop("config", None)) is not None:  # read once, in case it is edited
             try:
-                from_file = recipe.schema.renamed(read_file(user_path(str(file))))
-                given = {k: v for k, v in from_file.items() if k != "run_dir"} | given
+                content = read_file(user_path(str(file)))
+                self._file = Checker(recipe.schema, problems).valid(content)
+                self._file.pop("run_dir", None)
             except ValueError as error:
                 problems.append(f"config file {file}: {error}")
         if problems:
             raise SettingsError(*problems)
-        self.arguments = given
-        self.settings = self.typed(given)
+        self._given = given
+        self.settings = self.typed(self.arguments_for({}))
 
     def typed(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """Return those that are valid, as `config.json` would have them."""
@@ -72,19 +74,20 @@ class Plan:
         return dict(json.loads(json.dumps(values, default=_as_json)))
 
     def arguments_for(self, point: Mapping[str, Any]) -> dict[str, Any]:
-        arguments = self.arguments | {k: v for k, v in point.items() if not _is_env_argument(k)}
+        arguments = self._given | {k: v for k, v in point.items() if not _is_env_argument(k)}
         if own := {
             k.removeprefix(ENV_ARGUMENT): v for k, v in point.items() if _is_env_argument(k)
         }:
-            shared = arguments.get("env_kwargs", {})
+            shared = (self._file | arguments).get("env_kwargs", {})
             shared = _parsed(shared) if isinstance(shared, str) else shared
             arguments["env_kwargs"] = {**shared, **own} if isinstance(shared, Mapping) else shared
-        return arguments
+        overridden = self.typed(arguments)  # with any shorthand spelt out
+        return {k: v for k, v in self._file.items() if k not in overridden} | arguments
 
     def values_of(self, point: Mapping[str, Any]) -> dict[str, Any]:
         typed = self.typed(self.arguments_for(point))
         typed |= flattened(typed)
-        return {(name := SETTINGS.get(k, k)): typed.get(name, str(v)) for k, v in point.items()}
+        return {(name := SETTINGS.get(k, k)): typed.get(name, _raw(v)) for k, v in point.items()}
 
     def candidate(self, point: Mapping[str, Any], name: str | None = None) -> Candidate:
         """Check the settings as training would, or raise SettingsError."""
@@ -108,6 +111,8 @@ class Plan:
         """Return what trains it again: a command, or a call if it needs the user's objects."""
         settings = self.typed(candidate.arguments)
         settings.pop("seed", None)
+        if "config" in candidate.arguments:  # it is what varies
+            settings["config"] = str(candidate.arguments["config"])
         objects = OwnCode.separate(candidate.arguments)[0].objects
         if not objects and self.recipe.make_learner.__module__.startswith("kraal."):
             flags = (word for k, v in settings.items() for word in (f"--{k}", value_text(v)))
@@ -119,6 +124,12 @@ class Plan:
 
 def _is_env_argument(key: str) -> bool:
     return key.startswith(ENV_ARGUMENT)
+
+
+def _raw(value: Any) -> Any:
+    """A value that no setting keeps: a config file, or shorthand such as SAC's lr."""
+    parsed = _parsed(value) if isinstance(value, str) else value
+    return parsed if is_number(parsed) else str(value)
 
 
 def _as_json(value: Any) -> Any:

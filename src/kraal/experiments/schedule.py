@@ -41,10 +41,14 @@ class Room(NamedTuple):
         """Whether these may run at once. One always may, however large it is."""
         if self.parallel is not None or len(runs) == 1:
             return len(runs) <= (self.parallel or 1)
-        if self.address == "local":  # actors and learner take turns, or one of them mostly waits
-            return sum(max(run.actor_num, run.learner_threads) for run in runs) <= self.cores
         actors, threads = sum(r.actor_num for r in runs), sum(r.learner_threads for r in runs)
-        return actors <= self.slots and threads <= self.cores
+        if threads > self.cores:
+            return False
+        if self.address != "local":
+            return actors <= self.slots
+        # Actors and learner wait for each other, so about half of them work at a time. The last
+        # run may start if the others leave some of a core idle.
+        return sum(run.actor_num + run.learner_threads for run in runs[:-1]) / 2 < self.cores
 
 
 class Schedule:

@@ -32,7 +32,7 @@ from kraal.training.start import disk_errors
 
 log = logging.getLogger("kraal")
 
-GRID_SEEDS, SEARCH_TRIALS = 3, 20
+GRID_SEEDS, SEARCH_TRIALS, QUICK_CHECKS = 3, 20, 20
 
 
 class SweepStoppedError(StoppedError):
@@ -43,12 +43,13 @@ class SweepStoppedError(StoppedError):
 
 @dataclass(frozen=True)
 class Sweep:
-    """A sweep that has ended.
+    """A sweep that has ended. It may be given to `compare` and `plot` as a folder.
 
     Attributes:
         folder: The sweep's folder, which holds a run folder for each trial.
         comparison: The finished trials, grouped by their settings, the best first.
         best: The varied settings of the best group. With several environments, of the first's.
+            It is empty, as `command` is, if no trial has a score.
         command: What trains those settings again.
         runs: The folders of the trials that finished.
         failed: The cause for each trial that failed, by its folder.
@@ -67,6 +68,9 @@ class Sweep:
     def rows(self) -> list[dict[str, Any]]:
         """The rows of `comparison`."""
         return self.comparison.rows
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
 
 
 def sweep(
@@ -135,6 +139,8 @@ def sweep(
                 f"{count:,} settings with {counted(len(seeds), 'seed')} make over "
                 f"{MOST_TRIALS:,} trials. Vary less, or search in place of a grid"
             )
+        if count > QUICK_CHECKS and not search:
+            log.info("Checking %s.", counted(count, "choice") + " of settings")
         candidates = [check_search(plan, space)] if search else _grid(plan, space)
         first = _check_metric(candidates, metric)
         room = Room.find(first.master_address, parallel)
@@ -147,7 +153,7 @@ def sweep(
         searcher = Search(plan, space, record, folder, seeds, goal, count) if search else None
         # Seed by seed, so that a grid which is cut short has tried every setting.
         listing = (Trial(each, seed, folder) for seed in seeds for each in candidates)
-        place = {} if room.address == "local" else {"master_address": room.address}
+        place = {"master_address": room.address}
         schedule = Schedule(
             searcher.earlier() if searcher else list(listing),
             lambda trial: trial.start(recipe, listed, place),
@@ -243,6 +249,7 @@ def _conclude(plan: Plan, trials: Sequence[Trial], folder: Path, goal: Goal) -> 
         leaders.setdefault(row["env_name"], finished[row["folders"][0]])
     for leader in leaders.values():
         log.info("To train the best settings:\n  %s", printable(plan.command(leader)))
-    best = next(iter(leaders.values()))
+    best = next(iter(leaders.values()), None)
+    values, command = (best.values, plan.command(best)) if best else ({}, "")
     runs = [Path(path) for path in finished]
-    return Sweep(folder, comparison, best.values, plan.command(best), runs, failed, pruned)
+    return Sweep(folder, comparison, values, command, runs, failed, pruned)

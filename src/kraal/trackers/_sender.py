@@ -1,9 +1,9 @@
 """The process that follows a run's `metrics.jsonl`, and sends each row to a tracker."""
 
+import importlib
 import json
 import os
 import signal
-import sys
 import threading
 import time
 import traceback
@@ -12,10 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from filelock import FileLock
-
-from kraal.trackers._protocol import LAST_ROWS_S, Job
-from kraal.trackers._services import SERVICES, Service
+from kraal.trackers._protocol import LONGEST_S, Job
+from kraal.trackers._services import SERVICES, VARIABLES, Service, locked
 
 POLL_S, LONGEST_PAUSE_S, BATCH_ROWS = 1.0, 60.0, 20
 
@@ -23,8 +21,9 @@ POLL_S, LONGEST_PAUSE_S, BATCH_ROWS = 1.0, 60.0, 20
 class Sender:
     """`TRACKER.json` in the run folder holds the record's id, and the last step that it has."""
 
-    def __init__(self, job: Job, metrics: BinaryIO, say: Callable[[str, str], None]) -> None:
-        self._job, self._metrics, self._say = job, metrics, say
+    def __init__(self, job: Job, say: Callable[[str, str], None]) -> None:
+        self._job, self._say = job, say
+        self._metrics: BinaryIO | None = None
         self._folder = Path(job.folder)
         self._path = self._folder / f"{job.tracker}.json"
         self._service: Service | None = None
@@ -61,38 +60,49 @@ class Sender:
         return not self._down
 
     def _open(self) -> Service:
-        run = json.loads((self._folder / "config.json").read_bytes())
-        settings = {"recipe": run["recipe"], **run["config"]}
+        recipe = json.loads((self._folder / "config.json").read_bytes())["recipe"]
         service = SERVICES[self._job.tracker](self._folder, self._id, self._job.options)
         if service.id != self._id:
             self._id, self._sent = service.id, -1
             self._save()
-        service.describe(settings)
+        service.describe({"recipe": recipe, **self._job.settings})
         return service
 
+    def _current_metrics(self) -> BinaryIO:
+        """A resumed run replaces the file with one that ends at its checkpoint."""
+        path = self._folder / "metrics.jsonl"
+        if self._metrics and not os.path.samestat(os.fstat(self._metrics.fileno()), path.stat()):
+            self._metrics.close()
+            self._metrics, self._sent = None, min(self._sent, self._job.steps)
+        self._metrics = self._metrics or path.open("rb")
+        return self._metrics
+
     def _send(self, service: Service) -> None:
+        metrics = self._current_metrics()
         while True:
-            start, rows = self._metrics.tell(), list[dict[str, Any]]()
-            while len(rows) < BATCH_ROWS and (line := self._metrics.readline()):
+            start, rows = metrics.tell(), list[dict[str, Any]]()
+            while len(rows) < BATCH_ROWS and (line := metrics.readline()):
                 if not line.endswith(b"\n"):  # it is being written
-                    self._metrics.seek(-len(line), os.SEEK_CUR)
+                    metrics.seek(-len(line), os.SEEK_CUR)
                     break
-                if (row := json.loads(line))["sample_steps"] > self._sent:
-                    rows.append({key: value for key, value in row.items() if value is not None})
+                with suppress(ValueError, LookupError, TypeError):  # a damaged line
+                    if (row := json.loads(line))["sample_steps"] > self._sent:
+                        rows.append({key: value for key, value in row.items() if value is not None})
             if not rows:
                 return
             try:
                 service.send(rows)
             except Exception:
-                self._metrics.seek(start)
+                metrics.seek(start)
                 raise
+            self._say("busy", "")
             self._sent = rows[-1]["sample_steps"]
             self._save()
 
 
 def main() -> None:
-    job, ended, endings = Job(*json.loads(sys.argv[1])), threading.Event(), list[str]()
     run_input, reports = os.fdopen(os.dup(0), "rb", 0), os.fdopen(os.dup(1), "wb", 0)
+    job, ended, endings = Job(*json.loads(run_input.readline())), threading.Event(), list[str]()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what the library prints goes to the log
 
@@ -103,14 +113,18 @@ def main() -> None:
     def watch_run() -> None:
         endings.append(run_input.read().decode() or "killed")
         ended.set()
-        time.sleep(LAST_ROWS_S)
+        time.sleep(LONGEST_S)
         os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=watch_run, daemon=True).start()
+    os.environ.update(VARIABLES | dict(os.environ))
+    with suppress(Exception):  # the first attempt reports it
+        importlib.import_module(job.tracker)
+    say("busy", "")
     folder, pause = Path(job.folder), POLL_S
     # The sender of a run that was killed may still be at work.
-    with (folder / "metrics.jsonl").open("rb") as rows, FileLock(folder / f".{job.tracker}.lock"):
-        sender = Sender(job, rows, say)
+    with locked(folder / f".{job.tracker}.lock"):
+        sender = Sender(job, say)
         while not ended.is_set():
             pause = POLL_S if sender.attempt(None) else min(2 * pause, LONGEST_PAUSE_S)
             ended.wait(pause)

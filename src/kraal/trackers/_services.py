@@ -5,14 +5,22 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
 from filelock import FileLock
 
 STEPS, PROJECT, TIMEOUT_S = "sample_steps", "kraal", 15
+# The user's own variables override these.
+VARIABLES = {
+    "WANDB_ERROR_REPORTING": "false",
+    "WANDB_INIT_TIMEOUT": str(TIMEOUT_S),
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # the sender tries again
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": str(TIMEOUT_S),
+}
 Rows = Sequence[Mapping[str, Any]]
 
 
@@ -29,14 +37,21 @@ class Service(Protocol):
     def finish(self, ending: str) -> None: ...
 
 
+@contextmanager
+def locked(path: str | Path) -> Iterator[None]:
+    """Go on unlocked where the system has no locks, since a soft one would outlive a kill."""
+    with ExitStack() as held:
+        with suppress(NotImplementedError, OSError):
+            held.enter_context(FileLock(path, fallback_to_soft=False))
+        yield
+
+
 def _sweep_of(folder: Path) -> str | None:
     return folder.parent.name if (folder.parent / "sweep.json").exists() else None
 
 
 class WandbService:
     def __init__(self, folder: Path, known_id: str | None, options: Mapping[str, Any]) -> None:
-        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-        os.environ.setdefault("WANDB_INIT_TIMEOUT", str(TIMEOUT_S))
         import wandb
 
         usual: dict[str, Any] = {"project": PROJECT, "name": folder.name, "dir": folder}
@@ -66,15 +81,12 @@ class WandbService:
 
 class MlflowService:
     def __init__(self, folder: Path, known_id: str | None, options: Mapping[str, Any]) -> None:
-        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")  # the sender tries again
-        os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", str(TIMEOUT_S))
         import mlflow
 
         uri = options.get("tracking_uri") or mlflow.get_tracking_uri()
         # Runs that start together would each try to create a new database's tables.
         database = uri.partition("sqlite:///")[2].partition("?")[0]
-        with FileLock(f"{database}.lock") if database else nullcontext():
+        with locked(f"{database}.lock") if database else nullcontext():
             self._client = mlflow.MlflowClient(uri)
             run = self._find(known_id) or self._create(folder, options)
         self.id, self._params = run.info.run_id, run.data.params

@@ -6,12 +6,14 @@ library or its server does, training never waits for it, and a row that was not 
 
 import json
 import logging
+import math
 import os
 import shlex
 import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +21,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from kraal._lazy import installed
 from kraal.errors import SettingsError
-from kraal.trackers._protocol import LAST_ROWS_S, Job
+from kraal.trackers._protocol import LONGEST_S, SILENCE_S, Job
 
 if TYPE_CHECKING:
     from kraal.training.callbacks import Progress
@@ -51,8 +53,10 @@ class Tracker:
         key = self.name, folder.absolute()
         if key in _followed:
             return
+        settings = run.settings.model_dump(mode="json", exclude={"run_dir"})
+        job = Job(self.name, str(key[1]), run.metrics.steps, settings, self._options)
         try:
-            sender = _Sender(Job(self.name, str(key[1]), run.metrics.steps, self._options))
+            sender = _Sender(job)
         except OSError as error:
             log.warning("Nothing will be sent to %s (%s). Training goes on.", self.name, error)
         else:
@@ -128,14 +132,18 @@ class _Sender:
     def __init__(self, job: Job) -> None:
         self._job, self._log = job, Path(job.folder, f"{job.tracker}.log")
         self._down = self._complete = False
+        self._heard_at = math.inf  # a library may take long to load, and that is no silence
         with self._log.open("ab") as errors:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "kraal.trackers._sender", json.dumps(job)],
+                [sys.executable, "-P", "-m", "kraal.trackers._sender"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,
                 start_new_session=True,  # Ctrl-C is for the run, which then tells the sender
             )
+        assert self._process.stdin is not None
+        self._process.stdin.write(json.dumps(job).encode() + b"\n")  # `ps` would show a password
+        self._process.stdin.flush()
         self._listener = threading.Thread(target=self._listen, name="kraal-tracker", daemon=True)
         self._listener.start()
 
@@ -144,6 +152,7 @@ class _Sender:
         with self._process.stdout as lines:
             for kind, text in map(json.loads, lines):
                 name, self._down = self._job.tracker, kind == "down"
+                self._heard_at = time.monotonic()
                 if kind == "up":
                     log.info("Sending to %s: %s", name, text)
                 elif kind == "down":
@@ -151,15 +160,19 @@ class _Sender:
                 self._complete = kind == "complete"
 
     def close(self, ending: str) -> None:
-        name, process = self._job.tracker, self._process
+        name, process, ended = self._job.tracker, self._process, time.monotonic()
         assert process.stdin is not None
         try:
             with suppress(OSError), process.stdin:
                 process.stdin.write(ending.encode())
             self._listener.join(QUIET_WAIT_S)
             if self._listener.is_alive() and not self._down:
-                log.info("Waiting up to %.0f s for %s to take the last rows.", LAST_ROWS_S, name)
-                self._listener.join(LAST_ROWS_S - QUIET_WAIT_S)
+                log.info("Waiting for %s to take the last rows. The run is saved.", name)
+            while self._listener.is_alive() and not self._down:
+                silent_from = max(ended, self._heard_at)
+                if time.monotonic() > min(silent_from + SILENCE_S, ended + LONGEST_S):
+                    break
+                self._listener.join(0.2)
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
