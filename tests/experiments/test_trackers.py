@@ -49,8 +49,8 @@ def test_mlflow_has_one_record_with_every_row_once(tracked):
         tags = dict(store.execute("select key, value from tags"))
         query = "select step, value from metrics where key = 'episodes' order by step"
         assert store.execute(query).fetchall() == rows
-    assert (settings["recipe"], settings["env_num"], settings["total_steps"]) == ("ppo", "4", "384")
-    assert tags["resumed.total_steps"] == "576"
+    assert (settings["recipe"], settings["env_num"], settings["total_steps"]) == ("ppo", "4", "192")
+    assert tags["resumed.total_steps"] == "384"
 
 
 def records(path):
@@ -78,7 +78,7 @@ def test_wandb_has_one_record_with_every_row_once(tracked):
     history = [values(record.history.item) for record in found if record.HasField("history")]
     assert [(row["sample_steps"], row["episodes"]) for row in history] == rows
     settings = values(item for record in found for item in record.config.update)
-    assert (settings["recipe"], settings["total_steps"]) == ("ppo", 576)
+    assert (settings["recipe"], settings["total_steps"]) == ("ppo", 384)
 
 
 def test_rows_are_sent_after_an_outage_and_again_from_a_checkpoint(tmp_path, monkeypatch):

@@ -20,7 +20,7 @@ def main():
         kraal.train("ppo", run_dir="run", total_steps=192, callbacks=callbacks, **TINY)
         _tracker.SILENCE_S = _tracker.LONGEST_S  # a busy machine makes a database slowly
 
-    for steps in (384, 576):
+    for steps in (192, 384):  # the first has nothing to train, and only sends what is lacking
         kraal.train(
             resume="run", total_steps=steps, tracker="mlflow", callbacks=Wandb(mode="offline")
         )
