@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import subprocess
 import sys
 
@@ -63,6 +64,28 @@ env_kwargs:
 def test_lists_and_tables_arrive_typed(read, kind, saving):
     values = read(kind, FILES[kind], **saving)
     assert json.dumps(values, sort_keys=True) == json.dumps(NESTED, sort_keys=True)
+
+
+@pytest.mark.parametrize("kind", FILES)
+def test_spaces_pasted_from_a_web_page_are_spaces(read, kind):
+    assert read(kind, re.sub(r"(?m)(?<=^-) |(?<=[=:]) |\t", "\xa0", FILES[kind])) == NESTED
+    assert read(kind, SETTING[kind].format("a\xa0b")) == {"x": "a\xa0b"}
+
+
+SETTING = {"toml": 'x = "{}"', "yaml": "x: {}", "json": '{{"x": "{}"}}'}
+
+
+@pytest.mark.parametrize("kind", FILES)
+def test_a_windows_code_page_is_harmless_in_a_comment_and_named_in_a_value(read, kind):
+    comment = "// réglages\n" if kind == "json" else "# réglages\n"
+    assert read(kind, comment + FILES[kind], encoding="cp1252") == NESTED
+    with pytest.raises(ValueError, match="'x' has text that is not UTF-8"):
+        read(kind, SETTING[kind].format("café"), encoding="cp1252")
+
+
+def test_json_may_have_comments(read):
+    text = '{ // it\'s "mine"\n"a": {"size": 9 // nine\n}, /* "b": 1,\n*/ "c": "x // y /* z */"}'
+    assert read("json", text) == {"a": {"size": 9}, "c": "x // y /* z */"}
 
 
 @pytest.mark.parametrize(
@@ -135,7 +158,9 @@ def test_what_a_library_writes_is_read_back(read, value):
         ("yaml", "a: {b: 1, b: 2}", "sets b twice"),
         ("yaml", "a: &a [*a]", "alias holds itself"),
         ("yaml", "just words", "no keys"),
+        ("yaml", "a:\n\tb: 1\n  c: 2", "line 3.*tabs or with spaces"),
         ("toml", "a = Trueish", "line 1"),
+        ("json", "```json\n{}\n```", "Remove the lines with ```"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_cause(read, kind, text, words):
@@ -156,6 +181,7 @@ HARD = {
     "quoted-dots.toml": ("[" + '"a" . ' * 150_000 + "a]", "dotted key"),
     "deep.toml": ("a = " + "[" * 900_000, "too deeply"),
     "deep.json": ("[" * 900_000, "too deeply"),
+    "comments.json": ("{}" + " /*" * 300_000, "read"),
     "deep.yaml": ("- " * 400_000, "too deeply"),
     "aliases.yaml": (doubling("[{}]"), "aliases expand"),
     "alias-key.yaml": (doubling("[{}]") + "? *a59\n: 1", "aliases expand"),

@@ -126,3 +126,20 @@ def test_a_bad_file_is_refused_with_the_cause(tmp_path, name, content, words):
 def test_a_key_added_to_the_config_becomes_a_flag():
     recipe = replace(train.RECIPE, schema=train.schema_for(train.config | {"my_bonus": 0.5}))
     assert resolve(recipe, [*CARTPOLE, "--my-bonus", "2e-1"]).settings.my_bonus == 0.2
+
+
+@pytest.mark.parametrize(
+    ("default", "text", "meant"),
+    [
+        ([1], "[64, 1e-3]", [64, 0.001]),
+        ((1,), "[64, 64]", (64, 64)),
+        (None, "[[0, no]]", [[0, False]]),
+        (None, "none", None),
+        (None, "True", True),
+        (None, "1e-3", 0.001),
+    ],
+)
+def test_a_key_added_to_the_config_is_typed_in_yaml(tmp_path, default, text, meant):
+    recipe = replace(train.RECIPE, schema=train.schema_for(train.config | {"mine": default}))
+    (tmp_path / "c.yaml").write_text(f"mine: {text}")
+    assert resolve(recipe, [*CARTPOLE, f"--config={tmp_path}/c.yaml"]).settings.mine == meant

@@ -65,6 +65,8 @@ class Checker:
             if get_origin(annotation) not in (list, dict)
             else {annotation}
         )
+        if annotation is Any:  # a user's own setting, whose default is None
+            kinds = {type(None)}
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
         if isinstance(value, str):
@@ -74,7 +76,7 @@ class Checker:
                 value = _parsed(value.strip())
             if annotation == list[str] and isinstance(value, str):
                 value = [name.strip() for name in value.strip("[]").split(",") if name.strip()]
-        if isinstance(value, bool) and bool not in kinds:
+        if isinstance(value, bool) and bool not in kinds and annotation is not Any:
             raise ValueError("It needs a value, and is not a switch")
         draft = self._schema.model_construct()
         self._schema.__pydantic_validator__.validate_assignment(draft, key, value)

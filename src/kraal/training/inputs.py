@@ -46,17 +46,27 @@ def read_file(path: Path) -> dict[str, Any]:
     if len(data) > MAX_FILE_BYTES:
         raise ValueError("it is over 1 MB, so it is not a config file. Check the path")
     try:
-        text = data.decode(json.detect_encoding(data))
+        text = data.decode(json.detect_encoding(data), "replace")  # a comment may hold any bytes
         content = parsers[path.suffix.lower()]("\n".join(text.splitlines()))
-    except UnicodeDecodeError as error:
-        raise ValueError(f"byte {error.start} is not UTF-8. Save the file as UTF-8") from error
     except RecursionError as error:
         raise ValueError("it nests too deeply, or an alias holds itself. Flatten it") from error
     except (tomllib.TOMLDecodeError, yaml.YAMLError) as error:
-        raise ValueError(f"its syntax is wrong: {' '.join(str(error).split())}") from error
+        raise ValueError(f"its syntax is wrong: {_syntax_error(error, text)}") from error
     if not isinstance(content, dict):
         raise ValueError("it holds no keys with values. Write one setting a line")
+    for key, value in content.items():
+        if "\N{REPLACEMENT CHARACTER}" in f"{key}{value}":
+            raise ValueError(f"{key!r:.100} has text that is not UTF-8. Save the file as UTF-8")
     return _without_repeats([(key.replace("-", "_"), value) for key, value in content.items()])
+
+
+def _syntax_error(error: Exception, text: str) -> str:
+    words = " ".join(str(error).split())
+    if isinstance(error, yaml.MarkedYAMLError) and (mark := error.problem_mark):
+        words = f"{error.problem} (at line {mark.line + 1}, column {mark.column + 1})"
+        if re.search(r"^\t", text, re.MULTILINE) and re.search(r"^ ", text, re.MULTILINE):
+            words += ". Indent with tabs or with spaces, and not with both"
+    return words + ". Remove the lines with ```" * text.lstrip().startswith("```")
 
 
 def _without_repeats(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
@@ -68,7 +78,8 @@ def _without_repeats(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
-_TOML_STRING_OR_COMMENT = (  # one that is never closed matches too, so nothing is scanned twice
+_NBSP = "\N{NO-BREAK SPACE}"  # text that is pasted from a web page has these for spaces
+_STRING_OR_COMMENT = (  # one that is never closed matches too, so nothing is scanned twice
     r'"""(?:[^\\]|\\.?)*?(?:"{3,5}|\Z)'
     r"|'''.*?(?:'{3,5}|\Z)"
     r'|"(?:[^"\\\n]|\\.)*+"?'
@@ -79,14 +90,24 @@ _TOML_NONE = "-nan"  # TOML has no null, so it passes through the parser as this
 _TOML_WORDS = {"True": "true", "False": "false", "None": _TOML_NONE, "none": _TOML_NONE}
 
 
+def _blanked(pattern: str, text: str, outside: str) -> str:
+    """Put spaces in place of `pattern`, so that an error still has its line and column."""
+
+    def blank(match: re.Match[str]) -> str:
+        return match[1] or re.sub(".", " ", match[0])
+
+    return re.sub(f"({outside})|{pattern}", blank, text, flags=re.DOTALL)
+
+
 def _toml(text: str) -> Any:
     """Read TOML in which a value may also be True, False, None or none, as in a flag."""
-    bare = re.sub(_TOML_STRING_OR_COMMENT, "", text, flags=re.DOTALL)
+    text = _blanked(_NBSP, text, outside=_STRING_OR_COMMENT)
+    bare = re.sub(_STRING_OR_COMMENT, "", text, flags=re.DOTALL)
     if re.search(rf"(?:\.[\w \t-]*+){{{MAX_KEY_PARTS}}}", bare):  # tomllib is quadratic in these
         raise ValueError(f"a dotted key has over {MAX_KEY_PARTS} parts. Nest less deeply")
     value = rf"([=,\[]\s*+)({'|'.join(_TOML_WORDS)})(?![\w-]|\s*+[=.])"
     text = re.sub(
-        f"{_TOML_STRING_OR_COMMENT}|{value}",
+        f"{_STRING_OR_COMMENT}|{value}",
         lambda match: match[1] + _TOML_WORDS[match[2]] if match[2] else match[0],
         text,
         flags=re.DOTALL,
@@ -148,6 +169,8 @@ def _yaml(text: str) -> Any:
         children = node.value if isinstance(node, yaml.SequenceNode) else chain(*node.value)
         return 1 + sum(map(size, children))
 
+    before_value = rf"^[ \t{_NBSP}-]*+([\w-]++:[ {_NBSP}]*+)?"
+    text = re.sub(before_value, lambda match: match[0].replace(_NBSP, " "), text, flags=re.M)
     loader = _Loader(text.expandtabs())
     root = loader.get_single_node()
     if not isinstance(root, yaml.MappingNode):
@@ -161,7 +184,11 @@ def _yaml(text: str) -> Any:
     }
 
 
+_JSON_COMMENT = r"(?<![^\s,{}\[\]])(?://[^\n]*|/\*.*?(?:\*/|\Z))"
+
+
 def _json(text: str) -> Any:
+    text = _blanked(f"{_JSON_COMMENT}|{_NBSP}", text, outside=_STRING_OR_COMMENT)
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError:
