@@ -8,6 +8,7 @@ from impala_config import config, defaults_for, presets
 from kraal.envs import Spaces
 from kraal.recipes.application import has_own_model
 from kraal.recipes.impala import schema_for, using
+from kraal.recipes.impala_memory import memory_needs
 from kraal.training import Recipe, Run, main
 
 
@@ -35,6 +36,7 @@ RECIPE = Recipe(
     learner_advice="use a GPU (device), or raise learner_threads or train_batch_size",
     policy_network=policy_network,
     takes_encoder=True,
+    memory_needs=memory_needs,
 )
 
 if __name__ == "__main__":

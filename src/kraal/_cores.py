@@ -20,17 +20,18 @@ def available_cores() -> int:
     return math.ceil(min(filter(None, limits), default=1))
 
 
-def available_memory() -> int:
+def available_memory(alone: bool = True) -> int:
     """Count the bytes that this process may use, within its cgroups, rlimits and Slurm job.
 
-    What is in use already is not subtracted.
+    What is in use already is not subtracted. Unless `alone`, this is for it and its children
+    together, and each of those has rlimits of its own.
     """
     budget = proclimits.get_memory_budget()
     limits = [
         proclimits.get_machine_memory_bytes(),
         budget.limit if budget else None,
-        resource.getrlimit(resource.RLIMIT_AS)[0],
-        resource.getrlimit(resource.RLIMIT_DATA)[0],
+        resource.getrlimit(resource.RLIMIT_AS)[0] if alone else None,
+        resource.getrlimit(resource.RLIMIT_DATA)[0] if alone else None,
         _slurm("MEM_PER_NODE") * _MEGABYTE,
         _slurm("MEM_PER_CPU") * (_slurm("CPUS_ON_NODE") or available_cores()) * _MEGABYTE,
     ]

@@ -25,7 +25,7 @@ class ActorsFailedError(RunError):
 
 
 class StoppedError(RunError):
-    """A signal ended the run before its time. Its checkpoint is written."""
+    """A signal ended the run before its time. If it had begun, its checkpoint is written."""
 
 
 def require_numbers(weights: Mapping[str, Any]) -> None:

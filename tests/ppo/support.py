@@ -62,7 +62,9 @@ def resume(folder, flags=""):
 @contextmanager
 def learner_for(flags):
     """Yield a learner, and the members of its pool."""
-    settings, spaces, device, _, env, encoder, _ = resolve(RECIPE, shlex.split(f"{COMMON} {flags}"))
+    settings, spaces, device, _, env, encoder, *_ = resolve(
+        RECIPE, shlex.split(f"{COMMON} {flags}")
+    )
     torch.manual_seed(settings.seed)
     with ExitStack() as cleanup:
         cleanup.callback(remote.disconnect)

@@ -164,7 +164,7 @@ def test_a_loss_that_is_not_finite_stops_the_run(tmp_path):
         ({"alpha": 0}, "set tune_alpha to False"),
         ({"target_entropy": 1}, "uniform actions have 0.69"),
         ({"replay_size": 10}, "less than one batch"),
-        ({"replay_size": "1e13"}, "GB, and this machine has"),
+        ({"replay_size": "1e13"}, "is for the replay"),
         ({"updates_per_step": 0}, "greater than 0"),
     ],
 )

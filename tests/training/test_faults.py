@@ -53,6 +53,21 @@ def test_killed_and_hung_actors_are_named_and_replaced_while_others_go_on(
     assert wait_until(lambda: all(gone(pid) for pid in [*victims, others[0][0]]))
 
 
+def test_a_stop_saves_and_ends_an_actor_that_hangs(address, tmp_path):
+    victims = []
+
+    def on_sample(learner, sample):
+        victims.append(sample.data["pid"])
+        os.kill(victims[0], signal.SIGSTOP)
+        signal.raise_signal(signal.SIGTERM)
+
+    outcome = counting.train(
+        tmp_path, on_sample, actor_num=1, master_address=address, actor_timeout_s=1e9
+    )
+    assert (outcome.stopped_by, saved_steps(tmp_path)) == (signal.SIGTERM, 8)
+    assert wait_until(lambda: gone(victims[0]))
+
+
 def test_an_actor_that_always_fails_stops_the_run_with_its_traceback(address, tmp_path):
     with pytest.raises(RunError, match=r"(?s)3 times in a row.*probes.py.*the simulator broke"):
         counting.train(

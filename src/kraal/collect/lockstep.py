@@ -82,7 +82,8 @@ class Lockstep:
     def step(self, actions: np.ndarray, last: bool) -> dict[int, np.ndarray]:
         """Step every row, and return the final observations of time-outs."""
         start = time.perf_counter()
-        replies = self._ask("step", lambda each: (actions[self._rows(each)].tobytes(),), not last)
+        partial = not last or self._deterministic  # its rollouts end with `save_states`
+        replies = self._ask("step", lambda each: (actions[self._rows(each)].tobytes(),), partial)
         timed_out, slowest = {}, 0.0
         for member, (records, finals, scores, seconds) in replies:
             self._receive(member, records)
@@ -126,7 +127,7 @@ class Lockstep:
 
     def save_states(self) -> bool:
         """Note where every worker stands, or say False and keep the last note if one is lost."""
-        replies = self._ask("get_state", lambda member: (), partial=True)
+        replies = self._ask("get_state", lambda member: (), partial=False)
         if len(replies) == len(self._members):
             self.states = [state for _, state in replies]
         return len(replies) == len(self._members)

@@ -1,7 +1,6 @@
 """The actor pool: a fixed number of places, each refilled when its actor fails."""
 
 import logging
-import math
 import threading
 import time
 from collections import Counter
@@ -127,11 +126,12 @@ class Member:
 
     def _await(self, future: remote.Future) -> Any:
         """Wait in slices, so that time spent suspended (Ctrl-Z, sleep) is not taken for a hang."""
-        slices = max(MIN_WAIT_SLICES, math.ceil(self._timeout_s / POLL_S))
-        for _ in range(slices):
+        length, slices = min(POLL_S, self._timeout_s / MIN_WAIT_SLICES), 0
+        while slices < MIN_WAIT_SLICES or slices * length < self._timeout_s:
             with suppress(TimeoutError):
-                return future.get(self._timeout_s / slices)
+                return future.get(length)
             self._stop.check()
+            slices += 1
         raise TimeoutError
 
     def _fail_with(self, error: remote.RemoteError) -> NoReturn:

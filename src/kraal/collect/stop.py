@@ -1,20 +1,41 @@
 """Turning Ctrl-C and termination signals into a request to stop at the next safe point."""
 
+import functools
+import logging
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from types import FrameType
+
+log = logging.getLogger("kraal")
+
+# For reaching a safe point. Schedulers allow 30 s, and a cluster's node is given up after 5.
+GRACE_S = 6.0
 
 
 class WaitAbandonedError(Exception):
     """The run is to stop, so it no longer waits for a process that does not answer."""
 
 
+class StopOverdue(BaseException):
+    """Raised in code that came to no safe point in time. `except Exception` lets it pass."""
+
+
 @dataclass
 class StopRequest:
     signal: "signal.Signals | None" = None
+    may_interrupt: bool = False
+
+    @contextmanager
+    def interruptible(self, allowed: bool = True) -> Iterator[None]:
+        """Say whether StopOverdue may be raised in this block, wherever it has got to."""
+        before, self.may_interrupt = self.may_interrupt, allowed
+        try:
+            yield
+        finally:
+            self.may_interrupt = before
 
     def check(self) -> None:
         """Call this between the slices of a long wait."""
@@ -25,21 +46,33 @@ class StopRequest:
 @contextmanager
 def stop_on_signals() -> Iterator[StopRequest]:
     """A second Ctrl-C does not wait. Under nohup, a hang-up stays ignored."""
-    request = StopRequest()
+    request, restore = StopRequest(), ExitStack()
+
+    def install(number: int, handler: Callable[[int, FrameType | None], None]) -> None:
+        restore.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
 
     def handle(number: int, frame: FrameType | None) -> None:
         if request.signal == number == signal.SIGINT:
             raise KeyboardInterrupt
-        request.signal = signal.Signals(number)
+        earlier, request.signal = request.signal, signal.Signals(number)
+        if not earlier:
+            install(signal.SIGALRM, interrupt)
+            timer = signal.setitimer(signal.ITIMER_REAL, GRACE_S, 1.0)
+            restore.callback(signal.setitimer, signal.ITIMER_REAL, *timer)
 
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-        numbers.append(signal.SIGHUP)
-    if threading.current_thread() is not threading.main_thread():
-        numbers = []
-    previous = {number: signal.signal(number, handle) or signal.SIG_DFL for number in numbers}
-    try:
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        if request.may_interrupt:
+            raise StopOverdue
+        explain_once()
+
+    @functools.cache
+    def explain_once() -> None:
+        log.warning("Still stopping, since work is under way that must not be cut short.")
+
+    with restore:
+        if threading.current_thread() is threading.main_thread():
+            install(signal.SIGINT, handle)
+            install(signal.SIGTERM, handle)
+            if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+                install(signal.SIGHUP, handle)
         yield request
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

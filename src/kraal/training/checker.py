@@ -60,7 +60,7 @@ class Checker:
 
     def _typed(self, key: str, value: Any) -> Any:
         annotation = self._schema.model_fields[key].annotation
-        kinds = (
+        kinds: set[Any] = (
             {annotation, *get_args(annotation)}
             if get_origin(annotation) not in (list, dict)
             else {annotation}
@@ -70,6 +70,8 @@ class Checker:
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
         if isinstance(value, str):
+            if "\0" in value:
+                raise ValueError("It has a null character in it")
             if type(None) in kinds and value.strip().lower() in ("none", "null", "~", ""):
                 value = None
             elif not kinds & {str, bool}:

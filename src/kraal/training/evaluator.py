@@ -1,6 +1,5 @@
 """A run's present policy, and greedy games with it on environments of their own."""
 
-import time
 from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import suppress
@@ -50,15 +49,15 @@ def evaluate_greedily(run: Run, policy: Any) -> Row:
 
     thread = Thread(target=play, name="kraal-evaluation", daemon=True)
     thread.start()
-    place, since = evaluation.place, time.monotonic()
+    place, silent_s = evaluation.place, 0.0  # counted, since the process may be suspended
     try:
         while not outcome.done():
             with suppress(TimeoutError):
                 outcome.exception(POLL_S)
             run.stop.check()
             if evaluation.place != place:
-                place, since = evaluation.place, time.monotonic()
-            elif time.monotonic() - since > settings.actor_timeout_s:
+                place, silent_s = evaluation.place, 0.0
+            elif (silent_s := silent_s + POLL_S) > settings.actor_timeout_s:
                 raise RunError(
                     f"The evaluation's environment gave no answer in {settings.actor_timeout_s:g} "
                     "s. If a step takes that long, raise actor_timeout_s."

@@ -5,7 +5,6 @@ import itertools
 import json
 import logging
 import re
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -27,6 +26,7 @@ log = logging.getLogger("kraal")
 FORMAT_VERSION = 2
 CONFIG, METRICS, POLICY = "config.json", "metrics.jsonl", "policy.safetensors"
 CHECKPOINTS, LOCK = "checkpoints", ".lock"
+RUNS = Path("runs")
 NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EINVAL)
 
 
@@ -65,7 +65,7 @@ def read_description(folder: Path) -> Description:
             f"{folder} holds no run: {CONFIG} cannot be read ({error.strerror}). "
             "Give the folder that training named at its start."
         ) from error
-    except (ValueError, LookupError, TypeError) as error:
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise RunError(
             f"{folder / CONFIG} does not describe a run ({error!r}). Undo any edits to it."
         ) from error
@@ -101,9 +101,9 @@ def new_folder(recipe: str, env_name: str) -> Path:
     stem = (
         f"{recipe}-{re.sub(r'[^A-Za-z0-9-]+', '_', env_name)[:80]}-{time.strftime('%Y%m%d-%H%M%S')}"
     )
-    Path("runs").mkdir(exist_ok=True)  # it fails on a link that leads nowhere
+    RUNS.mkdir(exist_ok=True)  # it fails on a link that leads nowhere
     for attempt in itertools.count(1):
-        folder = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+        folder = RUNS / (stem if attempt == 1 else f"{stem}-{attempt}")
         with suppress(FileExistsError):
             folder.mkdir()
             break
@@ -121,6 +121,7 @@ def claim(folder: Path, resuming: bool) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     # A soft lock would outlive a killed job, and keep out its successor on another machine.
     lock = FileLock(folder / LOCK, thread_local=False, fallback_to_soft=False)
+    had_lock_file = (folder / LOCK).exists()
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -138,12 +139,15 @@ def claim(folder: Path, resuming: bool) -> Iterator[None]:
                 f"Continue it with --resume {folder}, or choose another run_dir."
             )
         yield
+    except BaseException:
+        if not had_lock_file:
+            with suppress(OSError):
+                (folder / LOCK).unlink()
+        raise
     finally:
         lock.release()
 
 
-def discard_if_unused(folder: Path) -> None:
-    """Remove a folder that was made for a run which never began."""
+def remove_if_empty(folder: Path) -> None:
     with suppress(OSError):
-        if {path.name for path in folder.iterdir()} <= {LOCK}:
-            shutil.rmtree(folder)
+        folder.rmdir()

@@ -15,8 +15,8 @@ from kraal import remote
 from kraal._allocator import keep_freed_memory
 from kraal._cores import available_cores
 from kraal.collect.pool import CLOSE_S
-from kraal.collect.stop import WaitAbandonedError, stop_on_signals
-from kraal.errors import ActorsFailedError, RunError, SettingsError
+from kraal.collect.stop import StopOverdue, WaitAbandonedError, stop_on_signals
+from kraal.errors import ActorsFailedError, RunError, SettingsError, StoppedError
 from kraal.models import backend
 from kraal.remote import _session, _status
 from kraal.trackers._tracker import follow
@@ -25,6 +25,7 @@ from kraal.training.bottleneck import TimeUse
 from kraal.training.callbacks import Callback, Progress
 from kraal.training.checkpoints import Merit
 from kraal.training.evaluator import build_policy, evaluate_greedily
+from kraal.training.footprint import require_room
 from kraal.training.own_code import files_to_ship
 from kraal.training.recipe import Recipe
 from kraal.training.resolve import Resolved, resolve
@@ -51,6 +52,10 @@ class Ending(NamedTuple):
     policy: Callable[[], Any]  # builds the final one
 
 
+class _NotBegunError(StoppedError):
+    signal: int
+
+
 def main(recipe: Recipe, argv: Sequence[str] | None = None) -> int:
     """Train as a command would, and return its exit status."""
     argv = sys.argv[1:] if argv is None else argv
@@ -62,6 +67,8 @@ def main(recipe: Recipe, argv: Sequence[str] | None = None) -> int:
         stopped_by = train(recipe, argv).stopped_by
     except (RunError, remote.ClusterError) as error:
         print(error, file=sys.stderr)
+        if isinstance(error, _NotBegunError):
+            return 128 + error.signal
         return 2 if isinstance(error, SettingsError) else 1
     except KeyboardInterrupt:
         stopped_by = signal.SIGINT
@@ -80,13 +87,22 @@ def run_to_end(recipe: Recipe, resolved: Resolved, callbacks: Sequence[Callback]
         live = cleanup.enter_context(console.showing())
         files = [] if settings.master_address == "local" else files_to_ship(settings.env_name)
         address = cleanup.enter_context(_session.borrow(settings.master_address, files))
+        if settings.master_address == "auto":  # only now is it known where the actors run
+            require_room(resolved.needs, settings, resolved.device, address == "local")
         where = "the local engine" if address == "local" else f"the cluster at {address}"
         log.info("Training %s on %s, with %s.", recipe.name, settings.env_name, where)
         stop = cleanup.enter_context(stop_on_signals())
-        started = start(recipe, resolved, address == "local", stop, cleanup)
-        follow(started.folder, started.run, callbacks)
         try:
+            started = start(recipe, resolved, address == "local", stop, cleanup)
+            follow(started.folder, started.run, callbacks)
             return _Loop(recipe, started, live, callbacks).run()
+        except StopOverdue:
+            assert stop.signal
+            if stop.signal == signal.SIGINT:
+                raise KeyboardInterrupt from None
+            early = _NotBegunError(f"{stop.signal.name} came before the run began.")
+            early.signal = stop.signal
+            raise early from None
         except FloatingPointError as error:
             raise RunError(
                 f"{error}. The run stops, and its checkpoints are untouched. "
@@ -108,35 +124,47 @@ class _Loop:
         self._line = console.ProgressLine(live, self._metrics, self._settings.total_steps)
         self._evaluated_at = self._metrics.steps
         self._use = TimeUse()  # since the last diagnosis
+        self._first_step = self._metrics.steps
+        self._saved = False  # the newest checkpoint has the learner as it is
 
     def run(self) -> Ending:
+        stop, metrics = self._run.stop, self._metrics
+        try:
+            with suppress(StopOverdue), stop.interruptible():
+                self._train()
+        except (ActorsFailedError, remote.ClusterError):
+            if metrics.steps > self._first_step or not self._run.resume_count:
+                self._finish("the actors are lost", evaluate=False)
+            raise
+        reason = self._reason_to_end() or ""
+        self._finish(reason, evaluate=bool(self._settings.eval_interval_steps) and not stop.signal)
+        if self._run.pool:
+            self._run.pool.close(CLOSE_S)
+        outcome = Outcome(self._folder, metrics.steps, metrics.score, stop.signal)
+        return Ending(outcome, reason, self._policy_maker())
+
+    def _train(self) -> None:
         settings, metrics = self._settings, self._metrics
         log_due = _Timer(settings.log_metrics_interval_s)
         checkpoint_due = _Timer(settings.checkpoint_interval_s)
         diagnosis_due, stall_due = _Timer(DIAGNOSIS_INTERVAL_S), _Timer(STALL_NOTICE_S)
         status_due = _Timer(STATUS_INTERVAL_S)
-        while not (reason := self._reason_to_end()):
+        while not self._reason_to_end():
             steps = metrics.steps
-            try:
-                with suppress(WaitAbandonedError):
-                    self._learner.step()
-            except (ActorsFailedError, remote.ClusterError):
-                self._finish("the actors are lost", evaluate=False)
-                raise
-            except Exception as error:  # perhaps the encoder's, in mid-update
-                inexact = self._run.encoder is not None and not settings.deterministic
-                if inexact and not isinstance(error, FloatingPointError):
-                    with suppress(Exception):
-                        self._checkpoint()
-                raise
+            self._step()
             self._line.tick()
             if status_due():
                 self._report_status()
             if metrics.steps == steps:
+                if steps == self._first_step:
+                    metrics.stopwatch.take()  # the actors' start-up is no bottleneck
                 if stall_due() and self._run.pool:
                     log.info("Waiting for samples. Actors: %s.", self._run.pool.status())
                 continue
             stall_due.restart()
+            if steps == self._first_step:
+                with self._run.stop.interruptible(False):
+                    self._history()
             if timed := log_due():
                 self._line.log_interval()
             if (
@@ -148,12 +176,21 @@ class _Loop:
             if checkpoint_due():
                 self._checkpoint()
                 checkpoint_due.restart()
-        stopped_by = self._run.stop.signal
-        self._finish(reason, evaluate=bool(settings.eval_interval_steps) and not stopped_by)
-        if self._run.pool:
-            self._run.pool.close(CLOSE_S)
-        outcome = Outcome(self._folder, metrics.steps, metrics.score, self._run.stop.signal)
-        return Ending(outcome, reason, self._policy_maker())
+
+    def _step(self) -> None:
+        self._saved = False
+        exact = self._settings.deterministic  # and half an update could not be repeated
+        try:
+            with suppress(WaitAbandonedError), self._run.stop.interruptible(not exact):
+                self._learner.step()
+        except (ActorsFailedError, remote.ClusterError, FloatingPointError):
+            raise
+        except Exception:  # perhaps the encoder's, in mid-update
+            begun = self._metrics.steps > self._first_step
+            if self._run.encoder is not None and begun and not exact:
+                with suppress(Exception):
+                    self._checkpoint()
+            raise
 
     def _reason_to_end(self) -> str | None:
         if self._run.stop.signal:
@@ -187,7 +224,7 @@ class _Loop:
     def _record(self, evaluate: bool, last: bool) -> None:
         """Write a line of metrics. If the user's code fails on the way, checkpoint first."""
         metrics = self._metrics
-        if metrics.steps <= self._history.last_steps:
+        if metrics.steps <= self._history().last_steps:
             return
         row = metrics.take_row(self._run.pool)
         self._use += metrics.interval_use
@@ -211,8 +248,8 @@ class _Loop:
             error.add_note(f"The run is saved, at step {metrics.steps:,}, in {self._folder}.")
             raise
         finally:
-            with disk_errors():
-                self._history.append(row)
+            with disk_errors(), self._run.stop.interruptible(False):
+                self._history().append(row)
         if progress._stop_reason is not None:
             self._run.finished = f"a callback said: {progress._stop_reason}"
 
@@ -228,7 +265,8 @@ class _Loop:
 
     def _checkpoint(self) -> None:
         metrics = self._metrics
-        with metrics.stopwatch("checkpoint"), disk_errors():
+        with self._run.stop.interruptible(False), metrics.stopwatch("checkpoint"), disk_errors():
+            self._history()
             state = {
                 "resume_count": self._run.resume_count,
                 "metrics": metrics.get_state(self._run.pool),
@@ -239,6 +277,7 @@ class _Loop:
             self._checkpoints.save(
                 metrics.steps, metrics.score, state, policy, int(metrics.window_is_full)
             )
+            self._saved = True
 
     def _report_status(self) -> None:
         figures = {"recipe": self._recipe.name, "env_name": self._settings.env_name}
@@ -255,7 +294,8 @@ class _Loop:
 
     def _finish(self, reason: str, evaluate: bool) -> None:
         metrics = self._metrics
-        self._checkpoint()  # first, since a scheduler's grace may be running out
+        if not self._saved:
+            self._checkpoint()  # first, since a scheduler's grace may be running out
         self._record(evaluate, last=True)
         with disk_errors():
             self._checkpoints.write_best()

@@ -1,6 +1,6 @@
 """What a recipe gives the run loop, and what it gets in return."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
@@ -12,6 +12,7 @@ from kraal.collect.pool import ActorPool
 from kraal.collect.setup import ActorSetup
 from kraal.collect.stop import StopRequest
 from kraal.envs import EnvOptions, Spaces, describe
+from kraal.training.footprint import Need
 from kraal.training.metrics import Metrics
 from kraal.training.settings import RunSettings
 
@@ -122,3 +123,5 @@ class Recipe:
     takes_encoder: bool = False
     # In place of `policy_network`: from a config and weights to a policy of another kind.
     own_policy: Callable[[Mapping[str, Any], Mapping[str, np.ndarray]], Any] | None = None
+    # From settings and spaces. A run whose needs cannot fit is refused before it starts.
+    memory_needs: Callable[[Any, Spaces], Iterable[Need]] = lambda settings, spaces: ()

@@ -13,6 +13,7 @@ from kraal.models import backend
 from kraal.trackers._tracker import chosen_tracker, missing_tracker
 from kraal.training.checker import Checker
 from kraal.training.folder import Description, holds_run, read_description
+from kraal.training.footprint import Need, require_room
 from kraal.training.inputs import read_file, read_flags
 from kraal.training.own_code import SETTINGS, OwnCode, check_picklable
 from kraal.training.recipe import Recipe
@@ -29,6 +30,7 @@ class Resolved(NamedTuple):
     env: EnvOptions
     encoder: Any
     own_code: list[str]
+    needs: list[Need]
 
 
 def resolve(recipe: Recipe, argv: Sequence[str]) -> Resolved:
@@ -100,7 +102,9 @@ def resolve_arguments(
             raise SettingsError(
                 f"{name} = {getattr(settings, SETTINGS[name])!r}: {error}"
             ) from error
-    return Resolved(settings, spaces, device, run is not None, env, encoder, [*code.objects])
+    needs = list(recipe.memory_needs(settings, spaces))
+    require_room(needs, settings, device, settings.master_address == "local")
+    return Resolved(settings, spaces, device, run is not None, env, encoder, [*code.objects], needs)
 
 
 def _given(check: Checker, flags: dict[str, Any]) -> tuple[dict[str, Any], str | None]:

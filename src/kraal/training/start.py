@@ -1,8 +1,10 @@
 """Opening a run's folder and building its learner. If either fails, the folder stays as it was."""
 
+import functools
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,7 +29,9 @@ class Started(NamedTuple):
     learner: Learner
     folder: Path
     checkpoints: Checkpoints
-    history: History
+    # Makes this command's first change to the folder. A resumed run puts it off until it has taken
+    # a step, so that one which cannot go on leaves the run as it was.
+    history: Callable[[], History]
 
 
 @contextmanager
@@ -35,10 +39,8 @@ def disk_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        dangling = error.filename and Path(error.filename).is_symlink()
-        cause = f"{error.filename} is a link to a folder that is missing" if dangling else error
         raise RunError(
-            f"The run folder cannot be written: {cause}. Earlier checkpoints are untouched. "
+            f"The run folder cannot be written: {error}. Earlier checkpoints are untouched. "
             "Free some space or correct the path, then use --resume."
         ) from error
 
@@ -47,10 +49,19 @@ def start(
     recipe: Recipe, resolved: Resolved, local: bool, stop: StopRequest, cleanup: ExitStack
 ) -> Started:
     settings, metrics = resolved.settings, Metrics()
-    with disk_errors():
+    try:
         path = _claim(recipe, resolved, cleanup)
+    except OSError as error:
+        dangling = isinstance(error, FileExistsError) and Path(error.filename).is_symlink()
+        cause = f"{error.filename} is a link to a folder that is missing" if dangling else error
+        raise SettingsError(
+            f"run_dir = {settings.run_dir!r}: the run folder cannot be written: {cause}. "
+            "Correct that, or choose another run_dir"
+        ) from error
+    with disk_errors():
         checkpoints = Checkpoints(path, settings.keep_checkpoints)
-        state = checkpoints.load()
+        with stop.interruptible():
+            state = checkpoints.load()
     if state:
         metrics.set_state(state["metrics"])
     if resolved.resuming:
@@ -64,22 +75,29 @@ def start(
     resume_count = state.get("resume_count", state.get("sitting", 0)) + 1 if state else 0
     run = Run(settings, resolved.spaces, resolved.device, metrics, local, resume_count, cleanup)
     run.env, run.encoder, run.stop = resolved.env, resolved.encoder, stop
-    learner = recipe.make_learner(run)
-    if state:
-        _require_fit(learner, state["policy"], f"resume = {str(path)!r}")
-        learner.set_state(state["learner"])
-        if "torch_rng" in state:  # for dropout
-            backend("torch").set_random_state(state["torch_rng"])
-    elif settings.init_from:
-        _start_from(learner, recipe, settings.init_from)
+    with stop.interruptible():
+        learner = recipe.make_learner(run)
+        if state:
+            _require_fit(learner, state["policy"], f"resume = {str(path)!r}")
+            learner.set_state(state["learner"])
+            if "torch_rng" in state:  # for dropout
+                backend("torch").set_random_state(state["torch_rng"])
+        elif settings.init_from:
+            _start_from(learner, recipe, settings.init_from)
+    first_step = metrics.steps
 
-    with disk_errors():
-        checkpoints.set_damaged_aside()
-        config = settings.model_dump(mode="json", exclude={"run_dir"})
-        code = recipe.own_model, resolved.own_code
-        folder.write_description(path, folder.Description(recipe.name, config, run.spaces, *code))
-        history = History(path, metrics.steps)
-    cleanup.callback(history.close)
+    @functools.cache
+    def history() -> History:
+        with disk_errors():
+            checkpoints.set_damaged_aside()
+            config = settings.model_dump(mode="json", exclude={"run_dir"})
+            code = recipe.own_model, resolved.own_code
+            description = folder.Description(recipe.name, config, run.spaces, *code)
+            folder.write_description(path, description)
+            return cleanup.enter_context(closing(History(path, first_step)))
+
+    if not state:
+        history()
     log.info(
         "Actors: %d, with %d environments each. Learner: %s. Run folder: %s",
         *(settings.actor_num, settings.env_num, resolved.device, path),
@@ -89,11 +107,14 @@ def start(
 
 def _claim(recipe: Recipe, resolved: Resolved, cleanup: ExitStack) -> Path:
     run_dir = resolved.settings.run_dir
-    is_new = not (run_dir and user_path(run_dir).exists())
-    path = user_path(run_dir) if run_dir else folder.new_folder(recipe.name, resolved.env.env_name)
+    home = user_path(run_dir) if run_dir else folder.RUNS
+    for each in reversed([home, *home.parents]):
+        if not os.path.lexists(each):
+            cleanup.callback(folder.remove_if_empty, each)
+    path = home if run_dir else folder.new_folder(recipe.name, resolved.env.env_name)
+    if not run_dir:
+        cleanup.callback(folder.remove_if_empty, path)
     cleanup.enter_context(folder.claim(path, resolved.resuming))
-    if is_new:
-        cleanup.callback(folder.discard_if_unused, path)
     return path
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from kraal.envs import Spaces
 from kraal.envs.pathfinding import ACTIONS, OBSERVATION_SHAPE
 from kraal.recipes.apex.learner import ApexLearner
+from kraal.recipes.apex.memory import memory_needs
 from kraal.recipes.apex.policy import build_policy
 from kraal.recipes.apex.settings import DEFAULTS, ENV_NAME, PRESETS, ApexSettings
 from kraal.training import Recipe
@@ -29,4 +30,5 @@ RECIPE = Recipe(
     learner_advice="lower replay_ratio or hidden_size, raise learner_threads, or use a GPU",
     describe=_describe,
     own_policy=build_policy,
+    memory_needs=memory_needs,
 )

@@ -19,6 +19,12 @@ def _policy_network(settings: PpoSettings, spaces: Spaces, encoder: Any) -> Any:
     return make_network(settings, spaces, encoder)
 
 
+def _memory_needs(settings: PpoSettings, spaces: Spaces) -> Any:
+    from kraal.recipes.ppo.memory import memory_needs
+
+    return memory_needs(settings, spaces)
+
+
 RECIPE = Recipe(
     name="ppo",
     schema=PpoSettings,
@@ -29,4 +35,5 @@ RECIPE = Recipe(
     learner_advice="lower epochs, raise train_batch_size, or for pictures use a GPU (device)",
     policy_network=_policy_network,
     takes_encoder=True,
+    memory_needs=_memory_needs,
 )

@@ -1,10 +1,8 @@
 """PPO's settings, and their defaults for each kind of environment."""
 
-import math
 from collections.abc import Iterator
 from typing import Any, ClassVar, Literal
 
-import psutil
 from pydantic import Field
 
 from kraal._cores import available_cores
@@ -21,7 +19,7 @@ class PpoSettings(RunSettings):
     """Steps that each environment takes in a rollout."""
     epochs: int = Field(4, ge=1)
     """Passes over each rollout."""
-    train_batch_size: int = Field(256, ge=1)
+    train_batch_size: int = Field(256, ge=1, le=10**9)
     """Steps in a minibatch. A rollout is dealt evenly into minibatches of at most this size."""
 
     frame_skip: int | None = Field(None, ge=1)
@@ -81,14 +79,6 @@ class PpoSettings(RunSettings):
         )
         if steps == 1:
             yield Problem(keys, "a rollout of one step has no advantages to compare. Raise one")
-        if spaces is not None and self.device in ("auto", "cpu"):
-            size, memory = 4 * steps * math.prod(spaces.obs_shape), psutil.virtual_memory().total
-            if size > memory:
-                yield Problem(
-                    keys,
-                    f"a rollout would take {size / 2**30:,.0f} GB, and this machine has "
-                    f"{memory / 2**30:,.0f}. Lower one of them",
-                )
 
 
 def _spread(rows: int, most_actors: int, spaces: Spaces | None = None) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 from kraal.recipes.sac.actor import make_policy
 from kraal.recipes.sac.learner import SacLearner
+from kraal.recipes.sac.memory import memory_needs
 from kraal.recipes.sac.settings import PRESETS, SacSettings, defaults
 from kraal.training import Recipe
 
@@ -18,4 +19,5 @@ RECIPE = Recipe(
     ),
     policy_network=make_policy,
     takes_encoder=True,
+    memory_needs=memory_needs,
 )

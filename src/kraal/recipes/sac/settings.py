@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-import psutil
 from pydantic import Field
 
+from kraal._cores import available_memory
 from kraal.envs import Spaces
 from kraal.training.settings import Problem, RunSettings
 
@@ -103,16 +103,9 @@ class SacSettings(RunSettings):
                 f"uniform actions have {most:.2f}, so the temperature would rise without end. "
                 "Use less",
             )
-        row_bytes = _transition_bytes(spaces)
-        if self.replay_size * row_bytes > (memory := psutil.virtual_memory().total):
-            yield Problem(
-                ("replay_size",),
-                f"it needs {self.replay_size * row_bytes / 1e9:,.1f} GB, and this machine has "
-                f"{memory / 1e9:,.1f}. Use {memory // row_bytes // 2:,} or less",
-            )
 
 
-def _transition_bytes(spaces: Spaces) -> int:
+def transition_bytes(spaces: Spaces) -> int:
     obs_bytes = math.prod(spaces.obs_shape) * np.dtype(spaces.obs_dtype).itemsize
     return 2 * obs_bytes + 4 * (spaces.act_dim + 1) + 2
 
@@ -121,9 +114,8 @@ def defaults(spaces: Spaces | None) -> dict[str, Any]:
     """Over those that all recipes share. One environment keeps up with any learner on a CPU."""
     values = {"env_name": "Pendulum-v1", "env_num": 1, "total_steps": 100_000, "encoding": 2}
     if spaces is not None:
-        values["replay_size"] = max(
-            1_000, min(1_000_000, REPLAY_BYTES // _transition_bytes(spaces))
-        )
+        room = min(REPLAY_BYTES, available_memory() // 3)
+        values["replay_size"] = max(1_000, min(1_000_000, room // transition_bytes(spaces)))
     if spaces is not None and spaces.pixels:
         values["train_batch_size"] = 64
     return values

@@ -1,0 +1,37 @@
+"""The memory that a run of IMPALA needs. Kraal's own model stands in for an edited one."""
+
+import importlib
+from collections.abc import Iterator
+
+from kraal._names import is_own_encoder
+from kraal.envs import Spaces
+from kraal.recipes.impala import ImpalaSettings, using
+from kraal.training import footprint
+from kraal.training.footprint import Need
+
+__all__ = ["memory_needs"]
+
+STEP_BYTES = 20  # an action, a reward and flags
+
+
+def memory_needs(settings: ImpalaSettings, spaces: Spaces) -> Iterator[Need]:
+    step = footprint.observation_bytes(spaces) + 4 * spaces.act_dim + STEP_BYTES
+    batch, sample = settings.train_batch_size, footprint.sample_rows(settings, spaces)
+    keys = ("actor_num", "env_num", "sample_batch_steps")
+    yield Need(2 * batch * step, "a batch", ("train_batch_size",), "device")  # its parts, and whole
+    yield Need(settings.actor_num * sample * step, "samples", keys, "actors")
+    yield Need(settings.actor_num * sample * step, "samples", keys)
+    queued = min(settings.sample_queue_max_size * sample, settings.total_steps)
+    yield Need(queued * step, "waiting samples", ("sample_queue_max_size", *keys[1:]))
+    yield from footprint.actor_needs(settings, spaces, with_torch=True)
+    if not is_own_encoder(settings.encoder):
+        with using("torch"):
+            model = importlib.import_module("kraal._app.torch_atari_model")
+        yield from footprint.network_needs(
+            lambda: model.make_model(settings.model_dump(), spaces, settings.encoder),
+            lambda network, rows: network.policy_and_value(footprint.blank(spaces, rows)),
+            ("hidden_size",),
+            batch,
+            ("train_batch_size",),
+            settings.actor_num,
+        )

@@ -1,0 +1,117 @@
+"""A stop is noticed, and a checkpoint follows, whatever hangs."""
+
+import os
+import signal
+import time
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+
+import kraal
+from kraal import training
+from kraal.collect import pool, stop
+from kraal.training.folder import read_policy
+from tests.training import counting, inline
+from tests.training.support import saved_steps
+
+ENDLESS = {"total_steps": 10**9, "target_reward": 1e9, "actor_timeout_s": 1e9}
+
+
+@pytest.fixture(autouse=True)
+def little_patience(monkeypatch):
+    monkeypatch.setattr(stop, "GRACE_S", 0.2)
+    monkeypatch.setattr(pool, "HASTY_CLOSE_S", 0.1)
+
+
+def terminate():
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def hang(*arguments):
+    terminate()
+    time.sleep(1e6)
+
+
+def silence(timeout):
+    time.sleep(min(timeout, 0.3))
+    raise TimeoutError
+
+
+@pytest.mark.parametrize(
+    ("recipe", "method", "exact"),
+    [
+        ("impala", "sample", False),
+        ("impala", "get_state", True),
+        ("ppo", "join", False),
+        ("ppo", "step", False),
+        ("ppo", "get_state", True),
+        ("sac", "rollout", False),
+        ("sac", "set_weights", True),
+        ("apex", "rollout", False),
+        ("apex", "add", False),
+        ("apex", "exchange", False),
+    ],
+)
+def test_every_wait_for_an_actor_notices_a_stop(monkeypatch, tmp_path, recipe, method, exact):
+    calls, last_call = Counter(), 1 if method == "join" else 3
+
+    class Hanging(inline.Actor):
+        hung = False
+
+        def submit(self, name, *args):
+            calls[name] += 1
+            if name == method and calls[name] == last_call:
+                self.hung = True
+                terminate()
+            return SimpleNamespace(get=silence) if self.hung else super().submit(name, *args)
+
+    inline.use(monkeypatch, Hanging)
+    monkeypatch.setattr(stop, "GRACE_S", 1e6)  # the wait itself must notice
+    assert inline.command(recipe, run_dir=tmp_path, deterministic=exact, **ENDLESS) == 143
+    before = saved_steps(tmp_path)
+    assert read_policy(tmp_path)
+
+    inline.use(monkeypatch)
+    assert inline.command(recipe, resume=tmp_path, total_steps=before + 8) == 0
+    assert saved_steps(tmp_path) > before
+
+
+def test_an_update_that_hangs_is_cut_short(monkeypatch, tmp_path):
+    inline.use(monkeypatch)
+    assert counting.train(tmp_path, hang, **ENDLESS).stopped_by == signal.SIGTERM
+    assert saved_steps(tmp_path) == 8
+
+
+def test_a_deterministic_run_finishes_its_update(monkeypatch, tmp_path, capsys):
+    inline.use(monkeypatch)
+    monkeypatch.setattr("kraal.recipes.ppo.learner.PpoLearner.learn", slow_update)
+    assert inline.command("ppo", run_dir=tmp_path, deterministic=True, **ENDLESS) == 143
+    assert saved_steps(tmp_path) == 8
+    assert "Still stopping" in "".join(capsys.readouterr())
+
+
+def slow_update(learner, batch):
+    terminate()
+    time.sleep(0.4)
+
+
+def test_a_callback_that_hangs_is_cut_short(monkeypatch, tmp_path):
+    inline.use(monkeypatch)
+    with pytest.raises(kraal.RunError, match="SIGTERM"):
+        kraal.train("ppo", run_dir=tmp_path, callbacks=[hang], **inline.TINY["ppo"])
+    assert saved_steps(tmp_path) == 8
+
+
+def test_an_evaluation_that_hangs_is_left_behind(monkeypatch, tmp_path):
+    inline.use(monkeypatch)
+    monkeypatch.setattr("kraal.policies.evaluation.Evaluation.play", hang)
+    assert inline.command("ppo", run_dir=tmp_path, eval_interval_steps=16, **ENDLESS) == 143
+    assert saved_steps(tmp_path) == 16
+
+
+def test_a_start_that_hangs_leaves_no_folder(monkeypatch, tmp_path):
+    monkeypatch.setattr(counting, "Learner", hang)
+    assert training.main(counting.recipe(), [f"--run_dir={tmp_path}/a/run"]) == 143
+    assert not any(tmp_path.iterdir())
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
