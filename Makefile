@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: train test lint bench check-wheel install
+.PHONY: train test lint docs bench check-wheel install
 
 # Flags go in ARGS: make train ARGS="--env_name CartPole-v1"
 train: .venv/.runtime
@@ -16,6 +16,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual, with the reference that is generated from the code. A warning is an error.
+docs: install
+	$(BIN)/python -m sphinx --fresh-env --fail-on-warning --quiet --conf-dir docs/_sphinx . build/docs
+	@echo "The manual is at build/docs/index.html"
 
 # Builds the wheel, and trains with it in a new environment away from this folder.
 check-wheel: install

@@ -117,6 +117,11 @@ def test_callbacks_see_every_line_and_may_record_save_and_stop(train):
     assert last["mean_info_paid"] == last["mean_info_is_success"] == last["mean_episode_rewards"]
 
 
+def test_a_run_that_a_callback_stops_is_evaluated_at_its_end(train):
+    result = train("ppo", tasks.Copy, callbacks=lambda p: p.stop(), eval_interval_steps=10**6)
+    assert "eval_mean_reward" in result.metrics[-1]
+
+
 def test_a_short_run_leaves_a_curve(train):
     result = train("sac", tasks.Steer, total_steps=2_000, learning_starts=1_990)
     assert 100 <= len(result.metrics) <= 200

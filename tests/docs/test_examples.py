@@ -1,55 +1,26 @@
-"""Every Python block of the manual is a script that runs by itself, away from the checkout.
+"""The examples of each page run, in order, in an empty folder away from the checkout."""
 
-A block that starts with `# NAME.py` is saved under that name, for the later blocks of its page.
-"""
-
-import re
-import shlex
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
-import kraal
-from kraal.training.folder import read_policy
-from kraal.training.history import read_history
-from tests.cli.support import TINY, make_run, python, succeed
-from tests.docs.pages import PAGES, ROOT, blocks, file_name
+from tests.docs.pages import PAGES, blocks
+from tests.docs.reader import follow
 
-EXAMPLES = [
-    pytest.param(page, index, id=f"{page.name}-{index + 1}")
+# The commands in performance.md are methods of measuring, and only their flags are checked.
+WITH_EXAMPLES = [
+    page
     for page in PAGES
-    for index in range(len(blocks(page, "python")))
+    if {"python", "sh"} & set(dict(blocks(page))) and page.stem != "performance"
 ]
+# Imported once, by the process from which each page's own is forked.
+SLOW_IMPORTS = ["torch._dynamo", "torch.onnx", "onnxscript", "kraal.api", "kraal.cli", "pytest"]
 
 
-@pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    """The run folders that the examples name."""
-    folder = tmp_path_factory.mktemp("runs")
-    make_run(folder / "acrobot", "Acrobot-v1")
-    make_run(folder / "pong", "PongNoFrameskip-v4")
-    return folder
-
-
-@pytest.mark.parametrize(("page", "index"), EXAMPLES)
-def test_the_example_runs(page, index, runs, tmp_path):
-    (tmp_path / "runs").symlink_to(runs)
-    for code in blocks(page, "python")[: index + 1]:
-        script = tmp_path / (file_name(code) or "example.py")
-        script.write_text(code, "utf-8")
-    python(script, cwd=tmp_path)
-
-
-def test_the_pages_own_model_trains_on_its_own_environment(tmp_path):
-    page = ROOT / "docs/environments.md"
-    environment, trunk = blocks(page, "python")
-    succeed("init", tmp_path)
-    (tmp_path / file_name(environment)).write_text(environment)
-    with (tmp_path / "atari_model.py").open("a") as model:
-        model.write(trunk)
-
-    (command,) = re.findall(r"^python (.*)", blocks(page, "sh")[-1], re.MULTILINE)
-    python(*shlex.split(command), *TINY, "--total_steps", 400, cwd=tmp_path)
-    run = tmp_path / "runs/corridor"
-    assert any(".body." in name for name in read_policy(run))
-    assert read_history(run)[-1]["updates"] > 0
-    assert kraal.load_policy(run, app=tmp_path)([0.0]) in (0, 1)
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(SLOW_IMPORTS)
+    with ProcessPoolExecutor(1, context) as process:
+        process.submit(follow, page, tmp_path).result()

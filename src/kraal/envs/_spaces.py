@@ -101,7 +101,7 @@ class Spaces:
         return np.dtype(np.int64)
 
     def split(self, obs: Any, view: Callable[[Any, str], Any] = np.ndarray.view) -> list[Any]:
-        """Return [N, *part.shape] for each part. Those of a NumPy array are views of it."""
+        """Return `[N, *part.shape]` for each part. Those of a NumPy array are views of it."""
         if len(self.parts) < 2:
             return [obs]
         arrays, start = [], 0

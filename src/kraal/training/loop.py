@@ -243,6 +243,9 @@ class _Loop:
             for callback in self._callbacks:
                 with metrics.stopwatch("callbacks"):
                     callback(progress)
+            stopped = progress._stop_reason is not None
+            if stopped and self._settings.eval_interval_steps and not (evaluate or last):
+                self._evaluate(progress)  # this line has turned out to be the last
         except BaseException as error:
             self._checkpoint()
             error.add_note(f"The run is saved, at step {metrics.steps:,}, in {self._folder}.")

@@ -1,0 +1,55 @@
+"""Sphinx's configuration. The source folder is the repository, so links work in both places."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent))
+
+import settings_tables
+
+import kraal
+
+project, release = "Kraal", kraal.__version__
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+root_doc = "README"
+include_patterns = ["*.md", "docs", "docs/*.md"]
+exclude_patterns = [".*", "build", "runs"]
+html_theme, html_title = "furo", "Kraal"
+
+myst_enable_extensions = ["html_image"]
+myst_heading_anchors = 4
+default_role = "code"  # docstrings write `name`
+autodoc_default_options = {"members": True, "undoc-members": True}
+autodoc_member_order = "bysource"
+autodoc_preserve_defaults = True
+napoleon_use_ivar = True
+
+
+def navigation(readme: str) -> str:
+    """Each table under the README's heading "Manual" becomes a group of the sidebar."""
+    groups = []
+    for table in re.findall(r"(?:^\|.*\n)+", readme.partition("## Manual")[2], re.MULTILINE):
+        caption, pages = table.split("|")[1].strip(), re.findall(r"\]\(([^)#]+)\.md\)", table)
+        groups.append(
+            "\n".join(["```{toctree}", ":hidden:", f":caption: {caption}", *pages, "```"])
+        )
+    return "\n" + "\n\n".join(groups)
+
+
+def fill(app, name: str, source: list[str]) -> None:
+    if name == root_doc:
+        source[0] += navigation(source[0])
+    if name == "docs/settings":
+        source[0] = source[0].replace("<!-- settings tables -->", settings_tables.markdown())
+
+
+def add_index(app, error: Exception | None) -> None:
+    if error is None:
+        shutil.copy(app.outdir / f"{root_doc}.html", app.outdir / "index.html")
+
+
+def setup(app) -> None:
+    app.connect("source-read", fill)
+    app.connect("build-finished", add_index)
