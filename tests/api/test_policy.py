@@ -44,6 +44,18 @@ def test_a_policy_of_one_environment_acts_on_a_vector_environment(train, env):
     np.testing.assert_equal(policy.act(*SyncVectorEnv([env] * 5).reset(seed=0)), np.array(alone))
 
 
+def test_a_batch_may_bring_the_empty_mask_at_an_episodes_end(train):
+    policy = train("ppo", tasks.MaskedRecall, total_steps=1).policy
+    envs = SyncVectorEnv([tasks.MaskedRecall] * 2)  # it shows that mask, and resets a step later
+    obs, infos = envs.reset(seed=0)
+    for _ in range(9):
+        obs, _, ended, _, infos = envs.step(policy.act(obs, infos))
+    assert ended.all()
+    policy.reset()
+    with pytest.raises(ValueError, match="forbids every action"):
+        policy.act(obs, infos)
+
+
 def test_rows_are_forgotten_one_by_one(train):
     policy = train("ppo", tasks.Steer, total_steps=1, lstm=True).policy
     obs = np.ones((2, 2), np.float32)

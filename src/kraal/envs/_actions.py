@@ -102,8 +102,11 @@ class Actions:
             return columns[0]
         return [nest(self._space, iter(row).__next__) for row in zip(*columns, strict=True)]
 
-    def allowed(self, mask: Any) -> np.ndarray:  # [sum(factors)] bool
-        """Flatten a mask, which has an entry for each choice of each factor, in any nesting."""
+    def allowed(self, mask: Any, may_have_ended: bool = False) -> np.ndarray:  # [sum(factors)]
+        """Flatten a mask, which has an entry for each choice of each factor, in any nesting.
+
+        An episode's last mask often allows nothing. If it `may_have_ended`, any action will do.
+        """
         try:
             flat = _flatten(mask, self._space)
         except (LookupError, TypeError, ValueError) as error:
@@ -118,6 +121,8 @@ class Actions:
             raise EnvOutputError("an action mask with entries other than 1 (allowed) and 0")
         offered = np.logical_or.reduceat(allowed, np.cumsum((0, *self.factors[:-1])))
         if not offered.all():
+            if may_have_ended:
+                return np.ones_like(allowed)
             where = f" of choice {offered.argmin()}" if len(offered) > 1 else ""
             raise EnvOutputError(f"an action mask that forbids every action{where}")
         return allowed

@@ -96,7 +96,8 @@ class LiveEnv:
             if rows.non_finite_row() is not None:
                 raise EnvOutputError("an observation with NaN or infinity in it")
             if rows.masks is not None:
-                rows.masks[0] = self._allowed(obs, info, mask)
+                # A team or a batch goes on, so it may bring the last observation of one episode.
+                rows.masks[0] = self._allowed(obs, info, mask, agent is not None and not first)
             elif mask is not None:
                 raise EnvOutputError("a mask, though the run had none")
         except EnvOutputError as error:
@@ -104,7 +105,7 @@ class LiveEnv:
         self._episodes[agent] = rows
         return self._actions.decode(choose(agent, rows.obs, reward))[0]
 
-    def _allowed(self, obs: Any, info: Any, mask: Any) -> Any:
+    def _allowed(self, obs: Any, info: Any, mask: Any, may_have_ended: bool) -> Any:
         source = self._spaces.mask_source
         if mask is None:
             mask = obs.get(MASK) if source == "observation" else (info or {}).get(MASK)
@@ -114,4 +115,4 @@ class LiveEnv:
                 f"no mask, and the run took one from {MASK_SOURCES[str(source)]}. "
                 f"Call act(obs, {how})"
             )
-        return True if mask is None else self._actions.allowed(mask)
+        return True if mask is None else self._actions.allowed(mask, may_have_ended)
