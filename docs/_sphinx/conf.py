@@ -25,22 +25,25 @@ autodoc_default_options = {"members": True, "undoc-members": True}
 autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
 napoleon_use_ivar = True
+suppress_warnings = ["misc.highlighting_failure"]  # such a block is shown without colours
 
 
-def navigation(readme: str) -> str:
-    """Each table under the README's heading "Manual" becomes a group of the sidebar."""
-    groups = []
-    for table in re.findall(r"(?:^\|.*\n)+", readme.partition("## Manual")[2], re.MULTILINE):
-        caption, pages = table.split("|")[1].strip(), re.findall(r"\]\(([^)#]+)\.md\)", table)
-        groups.append(
-            "\n".join(["```{toctree}", ":hidden:", f":caption: {caption}", *pages, "```"])
-        )
-    return "\n" + "\n\n".join(groups)
+def navigation(readme: str, pages: set[str]) -> str:
+    """Each table under the README's "Manual" is a group of the sidebar. Other pages come last."""
+    tables = re.findall(r"(?:^\|.*\n)+", readme.partition("## Manual")[2], re.MULTILINE)
+    groups = {t.split("|")[1].strip(): re.findall(r"\]\(([^)#]+)\.md\b", t) for t in tables}
+    unplaced, trees = pages - {root_doc}, []
+    for caption, names in (groups | {"More": sorted(unplaced)}).items():
+        if listed := [name for name in dict.fromkeys(names) if name in unplaced]:
+            unplaced -= set(listed)
+            lines = ["```{toctree}", ":hidden:", f":caption: {caption}", *listed, "```"]
+            trees.append("\n".join(lines))
+    return "\n" + "\n\n".join(trees)
 
 
 def fill(app, name: str, source: list[str]) -> None:
     if name == root_doc:
-        source[0] += navigation(source[0])
+        source[0] += navigation(source[0], app.env.found_docs)
     if name == "docs/settings":
         source[0] = source[0].replace("<!-- settings tables -->", settings_tables.markdown())
 
