@@ -1,6 +1,7 @@
 """A stored run's policy and environment. Its files may name code, but never cause it to be run."""
 
 import importlib
+import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -60,7 +61,7 @@ class StoredRun:
             (read_best_policy if best else read_policy)(self.folder),
             recipe.schema.with_aliases(run.config),
         )
-        if self.app is not None and not self.app.is_dir():
+        if self.app is not None and not os.path.isdir(self.app):  # noqa: PTH112 (never raises)
             raise RunError(
                 f"{self.app} is not a folder. Give the one that holds the run's own code."
             )

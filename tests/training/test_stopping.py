@@ -1,7 +1,9 @@
 """A stop is noticed, and a checkpoint follows, whatever hangs."""
 
+import importlib
 import os
 import signal
+import sys
 import time
 from collections import Counter
 from types import SimpleNamespace
@@ -81,6 +83,19 @@ def test_an_update_that_hangs_is_cut_short(monkeypatch, tmp_path):
     inline.use(monkeypatch)
     assert counting.train(tmp_path, hang, **ENDLESS).stopped_by == signal.SIGTERM
     assert saved_steps(tmp_path) == 8
+
+
+def test_an_import_is_never_cut_short(monkeypatch, tmp_path):
+    def import_and_hang(*arguments):
+        terminate()
+        importlib.import_module("slow_to_import")
+        time.sleep(1e6)
+
+    inline.use(monkeypatch)
+    (tmp_path / "slow_to_import.py").write_text("import time; time.sleep(0.4)")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert counting.train(tmp_path / "run", import_and_hang, **ENDLESS).steps == 8
+    assert sys.modules.pop("slow_to_import")
 
 
 def test_a_deterministic_run_finishes_its_update(monkeypatch, tmp_path, capsys):

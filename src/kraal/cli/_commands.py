@@ -1,5 +1,6 @@
 """Flags and messages of each command. Each imports what it needs, so that `--help` is instant."""
 
+import io
 import shlex
 import sys
 from pathlib import Path
@@ -19,6 +20,8 @@ from kraal.cli._options import UserPath, one_line_errors
 @click.version_option(kraal.__version__, prog_name="kraal")
 def main() -> None:
     """Train reinforcement-learning agents, and look at their runs."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a path may hold any bytes
 
 
 @main.command(add_help_option=False, context_settings={"ignore_unknown_options": True})

@@ -52,7 +52,7 @@ def code(*names: str, **details: Any) -> Any:
 
 
 def _json_table(context: object, parameter: object, value: str | None) -> Any:
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         if value is None or isinstance(table := json.loads(value), dict):
             return value and table
     raise click.BadParameter("""it is no JSON object. Write it as '{"size": 9}'.""")

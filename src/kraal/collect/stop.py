@@ -4,6 +4,7 @@ import functools
 import logging
 import signal
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -43,10 +44,15 @@ class StopRequest:
             raise WaitAbandonedError
 
 
+def _imports_under_way() -> int:
+    frames = traceback.walk_stack(None)
+    return sum(frame.f_code.co_filename.startswith("<frozen importlib") for frame, _ in frames)
+
+
 @contextmanager
 def stop_on_signals() -> Iterator[StopRequest]:
     """A second Ctrl-C does not wait. Under nohup, a hang-up stays ignored."""
-    request, restore = StopRequest(), ExitStack()
+    request, restore, outer_imports = StopRequest(), ExitStack(), _imports_under_way()
 
     def install(number: int, handler: Callable[[int, FrameType | None], None]) -> None:
         restore.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
@@ -61,7 +67,8 @@ def stop_on_signals() -> Iterator[StopRequest]:
             restore.callback(signal.setitimer, signal.ITIMER_REAL, *timer)
 
     def interrupt(number: int, frame: FrameType | None) -> None:
-        if request.may_interrupt:
+        # A module that is left half imported could fail the checkpoint.
+        if request.may_interrupt and _imports_under_way() == outer_imports:
             raise StopOverdue
         explain_once()
 

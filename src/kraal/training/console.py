@@ -37,8 +37,10 @@ class _Printer(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         style = "yellow" if record.levelno >= logging.WARNING else ""
+        encoding = self._console.encoding
+        text = self.format(record).encode(encoding, "backslashreplace").decode(encoding)
         with suppress(OSError):  # a closed terminal must not cost the run its checkpoint
-            self._console.print(Text(self.format(record), style), soft_wrap=True)
+            self._console.print(Text(text, style), soft_wrap=True)
 
 
 class _Console(Console):

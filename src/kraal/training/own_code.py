@@ -76,7 +76,9 @@ class OwnCode:
             return reference
         if ":" not in reference:
             raise ValueError(f"Kraal has {', '.join(NAMED_ENCODERS)}. Write yours as module:name")
-        return find_object(reference)
+        if not callable(found := find_object(reference)):
+            raise ValueError(f"it is a {type(found).__name__}. Name a class or a function")
+        return found
 
 
 def _by_name_if_usual(wrapper: Any) -> Any:

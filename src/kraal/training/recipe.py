@@ -95,7 +95,8 @@ class Run:
             return spawn_with(ActorSetup(settings, own, encoder, index, seed))
 
         limits = settings.actor_num, settings.actor_timeout_s
-        self.pool = ActorPool(spawn, *limits, all_needed=settings.deterministic, stop=self.stop)
+        needed = settings.deterministic and not self.local  # only a cluster can lack slots
+        self.pool = ActorPool(spawn, *limits, all_needed=needed, stop=self.stop)
         self.cleanup.callback(self.pool.close)
         return self.pool
 
