@@ -69,8 +69,9 @@ def descend(
     if max_norm is not None:
         listed = optimizer._parameter_list  # parameters, or groups of them
         own = [p for item in listed for p in (item["params"] if isinstance(item, dict) else [item])]
-        for together in [[p] for p in own] if each else [own]:
-            nn.utils.clip_grad_norm_(together, max_norm)
+        clip = nn.ClipGradByNorm(max_norm) if each else nn.ClipGradByGlobalNorm(max_norm)
+        for parameter, clipped in clip([(p, p.grad) for p in own if p.grad is not None]):
+            parameter.grad = clipped
     optimizer.step()
 
 
