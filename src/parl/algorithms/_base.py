@@ -46,10 +46,10 @@ class BuiltIn(Algorithm):
 def follow(model: Any, target: Any, decay: float = 0.0, buffers: bool = True) -> None:
     """Set target = decay * target + (1 - decay) * model."""
     pairs = list(zip(model.parameters(), target.parameters(), strict=True))
-    if buffers:
+    if buffers and (own := list(model.named_buffers())):
         # Paddle counts any tensor attribute as a buffer, such as one that `forward` has cached.
         theirs = dict(target.named_buffers())
-        for name, buffer in model.named_buffers():
+        for name, buffer in own:
             if name in theirs and theirs[name].shape == buffer.shape:
                 pairs.append((buffer, theirs[name]))
     ops_of(model).blend(pairs, decay)
