@@ -47,7 +47,7 @@ def cpu_seconds(runs: list[Path], faulty: list[Path]) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--repeats", type=int, default=5)
     repeats, ratios = parser.parse_args().repeats, []
     random.seed(0)
     with tempfile.TemporaryDirectory() as name:

@@ -22,6 +22,7 @@ from kraal.recipes import application
 from kraal.training import loop
 from tests.api.support import inline_actors
 from tests.docs.pages import ROOT, blocks, commands, file_name
+from tests.experiments.support import train_trials_inline
 
 MOST_STEPS, MOST_SECONDS = 2_500, 280
 # These need another machine or a service. The tests of clusters and trackers set those up.
@@ -74,6 +75,7 @@ def _cut_short():
         with inline_actors():
             return run_to_end(recipe, resolved, [*callbacks, stop], *others, **options)
 
+    train_trials_inline()
     loop.run_to_end = api.run_to_end = briefly
     Evaluation.play = lambda self, episodes, *others: play(self, min(episodes, 2), *others)
 
