@@ -41,7 +41,7 @@ class InlineTrial:
         return 0
 
 
-def train_trials_inline():
-    """From now on, a sweep trains its trials in this process. The manual's examples use it."""
-    trial.subprocess = SimpleNamespace(Popen=InlineTrial)
-    schedule.POLL_S = 0
+def train_trials_inline(replace=setattr):
+    """Make sweeps train their trials in this process, which has imported PyTorch already."""
+    replace(trial, "subprocess", SimpleNamespace(Popen=InlineTrial))
+    replace(schedule, "POLL_S", 0)

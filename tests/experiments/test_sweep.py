@@ -14,6 +14,7 @@ from kraal.recipes import find_recipe
 from kraal.training.folder import read_description
 from kraal.training.history import read_history
 from kraal.training.resolve import resolve
+from tests.api.support import inline_actors
 from tests.cli.support import succeed
 from tests.cluster.support import gone, read_each, wait_until
 from tests.experiments import support
@@ -46,10 +47,13 @@ def test_a_sweep_is_killed_half_way_continued_and_compared(tmp_path, monkeypatch
     words += flags(**TINY, wrappers="held:Held", checkpoint_interval_s=0.001)
     out, log = tmp_path / "out", tmp_path / "log"
     broken = out / "gamma=0.99,seed=1"  # the fourth
+    with monkeypatch.context() as patch, inline_actors():  # the first two, the quick way
+        support.train_trials_inline(patch.setattr)
+        succeed(*words, "--seeds", 1)
     command = [sys.executable, "-m", "kraal", *words, "--parallel", "1"]
     with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
         try:
-            for name in ("gamma=0.99,seed=0", "gamma=0.9,seed=1", broken.name):
+            for name in ("gamma=0.9,seed=1", broken.name):
                 while_running(process, log, (out / name).exists)
             (tmp_path / "hold").touch()
             while_running(process, log, lambda: saved_steps(broken))
