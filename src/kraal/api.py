@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from kraal._names import label
+from kraal._paths import user_path
 from kraal._stored import StoredRun, describe_run, recipe_to_resume
 from kraal.envs import EnvOptions
 from kraal.errors import SettingsError, StoppedError
@@ -25,7 +26,7 @@ from kraal.training.loop import run_to_end
 from kraal.training.metrics import Row
 from kraal.training.own_code import OwnCode
 from kraal.training.recipe import Recipe
-from kraal.training.resolve import resolve_arguments, user_path
+from kraal.training.resolve import resolve_arguments
 
 __all__ = ["Policy", "Result", "Scores", "evaluate", "load_policy", "train"]
 

@@ -1,7 +1,5 @@
 """Each command answers a bad folder or output path with one line."""
 
-import shutil
-
 import pytest
 
 from tests.cli.support import edit_description, fail
@@ -11,7 +9,7 @@ from tests.cli.support import edit_description, fail
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (shutil.rmtree, "holds no run"),
+        (lambda run: (run / "config.json").unlink(), "holds no run"),
         (lambda run: (run / "config.json").write_text('{"format_v'), "does not describe a run"),
         (lambda run: edit_description(run, spaces=None), "does not describe a run"),
         (lambda run: edit_description(run, format_version=99), "Upgrade Kraal"),

@@ -1,7 +1,6 @@
 """Kinds of flag that several commands share."""
 
 import json
-import os
 import re
 import sys
 from collections.abc import Iterator
@@ -11,12 +10,14 @@ from typing import Any
 
 import click
 
+from kraal._paths import user_path
+
 
 class UserPath(click.ParamType):
     name = "path"
 
     def convert(self, value: str | Path, param: object, ctx: object) -> Path:
-        return Path(os.path.expanduser(value))  # noqa: PTH111 (Path's raises for an unknown user)
+        return user_path(value)
 
 
 class Size(click.ParamType):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kraal._paths import user_path
 from kraal.errors import RunError
 from kraal.experiments import runs as _runs
 from kraal.experiments import text
@@ -20,7 +21,6 @@ from kraal.experiments.runs import SCORE, STEPS, TIME, Folders, Group, Run, is_n
 from kraal.policies.output import writing
 from kraal.training.console import clock_time, score_text
 from kraal.training.metrics import EPISODE_WINDOW, Row
-from kraal.training.resolve import user_path
 
 # Of four seeds or fewer, the lowest and highest enclose the median in under 90% of samples.
 ENOUGH_SEEDS = 5

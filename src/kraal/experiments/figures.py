@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
+from kraal._paths import user_path
 from kraal.errors import RunError
 from kraal.experiments import runs as _runs
 from kraal.experiments.comparison import Goal
@@ -22,7 +23,6 @@ from kraal.experiments.intervals import CONFIDENCE, bootstrap_interval, interqua
 from kraal.experiments.runs import SCORE, STEPS, TIME, Folders, Group, Run, curve
 from kraal.experiments.text import counted, printable
 from kraal.policies.output import writing
-from kraal.training.resolve import user_path
 
 log = logging.getLogger("kraal")
 

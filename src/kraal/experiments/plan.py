@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kraal._paths import user_path
 from kraal.errors import RunError, SettingsError
 from kraal.experiments.runs import INCIDENTAL, SWEEP_FILE, flattened, is_number
 from kraal.experiments.space import ENV_ARGUMENT, NOT_VARIED
@@ -17,7 +18,7 @@ from kraal.training.checker import Checker, _parsed
 from kraal.training.inputs import read_file
 from kraal.training.own_code import SETTINGS, OwnCode
 from kraal.training.recipe import Recipe
-from kraal.training.resolve import Resolved, resolve_arguments, user_path
+from kraal.training.resolve import Resolved, resolve_arguments
 from kraal.training.storage import write_atomically
 
 FORMAT_VERSION, NAME_LENGTH = 1, 120

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kraal._paths import user_path
 from kraal.errors import RunError
 from kraal.experiments.text import printable, settings_text
 from kraal.recipes import find_recipe
 from kraal.training.folder import CHECKPOINTS, CONFIG, METRICS, holds_run, read_description
 from kraal.training.history import read_history
 from kraal.training.metrics import Row
-from kraal.training.resolve import user_path
 
 Folders = str | PathLike[str] | Iterable[str | PathLike[str]]
 

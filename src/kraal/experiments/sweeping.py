@@ -11,6 +11,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from kraal._paths import user_path
 from kraal.collect.stop import stop_on_signals
 from kraal.errors import RunError, SettingsError, StoppedError
 from kraal.experiments.comparison import Comparison, Goal, compare_runs
@@ -27,7 +28,6 @@ from kraal.training import folder as run_folder
 from kraal.training.callbacks import Callback
 from kraal.training.own_code import check_picklable
 from kraal.training.recipe import Recipe
-from kraal.training.resolve import user_path
 from kraal.training.start import disk_errors
 
 log = logging.getLogger("kraal")

@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from kraal._paths import user_path
 from kraal.envs import EnvOptions, Spaces, describe
 from kraal.envs._live import LiveEnv
 from kraal.errors import RunError
@@ -106,7 +106,7 @@ class Policy:
         """
         from kraal.policies.export import export  # it imports ONNX Runtime
 
-        with writing(Path(path).expanduser(), [".onnx"]) as partial:
+        with writing(user_path(path), [".onnx"]) as partial:
             return export(self._network, partial)
 
     def __call__(

@@ -74,11 +74,11 @@ class ImpalaSettings(RunSettings):
     """Discount."""
     gae_lambda: float = Field(ge=0, le=1)
     """Shortens V-trace's traces; 1 is the published algorithm."""
-    clip_rho_threshold: float = Field(gt=0)
+    clip_rho_threshold: float = Field(gt=0, le=1e38)
     """Cap on importance ratios in value targets."""
-    clip_pg_rho_threshold: float = Field(gt=0)
+    clip_pg_rho_threshold: float = Field(gt=0, le=1e38)
     """Cap on importance ratios in the policy gradient, when clip_ratio is none."""
-    clip_ratio: float | None = Field(gt=0)
+    clip_ratio: float | None = Field(gt=0, le=1e38)
     """Use PPO's clipped objective with this range. none: V-trace's own gradient."""
     standardise_advantages: bool
     """Give each batch's advantages mean 0 and deviation 1."""

@@ -62,8 +62,8 @@ def main(recipe: Recipe, argv: Sequence[str] | None = None) -> int:
     if {"-h", "--help"} & set(argv):
         console.print_help(recipe, recipe.defaults(None))
         return 0
-    keep_freed_memory()
     try:
+        keep_freed_memory()
         stopped_by = train(recipe, argv).stopped_by
     except (RunError, remote.ClusterError) as error:
         print(error, file=sys.stderr)

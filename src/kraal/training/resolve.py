@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from kraal._names import is_own_encoder
+from kraal._paths import user_path
 from kraal.envs import EnvOptions, Spaces
 from kraal.envs._spaces import differences
 from kraal.errors import SettingsError
@@ -128,13 +128,6 @@ def _given(check: Checker, flags: dict[str, Any]) -> tuple[dict[str, Any], str |
         elif holds_run(user_path(given["run_dir"])):
             resume = given["run_dir"]
     return given, None if resume is None else str(resume)
-
-
-def user_path(path: Any) -> Path:
-    try:
-        return Path(path).expanduser()
-    except RuntimeError:  # no such user, so the tilde is part of the name
-        return Path(path)
 
 
 def _run_to_resume(

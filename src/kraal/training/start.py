@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kraal._paths import user_path
 from kraal.collect.stop import StopRequest
 from kraal.envs._kinds import explain
 from kraal.errors import RunError, SettingsError
@@ -19,7 +20,7 @@ from kraal.training.checkpoints import Checkpoints
 from kraal.training.history import History
 from kraal.training.metrics import Metrics
 from kraal.training.recipe import Learner, Recipe, Run
-from kraal.training.resolve import Resolved, user_path
+from kraal.training.resolve import Resolved
 
 log = logging.getLogger("kraal")
 

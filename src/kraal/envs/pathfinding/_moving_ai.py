@@ -13,6 +13,7 @@ from typing import NamedTuple, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
+from kraal._paths import user_path
 from kraal.envs.pathfinding._instances import MAX_SIDE, Instance, PlacementError
 
 log = logging.getLogger("kraal")
@@ -53,7 +54,7 @@ class _Lines:
 
 @contextmanager
 def _open(path: str | PathLike[str]) -> Iterator[_Lines]:
-    with Path(path).expanduser().open(encoding="utf-8-sig", errors="replace") as file:
+    with user_path(path).open(encoding="utf-8-sig", errors="replace") as file:
         yield _Lines(Path(path), file)
 
 

@@ -52,7 +52,7 @@ class PpoSettings(RunSettings):
     """Discount."""
     gae_lambda: float = Field(0.95, ge=0, le=1)
     """0 trusts the values after one step, and 1 only at the rollout's end."""
-    clip_ratio: float = Field(0.2, gt=0)
+    clip_ratio: float = Field(0.2, gt=0, le=1e38)
     """How far from 1 it pays to move an action's probability ratio."""
     clip_value: bool = True
     """Clip each value's change to clip_ratio too."""
