@@ -132,7 +132,8 @@ def test_a_run_outlives_its_actors_and_keeps_its_ratio(tmp_path):
         assert sum(result.transitions for result in results) == pytest.approx(due, abs=400)
 
     train(scripted(script), flags(**TINY, run_dir=tmp_path))
-    assert read_history(tmp_path)[-1]["actor_restarts"] == 1
+    row = read_history(tmp_path)[-1]
+    assert (row["actor_restarts"], row["replay_restarts"]) == (1, 3)
 
 
 def test_on_a_cluster_the_replay_gets_a_slot_back_from_the_workers(tmp_path, monkeypatch):

@@ -30,7 +30,7 @@ def test_neighbours_are_found_where_they_stand(crowd):
     neighbours = worlds.neighbours()
     places = views._places(worlds.observe()[:, 0].reshape(-1, 81))
     offsets = worlds.positions[neighbours] - worlds.positions[:, None]
-    np.testing.assert_array_equal(views._CELLS[places][neighbours >= 0], offsets[neighbours >= 0])
+    np.testing.assert_array_equal(views.CELLS[places][neighbours >= 0], offsets[neighbours >= 0])
 
 
 def test_a_route_is_where_the_heuristic_leads(crowd):
@@ -38,7 +38,7 @@ def test_a_route_is_where_the_heuristic_leads(crowd):
     routes = views._routes(heuristics.reshape(-1, 4, 81))
     for heuristic, route in zip(heuristics, routes, strict=True):
         cells = {(4, 4)}
-        for _ in range(views._ROUTE_STEPS):
+        for _ in range(views.ROUTE_STEPS):
             led_to = {tuple(c + step) for c in cells for step in STEPS[1:][heuristic[:, *c]]}
             cells |= {cell for cell in led_to if min(cell) >= 0 and max(cell) < 9}
         assert set(np.flatnonzero(route)) == {9 * row + column for row, column in cells}

@@ -76,7 +76,7 @@ def test_bad_input_gets_one_line(run, files):
     assert "4096" in fail("eval", run, "--size", 5000)
     assert "m.scen, line 5" in fail("eval", run, *files, "--agents", 5, "--video", run / "a.gif")
     assert "absent cannot be read" in fail("eval", run, *files[:3], run / "absent", "--agents", 1)
-    assert "kraal.load_policy" in fail("export", run)
+    assert "End the name with .onnx" in fail("export", run, "--output", run / "a.gif")
     assert not [*run.glob("*.gif"), *run.glob("*.onnx")]
     edit_description(run, {"hidden_size": 16})
     assert "fits the weights" in fail("eval", run, *SMALL)

@@ -82,23 +82,18 @@ def export(
     run_dir: Path, output: Path | None, best: bool, app: Path | None, encoder: str | None
 ) -> None:
     """Write a run's policy as ONNX, and check it with onnxruntime."""
-    from kraal._stored import describe_run
+    from kraal.models._ort import cpu_session
 
     output = output or run_dir / "policy.onnx"
     with one_line_errors():
-        if describe_run(run_dir).recipe == recipes.PATH_FINDING:
-            raise click.ClickException(
-                "An apex policy has no ONNX form, since part of it runs in NumPy. "
-                "Act with it through kraal.load_policy."
-            )
-        policy = kraal.load_policy(run_dir, app, best, encoder=encoder)
-        difference, network = policy.export(output), policy._network
+        difference = kraal.load_policy(run_dir, app, best, encoder=encoder).export(output)
     click.echo(f"Wrote {output}. Its outputs are within {difference:.1e} of the policy's.")
-    inputs = network.blank_inputs(1)
-    for title, arrays in (("Inputs", inputs), ("Outputs", network.run(inputs))):
+    session = cpu_session(output.read_bytes())
+    for title, values in (("Inputs", session.get_inputs()), ("Outputs", session.get_outputs())):
         forms = (
-            f"{name} {array.dtype}[{', '.join(['batch', *map(str, array.shape[1:])])}]"
-            for name, array in arrays.items()
+            f"{each.name} {each.type[7:-1].replace('float', 'float32')}"  # from "tensor(float)"
+            f"[{', '.join(['batch', *map(str, each.shape[1:])])}]"
+            for each in values
         )
         click.echo(f"{title}: {'; '.join(forms)}")
 

@@ -107,9 +107,18 @@ class DenseNetwork(nn.Module):
         neighbours = torch.where(neighbours < 0, -1, neighbours + starts[:, None])
         seen = self.encoder(inputs)
         states = self.memory(PackedSequence(seen, counts), state[None])[0].data
+        return self._values(inputs, neighbours, seen, states), states
+
+    def step(self, inputs: Tensor, neighbours: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """`forward` for one time, in a form that can be exported for any number of agents."""
+        seen = self.encoder(inputs)
+        state = torch.gru_cell(seen, state, *self.memory.parameters())
+        return self._values(inputs, neighbours, seen, state), state
+
+    def _values(self, inputs: Tensor, neighbours: Tensor, seen: Tensor, states: Tensor) -> Tensor:
         known = torch.cat([seen, states], 1)
         q = self.head(torch.cat([known, self.attention(known, neighbours)], 1))
-        return q.masked_fill(inputs[:, : self.actions] == 0, FORBIDDEN), states
+        return q.masked_fill(inputs[:, : self.actions] == 0, FORBIDDEN)
 
 
 class _Residual(nn.Sequential):
@@ -158,11 +167,19 @@ class ConvNetwork(nn.Module):
         for seen, heard in zip(
             self.encoder(inputs).split(sizes), neighbours.split(sizes), strict=True
         ):
-            state = self.memory(seen, state[: len(seen)])
-            in_company = (heard[:, 1:] >= 0).any(1, keepdim=True)
-            for _ in range(self.ROUNDS):
-                message = self.message(self.attention(state, heard))
-                state = torch.where(in_company, self.listener(message, state), state)
+            state = self._listen(seen, heard, state[: len(seen)])
             states.append(state)
         rows = torch.cat(states)
         return self.head(rows), rows
+
+    def step(self, inputs: Tensor, neighbours: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        state = self._listen(self.encoder(inputs), neighbours, state)
+        return self.head(state), state
+
+    def _listen(self, seen: Tensor, heard: Tensor, state: Tensor) -> Tensor:
+        state = self.memory(seen, state)
+        in_company = (heard[:, 1:] >= 0).any(1, keepdim=True)
+        for _ in range(self.ROUNDS):
+            message = self.message(self.attention(state, heard))
+            state = torch.where(in_company, self.listener(message, state), state)
+        return state

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,13 +23,14 @@ TOLERANCE = 1e-3  # of an output's largest value, or of 1; float32 sums differ b
 
 def export(network: Network, path: Path) -> float:
     """Write the graph, and return the largest relative difference that the check found."""
-    graph = _convert(network)
+    graph = convert(network)
     difference = check(graph, network)
     path.write_bytes(graph)
     return difference
 
 
-def _convert(network: Network) -> bytes:
+def convert(network: Any) -> bytes:
+    """`network` is a module with `blank_inputs(count)`, and the names of its `outputs`."""
     inputs = network.blank_inputs(3)  # a size of 1 would be taken for a constant
     batch = torch.export.Dim("batch")
     try:
@@ -77,15 +79,19 @@ def check(graph: bytes, network: Network) -> float:
         found = dict(zip(network.outputs, session.run(network.outputs, inputs), strict=True))
         for name, values in expected.items():
             compared = _comparable(network, name, values)
-            gaps, sizes = np.abs(found[name] - values)[compared], np.abs(values)[compared]
-            difference = gaps.max(initial=0) / sizes.max(initial=1)
-            if not difference <= TOLERANCE:
-                raise RunError(
-                    f"The ONNX graph's {name} differs from the policy's by {difference:.2g}, so "
-                    "nothing is written. Check that the model's output depends only on its input."
-                )
-            worst = max(worst, float(difference))
+            worst = max(worst, require_close(name, found[name][compared], values[compared]))
     return worst
+
+
+def require_close(name: str, found: np.ndarray, expected: np.ndarray) -> float:
+    """Return the relative difference, or raise RunError if it is above TOLERANCE."""
+    difference = np.abs(found - expected).max(initial=0) / np.abs(expected).max(initial=1)
+    if not difference <= TOLERANCE:
+        raise RunError(
+            f"The ONNX graph's {name} differs from the policy's by {difference:.2g}, so "
+            "nothing is written. Check that the model's output depends only on its input."
+        )
+    return float(difference)
 
 
 def _comparable(network: Network, name: str, values: np.ndarray) -> np.ndarray:

@@ -33,7 +33,7 @@ class ApexLearner:
         self._algorithm = QLearning(run.settings, run.device)
         self._curriculum = Curriculum(run.settings)
         self._transitions_due = 0.0  # to learn from before the next rollout
-        self._undelivered = 0
+        self._undelivered = self._earlier_restarts = 0
         self._stream: SampleStream | None = None
         self._pool_cleanup = run.cleanup.enter_context(ExitStack())
         self._generation = 0  # of the pool of workers
@@ -42,6 +42,7 @@ class ApexLearner:
     def step(self) -> None:
         with self._metrics.stopwatch("waiting"):
             ready = self._replay.poll()
+        self._metrics.set(replay_restarts=self._replay_restarts)
         self._start_or_stop_workers()
         if not ready or self._stream is None:
             return
@@ -73,6 +74,10 @@ class ApexLearner:
             )
             self._pool_cleanup.close()
             self._stream, self._run.pool, self._generation = None, None, self._generation + 1
+
+    @property
+    def _replay_restarts(self) -> int:
+        return self._earlier_restarts + self._replay.restarts
 
     @property
     def _warm(self) -> bool:
@@ -138,9 +143,17 @@ class ApexLearner:
         )
 
     def get_state(self) -> dict[str, Any]:
-        return {"learning": self._algorithm.get_state(), "curriculum": self._curriculum.get_state()}
+        return {
+            "learning": self._algorithm.get_state(),
+            "curriculum": self._curriculum.get_state(),
+            "replay": self._replay.get_state() if self._settings.checkpoint_replay else None,
+            "replay_restarts": self._replay_restarts,
+        }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         self._algorithm.set_state(state["learning"])
         self._curriculum.set_state(state["curriculum"])
+        self._earlier_restarts = state.get("replay_restarts", 0)
+        if state.get("replay"):
+            self._replay.set_state(state["replay"])
         self._set_metrics()

@@ -1,6 +1,8 @@
 """The network as a policy for path finding, with NumPy on both sides."""
 
 from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +11,7 @@ import torch
 from kraal.envs.pathfinding import ACTIONS, OBSERVATION_SHAPE
 from kraal.models.team_networks import ConvNetwork, DenseNetwork
 from kraal.models.weights import load_weights
+from kraal.policies.output import writing
 from kraal.recipes.apex import progress, views
 from kraal.recipes.apex.settings import ApexSettings
 
@@ -82,6 +85,15 @@ class QPolicy:
         """Return the actions [A] and the state for the next step."""
         output = self.forward(obs, neighbours, state)
         return output.act(output.q.argmax(axis=1))
+
+    def export(self, path: str | PathLike[str]) -> float:
+        """Write `act` to an `.onnx` file, and return the largest difference that a check found."""
+        from kraal.recipes.apex.export import to_onnx  # it imports ONNX Runtime
+
+        with writing(Path(path).expanduser(), [".onnx"]) as partial:
+            graph, difference = to_onnx(self)
+            partial.write_bytes(graph)
+        return difference
 
 
 def build_policy(config: Mapping[str, Any], weights: Mapping[str, np.ndarray]) -> QPolicy:

@@ -17,21 +17,21 @@ _GAIN = 4  # what the last action does to the distance if it works: 1 for nearer
 _VIEW_SUM = 5  # a checksum of the last view of the map
 COLUMNS = 6
 
-_MIDDLE = OBSERVATION_SHAPE[1] // 2
-_NEARBY = slice(_MIDDLE - 2, _MIDDLE + 3)
-_CHECKSUM = np.arange(1, 1 + np.prod(OBSERVATION_SHAPE[1:]) * 5, dtype=np.float32) ** 2 % 4093
-_BEHIND_MARKS, _STALLED_MARKS = np.array([1, 2, 3, 5, 8]), np.array([1, 2, 4, 8, 16, 32])
-_CLOCK = np.array([1, 2, 4, 8])  # these bits keep changing, so a jam never looks quite the same
-BITS = 1 + len(_BEHIND_MARKS) + len(_STALLED_MARKS) + len(_CLOCK)
+MIDDLE = OBSERVATION_SHAPE[1] // 2
+NEARBY = slice(MIDDLE - 2, MIDDLE + 3)
+CHECKSUM = np.arange(1, 1 + np.prod(OBSERVATION_SHAPE[1:]) * 5, dtype=np.float32) ** 2 % 4093
+BEHIND_MARKS, STALLED_MARKS = np.array([1, 2, 3, 5, 8]), np.array([1, 2, 4, 8, 16, 32])
+CLOCK = np.array([1, 2, 4, 8])  # these bits keep changing, so a jam never looks quite the same
+BITS = 1 + len(BEHIND_MARKS) + len(STALLED_MARKS) + len(CLOCK)
 
 
 def after_observing(record: np.ndarray, obs: np.ndarray) -> np.ndarray:
     """A move is taken to have failed if the map looks as it did and another agent is close."""
-    record, view_sum = record.copy(), obs[:, 1:].reshape(len(obs), -1) @ _CHECKSUM
-    crowded = obs[:, 0, _NEARBY, _NEARBY].any(axis=(1, 2))
+    record, view_sum = record.copy(), obs[:, 1:].reshape(len(obs), -1) @ CHECKSUM
+    crowded = obs[:, 0, NEARBY, NEARBY].any(axis=(1, 2))
     cancelled = (record[:, ACTION] != 0) & (view_sum == record[:, _VIEW_SUM]) & crowded
     behind = record[:, BEHIND] - record[:, _GAIN] * ~cancelled
-    home = ~obs[:, 2:, _MIDDLE, _MIDDLE].any(axis=1)
+    home = ~obs[:, 2:, MIDDLE, MIDDLE].any(axis=1)
     stalled = (behind >= 0) & ~home & (record[:, _VIEW_SUM] != 0)
     record[:, CANCELLED], record[:, _VIEW_SUM] = cancelled, view_sum
     record[:, BEHIND], record[:, STALLED] = behind * stalled, (record[:, STALLED] + 1) * stalled
@@ -39,12 +39,12 @@ def after_observing(record: np.ndarray, obs: np.ndarray) -> np.ndarray:
 
 
 def after_acting(record: np.ndarray, obs: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    record, nearer = record.copy(), obs[np.arange(len(obs)), 1 + actions, _MIDDLE, _MIDDLE]
+    record, nearer = record.copy(), obs[np.arange(len(obs)), 1 + actions, MIDDLE, MIDDLE]
     record[:, ACTION], record[:, _GAIN] = actions, np.where(nearer, 1, -1) * (actions != 0)
     return record
 
 
 def as_bits(record: np.ndarray) -> np.ndarray:  # [A, BITS]
     stalled = record[:, [STALLED]].astype(np.int64)
-    marks = record[:, [BEHIND]] >= _BEHIND_MARKS, stalled >= _STALLED_MARKS
-    return np.hstack([record[:, [CANCELLED]] != 0, *marks, stalled & _CLOCK != 0])
+    marks = record[:, [BEHIND]] >= BEHIND_MARKS, stalled >= STALLED_MARKS
+    return np.hstack([record[:, [CANCELLED]] != 0, *marks, stalled & CLOCK != 0])

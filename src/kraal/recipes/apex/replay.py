@@ -1,7 +1,7 @@
 """Prioritised replay. It runs as an actor, which workers and learner both call."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,11 +10,42 @@ from kraal.recipes.apex.settings import ApexSettings
 from kraal.replay.sum_tree import SumTree, importance_weights
 
 EPISODE_OVERHEAD = 1000  # bytes, for Python's objects around the arrays
+PAGE_BYTES = 16 * 10**6  # a checkpoint fetches the replay in messages of about this size
+
+Page = Mapping[str, np.ndarray]
 
 
 def episode_bytes(episode: Episode) -> int:
     arrays = (episode.frames, episode.states, episode.learns, episode.priorities)
     return EPISODE_OVERHEAD + sum(array.nbytes for array in arrays)
+
+
+def to_page(episodes: Sequence[Episode]) -> Page:
+    """Return a few plain arrays, which a checkpoint can hold, for any number of episodes."""
+    shapes = [(*each.frames.shape, len(each.priorities), each.solved) for each in episodes]
+    frames = [each.frames.reshape(-1, 1).view(np.uint8) for each in episodes]
+    return {
+        "shapes": np.array(shapes, np.int64),
+        "frames": np.concatenate(frames),
+        "states": np.concatenate([e.states.reshape(-1, e.states.shape[-1]) for e in episodes]),
+        "learns": np.concatenate([each.learns for each in episodes]),
+        "priorities": np.concatenate([each.priorities for each in episodes]),
+    }
+
+
+def from_page(page: Page, frame_type: np.dtype) -> list[Episode]:
+    times, agents, sequences, solved = page["shapes"].T
+    sizes = {"frames": times * agents, "states": sequences * agents}
+    sizes |= {"learns": agents, "priorities": sequences}
+    pieces = (np.split(page[key], counts.cumsum()[:-1]) for key, counts in sizes.items())
+    return [
+        Episode(
+            frames.view(frame_type).reshape(-1, len(learns)),
+            states.reshape(len(priorities), len(learns), -1),
+            *(learns, bool(was_solved), priorities),
+        )
+        for frames, states, learns, priorities, was_solved in zip(*pieces, solved, strict=True)
+    ]
 
 
 class Replay:
@@ -98,6 +129,25 @@ class Replay:
         """All that the learner needs for an update, in one call."""
         self.update(ids, priorities)
         return self.sample(), self.get_metrics()
+
+    def page(self, first_id: int, end_id: int | None) -> tuple[Page | None, int, int]:
+        """Return episodes with their present priorities, and the arguments for the next page.
+
+        Start with (0, None), and go on until there is no page. Later arrivals are left out.
+        """
+        first_id, episodes, size = max(first_id, self._oldest_id), [], 0
+        end_id = self._next_id if end_id is None else end_id
+        while first_id < end_id and size < PAGE_BYTES:
+            owner = self._owners[first_id % self._slots]
+            assert owner is not None
+            count = len(owner[0].priorities)
+            chances = self._tree.get(np.arange(first_id, first_id + count) % self._slots)
+            episodes.append(owner[0]._replace(priorities=chances ** (1 / (self._alpha or 1))))
+            first_id, size = first_id + count, size + episode_bytes(owner[0])
+        return to_page(episodes) if episodes else None, first_id, end_id
+
+    def add_page(self, page: Page, frame_type: np.dtype) -> None:
+        self.add(from_page(page, frame_type))
 
     def get_metrics(self) -> dict[str, float]:
         return {

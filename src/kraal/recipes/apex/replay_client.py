@@ -1,18 +1,27 @@
 """The learner's end of the replay actor: batches fetched ahead, and a new actor if it is lost."""
 
+import logging
 import time
 from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from kraal import remote
 from kraal.collect.pool import POLL_S, ActorLostError, Member
-from kraal.recipes.apex.replay import Replay
-from kraal.recipes.apex.sequences import Batch
+from kraal.recipes.apex.policy import input_count
+from kraal.recipes.apex.replay import Page, Replay
+from kraal.recipes.apex.sequences import Batch, frame_type
+from kraal.recipes.apex.views import HEARD
 from kraal.training import Run
 
+log = logging.getLogger("kraal")
+
 BATCHES_AHEAD = 2
+PAGE_S = 5.0  # how long a checkpoint waits for each page of the replay
+STOPPING_S = 10.0  # and for all of them, once the run has been told to stop
 
 
 class ReplayClient:
@@ -20,6 +29,8 @@ class ReplayClient:
 
     def __init__(self, run: Run) -> None:
         self._run = run
+        self._pages: list[Page] = []  # from a checkpoint, until a replay has taken them all
+        self._pages_sent = self._pages_stored = 0
         self._member = Member(
             0, self._spawn, run.settings.actor_timeout_s, False, "The replay", run.stop
         )
@@ -29,13 +40,48 @@ class ReplayClient:
         seed = [self._run.settings.seed, 0, self._run.resume_count, restarts]
         self.actor = remote.spawn(Replay, self._run.settings, seed)
         self.restarts, self.stored = restarts, 0  # the transitions that this one was ever given
+        self._pages_sent = 0
         self._requests: deque[remote.Future] = deque()
         self._priorities = np.zeros(0, np.int64), np.zeros(0)
         self._asked_at = time.monotonic()
         return self.actor
 
     def poll(self) -> bool:
-        return self._member.poll(POLL_S)
+        if not self._member.poll(POLL_S):
+            return False
+        if self._pages:
+            with suppress(ActorLostError):
+                self._send_page()
+        return not self._pages
+
+    def _send_page(self) -> None:
+        frames = frame_type(input_count(self._run.settings), HEARD)
+        call = self._member.submit("add_page", self._pages[self._pages_sent], frames)
+        self._member.results([call], partial=True)
+        self._pages_sent += 1
+        if self._pages_sent == len(self._pages):
+            self._pages, self.stored = [], self._pages_stored
+
+    def get_state(self) -> dict[str, Any]:
+        """Return the replay's episodes, or none if it would hold the checkpoint up."""
+        if self._pages or not self._member.alive:
+            return {"pages": self._pages, "stored": self._pages_stored}
+        pages: list[Page] = []
+        place, started = [0, None], time.monotonic()
+        try:
+            while not (self._run.stop.signal and time.monotonic() - started > STOPPING_S):
+                page, *place = self.actor.submit("page", *place).get(PAGE_S)
+                if page is None:
+                    return {"pages": pages, "stored": self.stored}
+                pages.append(page)
+            cause = "the run must stop"
+        except (TimeoutError, remote.RemoteError, remote.ClusterError) as error:
+            cause = str(error).rstrip(".")
+        log.warning("This checkpoint goes without the replay, which a resume refills: %s.", cause)
+        return {"pages": [], "stored": 0}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self._pages, self._pages_stored = list(state["pages"]), state["stored"]
 
     @property
     def waited_for_slot_s(self) -> float | None:

@@ -17,6 +17,7 @@ class ApexSettings(RunSettings):
         "env_num",
         "replay_mb",
         "replay_episodes",
+        "checkpoint_replay",
         "stop_when_passed",
         "lr",
     }
@@ -69,6 +70,8 @@ class ApexSettings(RunSettings):
     """The replay's memory cap. The oldest episodes go first."""
     replay_episodes: int = Field(8192, ge=1, le=10_000_000)
     """The most episodes that the replay keeps."""
+    checkpoint_replay: bool = False
+    """Checkpoints hold the replay, so that a resumed run need not fill it again."""
     learning_starts: int = Field(2_000, ge=1)
     """Transitions that a new replay takes in before the first update."""
     replay_ratio: float = Field(1.25, gt=0, le=1000)

@@ -1,0 +1,80 @@
+"""Ape-X's replay in checkpoints, and its policy as ONNX."""
+
+import numpy as np
+import pytest
+import torch
+
+from kraal.errors import RunError
+from kraal.recipes.apex import RECIPE, export, replay
+from kraal.recipes.apex.curriculum import Level
+from kraal.recipes.apex.policy import QPolicy
+from kraal.training import train
+from kraal.training.history import read_history
+from kraal.training.storage import load_state, save_state
+from tests.apex.support import SMALL_DHC, System, make_settings
+from tests.apex.test_runs import TINY, flags, more_updates, newest, scripted
+from tests.api.support import inline_actors
+
+
+@pytest.mark.parametrize("changes", [{}, SMALL_DHC | {"priority_alpha": 0}], ids=["dense", "conv"])
+def test_a_stored_replay_gives_the_same_batches(changes, tmp_path, monkeypatch):
+    monkeypatch.setattr(replay, "PAGE_BYTES", 8000)
+    system = System(**changes | {"replay_episodes": 12, "max_episode_steps": 12})
+    roomy = system.settings.model_copy(update={"max_episode_steps": 99})  # so slots keep order
+    first, second = replay.Replay(roomy, [0]), replay.Replay(roomy, [0])
+    episodes = system.episodes([Level(3, 8), Level(1, 6)], 20)
+    first.add(episodes)
+    ids = first.sample().ids
+    first.update(ids, ids + 0.5)
+
+    pages, place = [], [0, None]
+    while (reply := first.page(*place))[0] is not None:
+        pages, place = [*pages, reply[0]], reply[1:]
+    assert len(pages) > 1
+    save_state(tmp_path / "replay", pages)
+    for page in load_state(tmp_path / "replay"):
+        second.add_page(page, episodes[0].frames.dtype)
+
+    assert second.get_metrics() == first.get_metrics()
+    first._rng, second._rng = np.random.default_rng(1), np.random.default_rng(1)
+    before, after = first.sample(), second.sample()
+    np.testing.assert_equal(after[:6], before[:6])
+    np.testing.assert_allclose(after.weights, before.weights, rtol=1e-6)
+
+
+def test_a_resume_goes_on_with_the_replay_and_a_lost_one_costs_no_checkpoint(tmp_path):
+    def fill(apex, run):
+        while apex._replay.stored < 3000:
+            yield
+
+    def learn_and_lose_it(apex, run):
+        steps = run.metrics.steps
+        yield from more_updates(apex, 1)
+        assert run.metrics.steps - steps < 1000  # a refill would take 2,000
+        assert apex._replay.actor.worker.get_metrics()["replay_transitions"] >= 3000
+        apex._replay.actor.kill()
+
+    settings = TINY | {"learning_starts": 2000, "checkpoint_replay": True}
+    with inline_actors():
+        train(scripted(fill), flags(**settings, run_dir=tmp_path))
+        updates = newest(tmp_path)["learning"]["updates"]
+        train(scripted(learn_and_lose_it), flags(resume=tmp_path))
+        assert newest(tmp_path)["learning"]["updates"] == updates + 1
+        assert newest(tmp_path)["replay"]["pages"] == []
+        train(RECIPE, flags(resume=tmp_path, total_steps=newest_steps(tmp_path) + 1))
+
+
+def newest_steps(folder):
+    return read_history(folder)[-1]["sample_steps"]
+
+
+@pytest.mark.parametrize("changes", [{}, SMALL_DHC], ids=["dense", "conv"])
+def test_one_graph_plays_like_the_policy_for_any_team(changes, tmp_path):
+    torch.manual_seed(0)
+    policy = QPolicy(make_settings(**changes))
+    assert policy.export(tmp_path / "team.onnx") < 1e-5
+    graph = (tmp_path / "team.onnx").read_bytes()
+    assert max(export.differences(graph, policy, steps=40)) < 1e-5  # past every mark of progress
+    next(policy.network.parameters()).mul_(2)
+    with pytest.raises(RunError, match="differs from the policy's"):
+        max(export.differences(graph, policy))
