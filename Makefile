@@ -30,6 +30,12 @@ check-wheel: install
 bench: .venv/.runtime
 	$(BIN)/python benchmarks/compare.py $(ARGS)
 
+# The tests and benchmarks that need a GPU. Without one, they say so and are skipped.
+.PHONY: gpu
+gpu: install
+	$(BIN)/python -m pytest tests/test_cuda.py
+	$(BIN)/python benchmarks/gpu.py $(ARGS)
+
 install: .venv/.development
 
 $(BIN)/python:

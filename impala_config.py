@@ -6,8 +6,7 @@ from kraal.envs import Spaces
 from kraal.training import available_cores
 
 CORES = available_cores()
-# An actor on every core while cores are few: the learner needs only part of one.
-ACTORS = CORES if CORES <= 4 else min(8, CORES - CORES // 3)
+ACTORS = min(CORES, 4)  # one on every core, since the learner needs only part of one
 
 config: dict[str, Any] = {
     # The run
@@ -18,6 +17,12 @@ config: dict[str, Any] = {
     "total_steps": 2_000_000,
     "framework": "torch",
     "log_metrics_interval_s": 10,
+    # The machine. Above 4 cores, actor_num, env_num, learner_threads, train_batch_size and
+    # lr_scheduler are scaled up from their values here. With "cores": None, they are not.
+    "cores": CORES,
+    "inference": "actors",
+    "learner_num": 1,
+    "precision": "auto",
     # Acting
     "actor_num": ACTORS,
     "env_num": max(4, 16 // ACTORS),
@@ -50,7 +55,7 @@ config: dict[str, Any] = {
     # The update
     "train_batch_size": 160,
     "epochs": 1,
-    "learner_threads": min(4, max(1, CORES // 3)),
+    "learner_threads": 1,
     "lr_scheduler": [(0, 2e-3)],
     "lr_decay_steps": 1_500_000,
     "optimizer": "soap",
@@ -64,6 +69,7 @@ general_config: dict[str, Any] = {"scale_rewards": True, "vf_loss_coeff": 0.5}
 # and these too when observations are vectors and not pictures.
 vector_config: dict[str, Any] = {
     "total_steps": 300_000,
+    "cores": None,  # their steps are cheap, and two actors keep the learner busy
     "actor_num": min(2, CORES),
     "env_num": 16,
     "onnx_inference": False,
@@ -91,6 +97,7 @@ presets: dict[str, dict[str, Any]] = {
     # PARL's published Pong workload, which is IMPALA as in the paper.
     "parl": {
         "total_steps": 10_000_000,
+        "cores": None,
         "actor_num": PARL_ACTORS,
         "env_num": max(5, 20 // PARL_ACTORS),
         "sample_batch_steps": 50,

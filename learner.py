@@ -7,7 +7,9 @@ import numpy as np
 
 from actor import Actor
 from atari_agent import AtariAgent
+from kraal.algorithms import gpu
 from kraal.collect import unrolls
+from kraal.collect.inference import GroupedWorker, InferenceStream
 from kraal.learning.advantages import RewardScaler
 from kraal.learning.schedules import linear_decay, piecewise
 from kraal.training import Run, SampleStream
@@ -17,19 +19,11 @@ class Learner:
     def __init__(self, run: Run) -> None:
         self.config = config = run.config
         self.metrics = run.metrics
-        pack_frames = not run.local if config["pack_frames"] is None else config["pack_frames"]
-        self.stream = SampleStream(
-            run,
-            run.start_actors(Actor, pack_frames=pack_frames),
-            queue_size=config["sample_queue_max_size"],
-            metrics_interval=config["get_remote_metrics_interval"],
-            prepare=self.prepare,
-        )
-
-        sizes = run.spaces.obs_shape, run.spaces.act_dim
-        self.agent = AtariAgent.build(config, *sizes, spaces=run.spaces, encoder=run.encoder)
+        self.stream = self.start_actors(run)
+        self.agent = self.build_agent(run)
         self.backend = self.agent.alg.backend
-        self.backend.place(self.agent.alg.model, run.device)
+        if config["framework"] == "torch":
+            gpu.capture_objective(self.agent.alg, self.agent.alg.model, run.settings, run.device)
         self.upload = self.backend.uploader(run.device)
         self.scale_rewards = RewardScaler(config["gamma"])
         self.updates = 0
@@ -38,6 +32,27 @@ class Learner:
         self.metrics.set(updates=0)
         self.broadcast()
 
+    def start_actors(self, run: Run) -> SampleStream | InferenceStream:
+        config = self.config
+        options = {"queue_size": config["sample_queue_max_size"], "prepare": self.prepare}
+        if config["inference"] == "learner":  # then actor.py has no part in the run
+            pool, agent = run.start_pool(GroupedWorker), self.build_agent(run)
+            context = gpu.own_stream(run.device)
+            return InferenceStream(run, pool, run.spaces, agent, context, **options)
+        pack_frames = not run.local if config["pack_frames"] is None else config["pack_frames"]
+        pool = run.start_actors(Actor, pack_frames=pack_frames)
+        interval = config["get_remote_metrics_interval"]
+        return SampleStream(run, pool, metrics_interval=interval, **options)
+
+    def build_agent(self, run: Run) -> AtariAgent:
+        sizes = run.spaces.obs_shape, run.spaces.act_dim
+        seed = [run.settings.seed, 0, run.resume_count, run.first_actor]
+        agent = AtariAgent.build(self.config, *sizes, seed, run.spaces, run.encoder)
+        agent.alg.backend.place(agent.alg.model, run.device)
+        if self.config["framework"] == "torch":
+            gpu.set_precision(agent.alg.model, run.settings, run.spaces, run.device)
+        return agent
+
     def prepare(self, data: Mapping[str, Any]) -> unrolls.Batch:
         """Unpack a sample and copy its observations to the GPU, if any, while updates go on."""
         batch = unrolls.unpack(data)
@@ -45,6 +60,11 @@ class Learner:
         return batch | {"obs": self.upload(batch["obs"])}
 
     def step(self) -> None:
+        self.take_sample()
+        if self.batches_ready:
+            self.learn(self.batches_ready)
+
+    def take_sample(self) -> None:
         sample = self.stream.get()
         if sample is None:
             return
@@ -61,14 +81,19 @@ class Learner:
             scaled = self.scale_rewards(rewards, dones, active, source=sample.actor)
             batch["scaled_rewards"] = scaled.T.ravel()
 
-        updates = self.updates
         with self.metrics.stopwatch("learning"):
             self.observe(batch["obs"])
             if self.metrics.steps > self.config["learning_starts"]:
                 self.pending.append(batch)
-                self.learn_whole_batches()
-        due = self.samples_since_broadcast >= self.config["params_broadcast_interval"]
-        if due and self.updates > updates:
+
+    @property
+    def batches_ready(self) -> int:
+        return sum(len(each["actions"]) for each in self.pending) // self.config["train_batch_size"]
+
+    def learn(self, batches: int) -> None:
+        with self.metrics.stopwatch("learning"):
+            self.learn_whole_batches(batches)
+        if self.samples_since_broadcast >= self.config["params_broadcast_interval"]:
             with self.metrics.stopwatch("transfer"):
                 self.broadcast()
 
@@ -78,9 +103,9 @@ class Learner:
         if standardise is not None and (limit is None or self.metrics.steps - len(obs) < limit):
             standardise.observe(obs)
 
-    def learn_whole_batches(self) -> None:
+    def learn_whole_batches(self, count: int) -> None:
         config, size = self.config, self.config["train_batch_size"]
-        while sum(len(batch["actions"]) for batch in self.pending) >= size:
+        for _ in range(count):
             waiting = unrolls.join(self.pending, self.backend.concatenate)
             batch, rest = unrolls.split(waiting, size, config["sample_batch_steps"])
             self.pending = [rest] if len(rest["actions"]) else []

@@ -9,6 +9,7 @@ from kraal.envs import Spaces
 from kraal.recipes.application import has_own_model
 from kraal.recipes.impala import schema_for, using
 from kraal.recipes.impala_memory import memory_needs
+from kraal.recipes.impala_scaling import log_sizes
 from kraal.training import Recipe, Run, main
 
 
@@ -16,7 +17,12 @@ def make_learner(run: Run) -> Any:
     run.cleanup.enter_context(using(run.settings.framework))
     from learner import Learner
 
-    return Learner(run)
+    log_sizes(run.settings)
+    if run.settings.learner_num == 1:
+        return Learner(run)
+    from kraal.recipes.impala_learners import Learners
+
+    return Learners(run, Learner)
 
 
 def policy_network(settings: Any, spaces: Spaces, encoder: Any) -> Any:

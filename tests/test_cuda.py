@@ -8,6 +8,7 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
+from kraal.algorithms.graphs import graphed_objective
 from kraal.recipes.apex.curriculum import Level
 from kraal.recipes.apex.update import QLearning
 from kraal.training.history import read_history
@@ -27,6 +28,7 @@ def train(flags, device):
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert f"Learner: {device}" in done.stdout
+    assert "without CUDA graphs" not in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -35,9 +37,11 @@ def train(flags, device):
         ("impala", "--env_name CartPole-v1 --deterministic", 2000),
         ("impala", f"{PONG} --env_num 4", 2000),
         ("impala", f"{PONG} --env_num 4 --lstm", 2000),
+        ("impala", f"{PONG} --env_num 4 --encoder residual --inference learner --lstm", 2000),
         ("ppo", "--env_name CartPole-v1", 2000),
         ("ppo", f"{PONG} --env_num 2", 1000),
         ("sac", "--warmup_steps 300", 500),
+        ("sac", "--warmup_steps 300 --preset crossq", 500),
         ("apex", "--rollout_steps 200 --warmup_steps 200 --env_num 4", 3000),
         ("apex", "--preset dhc --warmup_steps 200 --batch_size 4 --hidden_size 8", 1600),
     ],
@@ -55,6 +59,12 @@ def test_a_run_trains_and_resumes_on_the_gpu_and_then_on_the_cpu(tmp_path, recip
         before = weights
 
 
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_two_learners_share_a_run(tmp_path):
+    train(f"impala {PONG} --learner_num 2 --total_steps 5000 --run_dir {tmp_path}", GPU)
+    assert read_history(tmp_path)[-1]["updates"] > 0
+
+
 @pytest.mark.parametrize("optimizer", ["adam", "soap"])
 def test_impala_lowers_its_loss_as_on_the_cpu(optimizer):
     losses, batch = [], None
@@ -62,8 +72,10 @@ def test_impala_lowers_its_loss_as_on_the_cpu(optimizer):
         actor, agent = actor_and_agent(vector_config("CartPole-v1", optimizer=optimizer))
         batch = batch or actor.sample()
         agent.alg.backend.place(agent.alg.model, device)
+        if device == GPU:
+            agent.alg.objective = graphed_objective(agent.alg.objective, agent.alg.model, GPU)
         uploaded = batch | {"obs": agent.alg.backend.uploader(device)(batch["obs"])}
-        losses.append([agent.learn(uploaded, 1e-3, -0.01)["vf_loss"] for _ in range(5)])
+        losses.append([float(agent.learn(uploaded, 1e-3, -0.01)["vf_loss"]) for _ in range(7)])
     assert losses[0][-1] < 0.99 * losses[0][0]
     assert losses[1] == pytest.approx(losses[0], rel=5e-3)
 

@@ -4,6 +4,7 @@ A batch holds B unrolls of T steps, one after another, so N = B * T and row b * 
 of unroll b. A row's reward and done follow from its action.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -41,6 +42,11 @@ class Loss(NamedTuple):
     vtrace_returns: VTrace  # of tensors, time-major
 
 
+def _alone(own: Tensor) -> Tensor:
+    """A sum over all learners, where there is one."""
+    return own
+
+
 class Impala:
     """Trains a model that has `policy_and_value(obs)`, or `policy(obs)` and `value(obs)`.
 
@@ -65,6 +71,9 @@ class Impala:
         self.clip_pg_rho_threshold = clip_pg_rho_threshold
         self.options = Options(**options)
         self._optimiser: Any = None
+        # CUDA graphs replace the first of these, and several learners both.
+        self.objective: Callable[..., tuple[Tensor, dict[str, Tensor]]] = self._objective
+        self.total: Callable[[Tensor], Tensor] = _alone
 
     @property
     def optimiser(self) -> Any:
@@ -111,15 +120,16 @@ class Impala:
 
     def update(self, learning_rate: float, entropy_coeff: float, **batch: Any) -> dict[str, Tensor]:
         """Like `learn`, in training mode. It returns figures, and never waits for the device."""
+        loss, figures = self.objective(entropy_coeff=entropy_coeff, **batch)
+        return figures | {"grad_norm": self.optimiser.minimise(loss, learning_rate, check=False)}
+
+    def _objective(self, **arguments: Any) -> tuple[Tensor, dict[str, Tensor]]:
         with mode(self.model, training=True):
-            loss, kl = self.loss(entropy_coeff=entropy_coeff, **batch)
-        norm = self.optimiser.minimise(loss.total_loss, learning_rate, check=False)
+            loss, kl = self.loss(**arguments)
         *terms, returns = loss
-        return {name: term.detach() for name, term in zip(Loss._fields, terms, strict=False)} | {
-            "kl": kl,
-            "grad_norm": norm,
-            "explained_variance": explained_variance(returns.advantages, returns.vs),
-        }
+        figures = {name: term.detach() for name, term in zip(Loss._fields, terms, strict=False)}
+        figures["explained_variance"] = explained_variance(returns.advantages, returns.vs)
+        return loss.total_loss, figures | {"kl": kl}
 
     def loss(
         self,
@@ -152,11 +162,11 @@ class Impala:
         def time_major(rows: Any) -> Tensor:  # [N] -> [used, B]
             return self._tensor(rows).reshape([-1, steps]).T[:used]
 
-        def value_after(rows: np.ndarray, next_obs: Any) -> Tensor:
+        def value_after(rows: np.ndarray | slice, next_obs: Any) -> Tensor:
             after = None
             if memory is not None and next_hints is not None:
-                keep = np.ones((len(rows), 1), np.float32)
-                after = Memory(next_hints[rows], keep, states[self._tensor(rows)])
+                state = states[rows if isinstance(rows, slice) else self._tensor(rows)]
+                after = Memory(next_hints[rows], state[:, :1] * 0 + 1, state)
             return self.forward(next_obs, after)[1]
 
         outputs, values, states = self.forward(obs, memory)
@@ -172,7 +182,7 @@ class Impala:
                 rewards[self._tensor(cut)] += self.gamma * value_after(cut, final_obs)
             all_values = values.detach().reshape([-1, steps]).T
             if bootstrap_obs is not None:
-                last_rows = np.arange(steps - 1, len(actions), steps)
+                last_rows = slice(steps - 1, None, steps)
                 all_values = nn.concatenate(
                     [all_values, value_after(last_rows, bootstrap_obs)[None]]
                 )
@@ -182,10 +192,10 @@ class Impala:
                 *(self.clip_rho_threshold, self.clip_pg_rho_threshold, options.vtrace_lambda),
             )
             real = discounts * 0 + 1 if active is None else nn.as_float(time_major(active))
-            share = real / real.sum().clip(min=1) if options.mean_losses else real
+            share = real / self.total(real.sum()).clip(min=1) if options.mean_losses else real
             advantages = returns.advantages if options.clip_ratio else returns.pg_advantages
             if options.standardise_advantages:
-                advantages = standardise(advantages, real)
+                advantages = standardise(advantages, real, self.total)
             kl = policy.kl(behaviour).mean()
 
         if options.clip_ratio:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kraal.algorithms.gradients import Objective
 from kraal.algorithms.optimisers import make_optimiser
 from kraal.learning.losses import clipped_surrogate, value_loss
 from kraal.models.recurrence import Memory
@@ -48,6 +49,7 @@ class Ppo:
         self.optimiser = make_optimiser(
             options.optimizer, network, options.optimizer_epsilon, options.max_grad_norm
         )
+        self.objective: Objective = self._objective  # or its CUDA graph
 
     def minibatches(self, batch: Batch, rng: np.random.Generator) -> Iterator[Batch]:
         """Deal every piece out anew for each epoch."""
@@ -60,6 +62,10 @@ class Ppo:
 
     def update(self, batch: Batch, learning_rate: float) -> dict[str, Tensor]:
         """Take one gradient step, and return figures from before it."""
+        loss, figures = self.objective(batch)
+        return figures | {"grad_norm": self.optimiser.minimise(loss, learning_rate, check=False)}
+
+    def _objective(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         options, network = self._options, self.network
         obs, actions, acting_log_probs, acting_values, advantages, targets = (
             column.flatten(0, 1) for column in batch[:6]
@@ -83,16 +89,14 @@ class Ppo:
         with torch.set_grad_enabled(options.entropy_bonus > 0):
             entropy = mean(policy.entropy())
         total = pi_loss + options.vf_loss_coeff * vf_loss - options.entropy_bonus * entropy
-        norm = self.optimiser.minimise(total, learning_rate, check=False)
 
         with torch.no_grad():
             changes = log_ratios.expm1()
-            return {
+            return total, {
                 "total_loss": total.detach(),
                 "pi_loss": pi_loss.detach(),
                 "vf_loss": vf_loss.detach(),
                 "entropy": entropy.detach(),
-                "grad_norm": norm,
                 "kl": mean(changes - log_ratios),
                 "clip_fraction": mean((changes.abs() > options.clip_ratio).float()),
             }

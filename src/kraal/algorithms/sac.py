@@ -4,7 +4,7 @@ With `batch_norm` it is CrossQ's (Bhatt et al. 2024, arXiv:1902.05605), which ha
 """
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -69,9 +69,18 @@ class Sac:
         self._lagging: list[Tensor] = [*(self.targets or self.critics).parameters()]
         self._leading: list[Tensor] = [*self.critics.parameters()]
         self.updates = 0
+        # A CUDA graph replaces these two.
+        self.noise: Any = rng
+        self.step: Callable[..., dict[str, Tensor]] = self._step
 
     def update(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Learn from transitions, and return figures from before the step."""
+        settled = self.updates >= SETTLING_UPDATES
+        self.updates += 1
+        return self.step(batch, self.updates % self._options.policy_update_interval == 0, settled)
+
+    def _step(self, batch: Mapping[str, Tensor], policy_too: bool, settled: bool) -> dict[str, Any]:
+        self.critics.settled = settled
         alpha = self.log_alpha.detach().exp()[0]
         features, next_features = batch["obs"], batch["next_obs"]
         if self.policy.trunk is not None:
@@ -80,8 +89,7 @@ class Sac:
             with mode(self.policy.trunk, training=True):
                 features = self.policy.features(features)
         figures = self._update_critics(features, next_features, batch, alpha)
-        self.updates += 1
-        if self.updates % self._options.policy_update_interval == 0:
+        if policy_too:
             figures |= self._update_policy(features.detach(), alpha)
         return figures | {"alpha": alpha}
 
@@ -91,7 +99,6 @@ class Sac:
         with torch.inference_mode():
             next_actions, log_probs = self._act(next_features)
         if self.targets is None:  # one batch, so that both halves have the same statistics
-            self.critics.settled = self.updates >= SETTLING_UPDATES
             pairs = (features, next_features), (batch["actions"], next_actions)
             with mode(self.critics, training=True):
                 q, q_next = self.critics(*map(torch.cat, pairs)).chunk(2, dim=1)
@@ -124,7 +131,7 @@ class Sac:
 
     def _act(self, features: Tensor) -> tuple[Tensor, Tensor]:
         distribution = self.policy.action_head.distribution(self.policy.outputs(features))
-        return distribution.rsample(self._rng)
+        return distribution.rsample(self.noise)
 
     def _networks(self) -> dict[str, torch.nn.Module]:
         networks = {"policy": self.policy, "critics": self.critics, "targets": self.targets}

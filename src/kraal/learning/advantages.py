@@ -1,6 +1,6 @@
 """From a rollout's rewards and values to what an on-policy update learns from."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -42,14 +42,19 @@ def scale_rewards(rewards: np.ndarray, return_variance: float) -> np.ndarray:
     return scaled.clip(-REWARD_CLIP, REWARD_CLIP).astype(rewards.dtype)
 
 
-def standardise(advantages: Array, weights: Array | None = None) -> Array:
-    """Give them mean 0 and deviation 1. `weights` of 0 and 1 say which of them count."""
+def standardise(
+    advantages: Array,
+    weights: Array | None = None,  # of 0 and 1, which say which advantages count
+    total: Callable[[Array], Array] = lambda own: own,  # adds other learners' weighted sums
+) -> Array:
+    """Give them mean 0 and deviation 1."""
 
     def mean(values: Array) -> Array:
         if weights is None:
             return values.mean()
-        return (weights * values).sum() / (weights.sum() + 1e-8)
+        return total((weights * values).sum()) / (count + 1e-8)
 
+    count: Array = None if weights is None else total(weights.sum())
     centred = advantages - mean(advantages)
     return centred / (mean(centred * centred) ** 0.5 + 1e-8)
 

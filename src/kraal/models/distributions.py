@@ -20,7 +20,9 @@ HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 LOG_STD_RANGE = (-20.0, 2.0)
 
 
-def _noise(draws: np.ndarray, like: Tensor) -> Tensor:
+def _noise(draws: np.ndarray | Tensor, like: Tensor) -> Tensor:
+    if not isinstance(draws, np.ndarray):
+        return draws
     return backend_of(like).tensor_like(draws.astype(np.float32, copy=False), like)
 
 

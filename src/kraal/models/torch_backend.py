@@ -95,14 +95,21 @@ def place(model: nn.Module, device: str) -> None:
     model.to(device)
 
 
+def upload(array: np.ndarray | Tensor, device: Any) -> Tensor:
+    """From pinned memory, a copy joins the GPU's queue. Otherwise it would wait for its end."""
+    if isinstance(array, np.ndarray) and array.size and torch.device(device).type == "cuda":
+        return torch.from_numpy(array).pin_memory().to(device, non_blocking=True)
+    return torch.as_tensor(array, device=device)
+
+
 def to_tensor(array: np.ndarray | Tensor, model: nn.Module) -> Tensor:
     """Return `array` as a tensor of its own dtype, on the model's device."""
-    return torch.as_tensor(array, device=next(model.parameters()).device)
+    return upload(array, next(model.parameters()).device)
 
 
 def tensor_like(array: np.ndarray | Tensor, like: Tensor | None = None) -> Tensor:
     """Return `array` as a tensor of its own dtype, on the device of `like`."""
-    return torch.as_tensor(array, device=None if like is None else like.device)
+    return torch.as_tensor(array) if like is None else upload(array, like.device)
 
 
 def parameter(array: np.ndarray) -> nn.Parameter:
@@ -147,14 +154,14 @@ def uploader(device: str) -> Callable[[np.ndarray], Any]:
         return lambda array: array
     copies = torch.cuda.Stream(device)
 
-    def upload(array: np.ndarray) -> Tensor:
+    def beside_updates(array: np.ndarray) -> Tensor:
         with torch.cuda.stream(copies):
-            tensor = torch.from_numpy(array).pin_memory().to(device, non_blocking=True)
+            tensor = upload(array, device)
         copies.synchronize()
         tensor.record_stream(torch.cuda.default_stream(device))
         return tensor
 
-    return upload
+    return beside_updates
 
 
 def _initialise(layer: nn.Linear | nn.Conv2d, gain: float) -> None:

@@ -10,11 +10,15 @@ from pydantic import Field, create_model
 from kraal._environ import environ
 from kraal._names import is_own_encoder
 from kraal.envs import Spaces
+from kraal.recipes.impala_scaling import SCALED_KEYS, scaled
 from kraal.training.settings import Problem, RunSettings
 
 __all__ = ["ImpalaSettings", "schema_for", "using"]
 
 NEWER_SETTINGS = {"epochs", "scale_rewards", "lr", "entropy_bonus", "tracker"}
+
+# These are newer too, and only an application that has them heeds them.
+MACHINE_SETTINGS = {"cores", "inference", "learner_num", "precision", "cuda_graphs"}
 
 
 class ImpalaSettings(RunSettings):
@@ -23,7 +27,9 @@ class ImpalaSettings(RunSettings):
     ADJUSTABLE: ClassVar[frozenset[str]] = RunSettings.ADJUSTABLE | {
         "lr_scheduler",
         "lr_decay_steps",
+        *MACHINE_SETTINGS - {"cores"},
     }
+    RELEASED_KEYS: ClassVar[frozenset[str]] = frozenset()  # of a config that Kraal 0.1 copied out
     ALIASES: ClassVar[Mapping[str, str]] = {
         "normalise": "normalise_obs",
         "vtrace_lambda": "gae_lambda",
@@ -50,6 +56,17 @@ class ImpalaSettings(RunSettings):
     """Send each frame once, compressed. none: only on a cluster."""
     onnx_inference: bool = False
     """Act on ONNX Runtime. Paddle models and the LSTM never do."""
+
+    cores: int | None = Field(None, ge=1, le=4096)
+    """Scale the default actors, batch and learning rate up to this many cores. none: do not."""
+    inference: Literal["actors", "learner"] = "actors"
+    """actors: each acts on its own model. learner: one model on its device acts for them all."""
+    learner_num: int = Field(1, ge=1, le=64)
+    """Learner processes, which share out the actors and each batch. On GPUs, each has its own."""
+    precision: Literal["auto", "bfloat16", "float32"] = "float32"
+    """Of the learner's trunk. auto: bfloat16 for Kraal's convolutions on a GPU that has it."""
+    cuda_graphs: bool = True
+    """On a GPU, launch an update's kernels all at once, if the model can be captured."""
 
     normalise_obs: bool
     """Standardise the inputs and, for pictures, add LayerNorm to the dense layer."""
@@ -114,7 +131,9 @@ class ImpalaSettings(RunSettings):
 
     @classmethod
     def fit_defaults(cls, defaults: dict[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
-        """A longer run than usual gets a longer decay."""
+        """A longer run than usual gets a longer decay, and a big machine more actors."""
+        if not cls.RELEASED_KEYS and defaults.keys() >= SCALED_KEYS:
+            defaults = scaled(defaults, chosen)
         span, total = defaults.get("lr_decay_steps"), chosen.get("total_steps", 0)
         longer = span and total > defaults.get("total_steps", span)
         return super().fit_defaults(
@@ -124,6 +143,7 @@ class ImpalaSettings(RunSettings):
     def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
         if is_own_encoder(self.encoder) and self.framework != "torch":
             yield Problem(("encoder", "framework"), "an encoder is a PyTorch module. Use torch")
+        yield from self._machine_problems()
         if spare := self.train_batch_size % self.sample_batch_steps:
             whole = self.train_batch_size - spare + self.sample_batch_steps
             yield Problem(
@@ -137,18 +157,40 @@ class ImpalaSettings(RunSettings):
         if any(rate < 0 for _, rate in self.lr_scheduler):
             yield Problem(("lr_scheduler",), "a rate is negative. Use a small positive one")
 
+    def _machine_problems(self) -> Iterator[Problem]:
+        fields = ImpalaSettings.model_fields
+        used = sorted(key for key in MACHINE_SETTINGS if getattr(self, key) != fields[key].default)
+        for key in used:
+            spread = key in ("inference", "learner_num")
+            if self.RELEASED_KEYS:
+                if key not in self.RELEASED_KEYS:
+                    yield Problem((key,), "this application is older. Copy it anew: kraal init")
+            elif spread and self.deterministic:
+                yield Problem((key, "deterministic"), "such a run depends on timing. Leave one out")
+            elif self.framework != "torch" and (spread or getattr(self, key) == "bfloat16"):
+                yield Problem((key, "framework"), "that needs PyTorch. Use torch")
+            elif key == "learner_num" and self.train_batch_size < self._least_batch:
+                remedy = f"each learner needs an unroll. Use a batch of {self._least_batch} or more"
+                yield Problem((key, "train_batch_size"), remedy)
+
+    @property
+    def _least_batch(self) -> int:
+        return self.learner_num * self.sample_batch_steps
+
 
 def schema_for(config: Mapping[str, Any]) -> type[ImpalaSettings]:
     """Make any key that a user added to the config a setting too, typed like its value."""
     # A user's key stays the user's, though a later release may have a setting of that name.
     own = ImpalaSettings.model_fields.keys() | ImpalaSettings.ALIASES.keys()
-    own -= NEWER_SETTINGS if "encoding" not in config else set()
+    own -= NEWER_SETTINGS | MACHINE_SETTINGS if "encoding" not in config else set()
     added: dict[str, Any] = {
         key: (Any if value is None else type(value), value)
         for key, value in config.items()
         if key not in own
     }
-    return create_model("Settings", __base__=ImpalaSettings, **added)
+    schema = create_model("Settings", __base__=ImpalaSettings, **added)
+    schema.RELEASED_KEYS = frozenset(() if "encoding" in config else config)
+    return schema
 
 
 def using(framework: str) -> AbstractContextManager[None]:

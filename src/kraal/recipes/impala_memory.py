@@ -23,7 +23,8 @@ def memory_needs(settings: ImpalaSettings, spaces: Spaces) -> Iterator[Need]:
     yield Need(settings.actor_num * sample * step, "samples", keys)
     queued = min(settings.sample_queue_max_size * sample, settings.total_steps)
     yield Need(queued * step, "waiting samples", ("sample_queue_max_size", *keys[1:]))
-    yield from footprint.actor_needs(settings, spaces, with_torch=True)
+    actors_infer = settings.inference != "learner"
+    yield from footprint.actor_needs(settings, spaces, with_torch=actors_infer)
     if not is_own_encoder(settings.encoder):
         with using("torch"):
             model = importlib.import_module("kraal._app.torch_atari_model")
@@ -33,5 +34,5 @@ def memory_needs(settings: ImpalaSettings, spaces: Spaces) -> Iterator[Need]:
             ("hidden_size",),
             batch,
             ("train_batch_size",),
-            settings.actor_num,
+            settings.actor_num * actors_infer,
         )

@@ -53,6 +53,7 @@ class Run:
     env: EnvOptions | None = None  # by default, as the settings say
     encoder: Any = None  # the user's, if any
     stop: StopRequest = field(default_factory=StopRequest)
+    first_actor: int = 0  # where several learners share the actors out
 
     @property
     def resume_count(self) -> int:
@@ -89,6 +90,7 @@ class Run:
         env = self.env or EnvOptions.from_config(self.config)
 
         def spawn(index: int, restarts: int) -> remote.ActorRef:
+            index += self.first_actor
             fresh = [] if settings.deterministic else [resume_count, restarts]
             own = replace(env, first_env_index=1 + index * settings.env_num)  # `describe` had 0
             seed = [settings.seed, index + 1, *fresh]

@@ -69,6 +69,11 @@ def start(
         log.info("Resuming %s from step %s.", path, f"{metrics.steps:,}")
     for line in explain(resolved.spaces):
         log.info("%s", line)
+    if settings.deterministic and resolved.device != "cpu":
+        log.warning(
+            "On a GPU, deterministic fixes the order of batches, but sums vary in their last bits, "
+            "so runs with one seed drift apart. For identical weights, use device = cpu."
+        )
 
     if (framework := getattr(settings, "framework", "torch")) != "torch":
         cleanup.enter_context(backend(framework).preserved())

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from kraal.algorithms import gpu
 from kraal.algorithms.ppo import Batch, Ppo
 from kraal.collect.env_worker import EnvWorker
 from kraal.collect.lockstep import Lockstep
@@ -32,6 +33,8 @@ class PpoLearner:
         self.envs = Lockstep(run, run.start_pool(EnvWorker), run.spaces)
         self.network = make_network(self.settings, run.spaces, run.encoder).to(run.device)
         self.ppo = Ppo(self.network, self.settings)
+        gpu.set_precision(self.network, self.settings, run.spaces, run.device)
+        gpu.capture_objective(self.ppo, self.network, self.settings, run.device)
         self.rng = np.random.default_rng([self.settings.seed, 0])
         self.rollout = Rollout(run, self.envs, self.network, self.rng)
         self.scale_rewards = RewardScaler(self.settings.gamma)

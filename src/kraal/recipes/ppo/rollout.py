@@ -8,7 +8,7 @@ from torch import Tensor
 
 from kraal.collect.lockstep import Lockstep
 from kraal.models.recurrence import Memory
-from kraal.models.torch_backend import to_numpy
+from kraal.models.torch_backend import to_numpy, upload
 from kraal.training import Run
 
 
@@ -43,7 +43,7 @@ class Rollout:
         return self.length == len(self.taken)
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.as_tensor(array, device=self._device)
+        return upload(array, self._device)
 
     @torch.no_grad()
     def extend(self) -> None:

@@ -13,7 +13,12 @@ from kraal.training.settings import Problem, RunSettings
 class PpoSettings(RunSettings):
     """The values here suit vector observations with discrete actions."""
 
-    ADJUSTABLE: ClassVar[frozenset[str]] = RunSettings.ADJUSTABLE | {"lr", "lr_decay_steps"}
+    ADJUSTABLE: ClassVar[frozenset[str]] = RunSettings.ADJUSTABLE | {
+        "lr",
+        "lr_decay_steps",
+        "precision",
+        "cuda_graphs",
+    }
 
     sample_batch_steps: int = Field(32, ge=1)
     """Steps that each environment takes in a rollout."""
@@ -21,6 +26,10 @@ class PpoSettings(RunSettings):
     """Passes over each rollout."""
     train_batch_size: int = Field(256, ge=1, le=10**9)
     """Steps in a minibatch. A rollout is dealt evenly into minibatches of at most this size."""
+    precision: Literal["auto", "bfloat16", "float32"] = "float32"
+    """Of the learner's trunk. auto: bfloat16 for Kraal's convolutions on a GPU that has it."""
+    cuda_graphs: bool = True
+    """On a GPU, launch an update's kernels all at once, if the model can be captured."""
 
     frame_skip: int | None = Field(None, ge=1)
     """Repeat each action this many times. none: 4 for Atari, else 1."""
@@ -95,6 +104,7 @@ def defaults(spaces: Spaces | None) -> dict[str, Any]:
             "total_steps": 2_000_000,
             "learner_threads": min(4, available_cores()),
             "epochs": 2,
+            "precision": "auto",
             "train_batch_size": 128,
             "scale_rewards": not spaces.atari,  # there they are clipped
             "normalise_steps": 200_000,

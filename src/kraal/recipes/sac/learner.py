@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from kraal.algorithms import gpu
 from kraal.algorithms.sac import Sac
+from kraal.models.torch_backend import upload
 from kraal.models.weights import copy_weights, load_weights
 from kraal.recipes.sac.actor import SacActor, make_policy
 from kraal.recipes.sac.settings import SacSettings
+from kraal.replay.on_device import DeviceReplay
 from kraal.replay.uniform import UniformReplay
 from kraal.training import Run, SampleStream
 
@@ -29,6 +32,10 @@ class SacLearner:
             make_policy(settings, run.spaces, run.encoder), settings, self._rng, run.device
         )
         self._replay = UniformReplay(settings.replay_size)
+        if run.device != "cpu":
+            self._replay = DeviceReplay(settings.replay_size, run.device, upload)
+            if settings.cuda_graphs:
+                gpu.capture_sac(self._sac, run.device)
         self._unstored: dict[str, np.ndarray] = {}  # the rest of the current rollout
         self._publish()
 

@@ -15,7 +15,11 @@ REPLAY_BYTES = 4 * 10**9  # by default, large observations get fewer rows than a
 
 
 class SacSettings(RunSettings):
-    ADJUSTABLE: ClassVar[frozenset[str]] = RunSettings.ADJUSTABLE | {"policy_lr", "critic_lr"}
+    ADJUSTABLE: ClassVar[frozenset[str]] = RunSettings.ADJUSTABLE | {
+        "policy_lr",
+        "critic_lr",
+        "cuda_graphs",
+    }
     ALIASES: ClassVar[Mapping[str, str]] = {
         "rollout_steps": "sample_batch_steps",
         "warmup_steps": "learning_starts",
@@ -49,6 +53,8 @@ class SacSettings(RunSettings):
     """Renormalise the critics' layers over each batch, in place of target critics: CrossQ."""
     precision: Literal["auto", "bfloat16", "float32"] = "float32"
     """Of the critics' hidden layers. auto: bfloat16 where the hardware has it."""
+    cuda_graphs: bool = True
+    """On a GPU, launch an update's kernels all at once, if the model can be captured."""
     adam_beta1: float = Field(0.9, ge=0, lt=1)
     """Adam's momentum, for the policy and the critics."""
     lr: float | None = Field(None, gt=0, exclude=True)

@@ -1,0 +1,86 @@
+"""Learners that make one update together, each from its own part of the batch."""
+
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch import distributed as dist
+
+from kraal.algorithms.gradients import trained, with_gradients
+
+
+class PeerLostError(Exception):
+    """Another learner died or hung in mid-update."""
+
+
+class Peers:
+    """One learner's end of a process group. Every learner must make the same calls in turn.
+
+    The group is not PyTorch's default one, which stays free for the program's own use.
+    """
+
+    def __init__(self, meeting: str, rank: int, size: int, device: str, timeout_s: float) -> None:
+        """Wait for the others. `meeting` is the path of a file that does not exist yet."""
+        store, timeout = dist.FileStore(meeting, size), timedelta(seconds=timeout_s)
+        store.set_timeout(timeout)
+        kind: Any = dist.ProcessGroupGloo if device == "cpu" else dist.ProcessGroupNCCL
+        options = kind._Options() if device == "cpu" else kind.Options()
+        options._timeout = timeout
+        if device == "cpu":  # by default it would listen on the machine's public address
+            options._devices = [kind.create_device(hostname="127.0.0.1")]
+        self._rank, self._group = rank, _or_lost(kind, store, rank, size, options)
+
+    def total(self, values: Tensor) -> Tensor:
+        """Return the sum over all learners. No gradient passes through it."""
+        values = values.detach().clone()
+        _or_lost(lambda: self._group.allreduce([values]).wait())
+        return values
+
+    def join_updates(self, algorithm: Any) -> None:
+        """Make each update of an `Impala` that of one learner on all the learners' batches."""
+        objective, parameters = algorithm.objective, trained(algorithm.model)
+
+        def joint(*args: Any, **kwargs: Any) -> tuple[Tensor, dict[str, Tensor]]:
+            loss, figures = objective(*args, **kwargs)
+            sums = [name for name in figures if name.endswith("loss") or name == "entropy"]
+            own = [*torch.autograd.grad(loss, parameters, materialize_grads=True)]
+            own += [figures[name] for name in sums]
+            totals = _shaped(self.total(_joined(own)), own)
+            figures |= dict(zip(sums, totals[len(parameters) :], strict=True))
+            return with_gradients(loss, parameters, totals[: len(parameters)]), figures
+
+        algorithm.objective, algorithm.total = joint, self.total
+
+    @torch.no_grad()
+    def follow_first(self, model: torch.nn.Module) -> None:
+        """Take the first learner's weights and buffers, such as a normaliser's statistics."""
+        every = [*model.parameters(), *model.buffers()]
+        for dtype in dict.fromkeys(each.dtype for each in every):
+            tensors = [each for each in every if each.dtype == dtype]
+            flat = _joined(tensors)
+            _or_lost(lambda sent: self._group.broadcast([sent]).wait(), flat)
+            if self._rank:
+                torch._foreach_copy_(tensors, _shaped(flat, tensors))
+
+    def close(self) -> None:
+        if self._group is not None and self._group.name() == "nccl":
+            self._group.abort()  # an orderly end would wait for the others
+        self._group = None
+
+
+def _or_lost(exchange: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return exchange(*args)
+    except RuntimeError as error:
+        raise PeerLostError(str(error)) from error
+
+
+def _joined(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([each.flatten() for each in tensors])
+
+
+def _shaped(flat: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
+    pieces = flat.split([each.numel() for each in like])
+    return [piece.view(each.shape) for piece, each in zip(pieces, like, strict=True)]

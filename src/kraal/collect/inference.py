@@ -1,0 +1,287 @@
+"""Batched inference: actors only step environments, and one model at the learner acts for all.
+
+As in Sample Factory (Petrenko et al. 2020, arXiv:2006.11751), each actor's environments form two
+groups. It steps one while the model chooses the other's actions.
+"""
+
+import queue
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from kraal import remote
+from kraal.collect.env_worker import EnvWorker, record_type
+from kraal.collect.memory import SharedArray, Window
+from kraal.collect.ordering import Publication, Sample
+from kraal.collect.pool import POLL_S, ActorLostError, ActorPool, Member
+from kraal.collect.setup import ActorSetup, RunParts
+from kraal.envs import Spaces
+from kraal.errors import require_numbers
+
+
+class Agent(Protocol):
+    """Acts on a model of its own, since the learner's changes meanwhile."""
+
+    alg: Any  # its `model` has `hints` and `lstm` if it is recurrent
+
+    def set_weights(self, weights: Mapping[str, np.ndarray]) -> None: ...
+
+    def sample(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
+
+    def sample_with_memory(
+        self, obs: np.ndarray, memory: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
+
+
+def _groups(env_num: int) -> list[range]:
+    half = env_num // 2
+    return [range(half), range(half, env_num)] if half else [range(env_num)]
+
+
+class GroupedWorker:
+    """An `EnvWorker` for each group, in one process."""
+
+    def __init__(self, setup: ActorSetup) -> None:
+        self._workers = []
+        for group in _groups(setup.settings.env_num):
+            settings = setup.settings.model_copy(update={"env_num": len(group)})
+            env = replace(setup.env, first_env_index=setup.env.first_env_index + group.start)
+            seed = [*setup.seed, group.stop]
+            self._workers.append(EnvWorker(replace(setup, settings=settings, env=env, seed=seed)))
+
+    def join(self, group: int, window: Window | None) -> bytes | None:
+        return self._workers[group].join(window, None)[0]
+
+    def step(self, group: int, actions: bytes) -> Any:
+        return self._workers[group].step(actions)
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.close()
+
+
+class _Unrolls:
+    """One unroll of every row, in the layout of `kraal.collect.unrolls`."""
+
+    def __init__(self, spaces: Spaces, shape: tuple[int, int], memory: np.ndarray) -> None:
+        outputs = spaces.act_dim + spaces.continuous_dim
+        self.steps = {
+            "obs": np.empty((*shape, *spaces.obs_shape), spaces.obs_dtype),
+            "actions": np.empty(shape, spaces.action_type),
+            "behaviour_logits": np.empty((*shape, outputs), np.float32),
+            "rewards": np.empty(shape, np.float32),
+            "dones": np.empty(shape, bool),
+            "truncated": np.zeros(shape, bool),
+            "active": np.empty(shape, bool),
+        }
+        self.versions = np.empty(shape)
+        self.first_memory = memory.copy()
+        self.final_obs: dict[tuple[int, int], np.ndarray] = {}  # by row and step
+
+    def batch(self, rows: slice, next_obs: np.ndarray) -> dict[str, np.ndarray]:
+        batch = {k: array[rows].reshape(-1, *array.shape[2:]) for k, array in self.steps.items()}
+        places = sorted(place for place in self.final_obs if rows.start <= place[0] < rows.stop)
+        finals = np.array([self.final_obs[place] for place in places], next_obs.dtype)
+        batch["final_obs"] = finals.reshape(-1, *next_obs.shape[1:])
+        batch["bootstrap_obs"] = next_obs[rows].copy()
+        batch["policy_version"] = self.versions[rows].mean(1)
+        return batch | ({"memory": self.first_memory[rows]} if self.first_memory.size else {})
+
+
+class InferenceStream:
+    """`SampleStream` for a pool of `GroupedWorker`s. One thread acts while the learner learns.
+
+    A lost actor's unroll is dropped, and its replacement joins in between two unrolls.
+    """
+
+    def __init__(
+        self,
+        run: RunParts,
+        pool: ActorPool,
+        spaces: Spaces,
+        agent: Agent,
+        context: AbstractContextManager[Any],  # that the thread acts in
+        queue_size: int = 1,
+        prepare: Callable[[Any], Any] = lambda data: data,  # runs in that thread
+    ) -> None:
+        self._metrics, self._local, self._pool = run.metrics, run.local, pool
+        self._spaces, self._agent, self._context = spaces, agent, context
+        self._queue_size, self._prepare = queue_size, prepare
+        self._steps = run.settings.sample_batch_steps
+        self._share = run.settings.env_num * spaces.rows
+        self._groups = _groups(run.settings.env_num)
+        size = len(pool.members) * self._share
+        self._records = SharedArray((size,), record_type(spaces))
+        recurrent = getattr(agent.alg.model, "lstm", None) is not None
+        self._hints = agent.alg.model.hints if recurrent else None
+        width = self._hints.size + 2 * agent.alg.model.lstm.size if self._hints else 0
+        self._memory = np.zeros((size, width), np.float32)
+
+        self._latest = self._in_use = Publication({}, 0, ())
+        self._joined: list[Member] = []
+        self._samples: queue.Queue[Sample] = queue.Queue()
+        self._taken, self._closed = threading.Event(), threading.Event()
+        self._error: BaseException | None = None
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        run.cleanup.callback(self._close)
+
+    def publish(self, weights: Mapping[str, np.ndarray], version: int) -> None:
+        """Offer weights, which must not change afterwards. They act from the next step on."""
+        require_numbers(weights)
+        self._latest = Publication(weights, version, ())
+
+    def get(self) -> Sample | None:
+        """Return one actor's unrolls, or None if there are none within a moment."""
+        if self._thread.ident is None:
+            self._thread.start()
+        if self._error is not None:
+            raise self._error
+        with self._metrics.stopwatch("waiting"):
+            try:
+                sample = self._samples.get(timeout=POLL_S)
+            except queue.Empty:
+                return None
+        self._taken.set()
+        self._metrics.add_report(sample.report)
+        return sample
+
+    def get_state(self) -> dict[str, Any]:
+        return {}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """Nothing carries over: resumed actors start fresh episodes."""
+
+    def _rows(self, member: Member, group: int | None = None) -> slice:
+        first, each = member.index * self._share, self._spaces.rows
+        if group is None:
+            return slice(first, first + self._share)
+        envs = self._groups[group]
+        return slice(first + envs.start * each, first + envs.stop * each)
+
+    def _serve(self) -> None:
+        try:
+            with self._context:
+                while not self._closed.is_set():
+                    self._admit()
+                    if self._joined:
+                        self._deliver(self._unroll())
+        except BaseException as error:  # the learner's thread raises it
+            self._error = error
+
+    def _admit(self) -> None:
+        absent = [member for member in self._pool.members if member not in self._joined]
+        for member in absent:
+            if member.poll(0 if self._joined else POLL_S / len(absent)):
+                with suppress(ActorLostError):
+                    self._join(member)
+
+    def _join(self, member: Member) -> None:
+        for group in range(len(self._groups)):
+            rows = self._rows(member, group)
+            call = member.submit("join", group, self._records.window(rows) if self._local else None)
+            self._store(rows, member.results([call], partial=True)[0])
+        self._memory[self._rows(member)] = 0
+        self._joined.append(member)
+
+    def _store(self, rows: slice, records: bytes | None) -> None:
+        if records is not None:
+            self._records.array[rows] = np.frombuffer(records, self._records.array.dtype)
+
+    def _unroll(self) -> _Unrolls:
+        unrolls = _Unrolls(self._spaces, (len(self._memory), self._steps), self._memory)
+        self._began = time.perf_counter()
+        self._scores: dict[Member, Any] = defaultdict(lambda: defaultdict(list))
+        self._stepping_s: dict[Member, float] = defaultdict(float)
+        every = np.arange(len(self._memory))
+        rows = [
+            np.concatenate([every[self._rows(member, group)] for member in self._joined])
+            for group in range(len(self._groups))
+        ]
+        under_way = [self._act(unrolls, group, each, 0) for group, each in enumerate(rows)]
+        for t in range(self._steps):
+            for group, each in enumerate(rows):
+                self._receive(unrolls, group, each, t, *under_way[group])
+                if t + 1 < self._steps:
+                    under_way[group] = self._act(unrolls, group, each, t + 1)
+        return unrolls
+
+    def _act(
+        self, unrolls: _Unrolls, group: int, rows: np.ndarray, t: int
+    ) -> tuple[dict[Member, remote.Future], np.ndarray | None]:
+        """Set a group stepping. Return the calls, and the LSTM's new state."""
+        if (latest := self._latest) is not self._in_use:
+            self._agent.set_weights(latest.weights)
+            self._in_use = latest
+        steps, records, state = unrolls.steps, self._records.array, None
+        obs = records["obs"][rows]
+        if self._hints:
+            actions, outputs, state = self._agent.sample_with_memory(obs, self._memory[rows])
+        else:
+            actions, outputs = self._agent.sample(obs)
+        steps["actions"][rows, t], steps["active"][rows, t] = actions, records["active"][rows]
+        calls = {}
+        for member in [*self._joined]:
+            try:
+                chosen = steps["actions"][self._rows(member, group), t]
+                calls[member] = member.submit("step", group, chosen.tobytes())
+            except ActorLostError:
+                self._joined.remove(member)
+        steps["obs"][rows, t], steps["behaviour_logits"][rows, t] = obs, outputs
+        unrolls.versions[rows, t] = latest.version
+        return calls, state
+
+    def _receive(
+        self,
+        unrolls: _Unrolls,
+        group: int,
+        rows: np.ndarray,
+        t: int,
+        calls: Mapping[Member, remote.Future],
+        state: np.ndarray | None,
+    ) -> None:
+        steps, last = unrolls.steps, (t + 1, group + 1) == (self._steps, len(self._groups))
+        for member in [*self._joined]:
+            try:
+                records, finals, scores, seconds = member.results([calls[member]], not last)[0]
+            except ActorLostError:
+                self._joined.remove(member)
+                continue
+            self._store(own := self._rows(member, group), records)
+            for index, obs in finals.items():
+                unrolls.final_obs[own.start + index, t] = obs
+                steps["truncated"][own.start + index, t] = True
+            for name, values in scores.items():
+                self._scores[member][name] += values
+            self._stepping_s[member] += seconds
+        rewards, dones = (self._records.array[field][rows] for field in ("reward", "done"))
+        steps["rewards"][rows, t], steps["dones"][rows, t] = rewards, dones
+        if self._hints:
+            self._memory[rows] = self._hints.carry(steps["actions"][rows, t], rewards, dones, state)
+
+    def _deliver(self, unrolls: _Unrolls) -> None:
+        """Hand every actor's sample over at once, when the learner has nearly used up the last."""
+        ended, next_obs = time.perf_counter(), self._records.array["obs"]
+        batches = [self._prepare(unrolls.batch(self._rows(m), next_obs)) for m in self._joined]
+        while self._samples.qsize() >= self._queue_size and not self._closed.is_set():
+            self._taken.wait(POLL_S)
+            self._taken.clear()
+        waiting = time.perf_counter() - ended
+        for member, batch in zip(self._joined, batches, strict=True):
+            stepping = self._stepping_s[member]
+            idle = max(0.0, ended - self._began - stepping)  # for want of actions
+            seconds = {"environment": stepping, "inference": idle, "waiting": waiting}
+            report = {**self._scores[member], "seconds": seconds}
+            self._samples.put(Sample(batch, member.index, self._in_use.version, report, None))
+
+    def _close(self) -> None:
+        self._closed.set()
+        self._pool.close()
+        if self._thread.is_alive():
+            self._thread.join(timeout=10)  # PyTorch aborts a process that exits in mid-pass
+        self._records.release()
