@@ -13,8 +13,8 @@ from tests.api import tasks
 
 
 def test_a_policy_with_local_code_is_exported_and_recorded(train, tmp_path):
-    def make(render_mode=None):
-        return gymnasium.make("CartPole-v1", render_mode=render_mode)
+    def make():  # it takes no render_mode
+        return gymnasium.make("CartPole-v1")
 
     result = train("ppo", make, encoder=lambda space: tasks.Encoder(space), total_steps=1)
     assert result.policy.export(tmp_path / "policy.onnx") < 1e-3

@@ -75,6 +75,14 @@ def test_a_vector_environment_is_stepped_as_one(train, mode):
     assert result.policy.act(obs, info).tolist() == (obs[:, 0] + 3).tolist()
 
 
+def test_an_id_may_be_registered_only_as_a_vector_environment(train, monkeypatch):
+    entry = gymnasium.spec("CartPole-v1").vector_entry_point
+    spec = gymnasium.envs.registration.EnvSpec("Poles-v0", vector_entry_point=entry)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    result = train("ppo", spec.id, env_kwargs={"num_envs": 5}, env_num=1, total_steps=1)
+    assert result.policy.spaces.rows == 5
+
+
 def test_parts_masks_and_a_memory_are_exported(train):
     def make():
         env = tasks.SteerByBoth()

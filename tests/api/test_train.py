@@ -66,6 +66,24 @@ def test_an_encoder_gets_the_spaces_own_shapes_and_is_named_in_flags(train, tmp_
     )
 
 
+@pytest.mark.parametrize("recipe", TASKS)
+def test_an_encoder_that_works_in_place_spoils_no_experience(train, recipe):
+    class Scaled(torch.nn.Linear):
+        def __init__(self, in_place):
+            super().__init__(2, 8)
+            self.in_place = in_place
+
+        def forward(self, obs):
+            return super().forward(obs.mul_(3) if self.in_place else obs * 3)
+
+    same = {"total_steps": 256 if recipe != "sac" else 120, "deterministic": True}
+    runs = [
+        train(recipe, TASKS[recipe], encoder=lambda _, way=way: Scaled(way), **same)
+        for way in (0, 1)
+    ]
+    np.testing.assert_equal(*(read_policy(run.folder) for run in runs))
+
+
 def test_dropout_resumes_exactly(train):
     own = {"env": tasks.Copy, "encoder": tasks.Encoder}
     whole = train("ppo", total_steps=384, deterministic=True, **own)

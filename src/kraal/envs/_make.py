@@ -52,6 +52,8 @@ def make_envs(
     try:
         for index in range(options.first_env_index, options.first_env_index + count):
             envs.append(_build(source, kwargs, index))
+            if render:
+                _ask_for_pictures(envs[-1])
             for wrapper in wrappers:
                 envs[-1] = wrapper(envs[-1])
         if options.first_env_index == 0:  # so not in every actor
@@ -68,9 +70,19 @@ def _build(source: Any, kwargs: dict[str, Any], index: int) -> Any:
     if isinstance(maker, str):
         maker = load_env_creator(maker)
     own = copy.deepcopy(kwargs) | ({"env_index": index} if _takes(maker, "env_index") else {})
-    if isinstance(source, EnvSpec):
-        return gymnasium.make(source, disable_env_checker=True, **own)
-    return source(**own)
+    if not isinstance(source, EnvSpec):
+        return source(**own)
+    if maker is None:  # it is registered only as a vector environment
+        return gymnasium.make_vec(source, **own)
+    return gymnasium.make(source, disable_env_checker=True, **own)
+
+
+def _ask_for_pictures(env: Any) -> None:
+    """For a source that takes no `render_mode`. Most environments read it only when they draw."""
+    inner = getattr(env, "unwrapped", env)
+    modes = getattr(inner, "metadata", {}).get("render_modes", ())
+    if "rgb_array" in modes and getattr(inner, "render_mode", None) is None:
+        inner.render_mode = "rgb_array"
 
 
 def _warn_of_statistics(env: Any) -> None:

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -207,6 +208,15 @@ def choose_trunk(
     return make_trunk(nn, spaces, width, for_part), width
 
 
+def _copy_inputs(trunk: Any, inputs: Any) -> Any:
+    """An encoder may work in place, as with `obs /= 255`, and its inputs are stored experience."""
+    if isinstance(inputs, dict):
+        return {key: _copy_inputs(trunk, part) for key, part in inputs.items()}
+    if isinstance(inputs, tuple):
+        return tuple(_copy_inputs(trunk, part) for part in inputs)
+    return inputs.clone()
+
+
 def own_trunk(nn: Any, spaces: Spaces, encoder: Encoder) -> tuple[Any, int]:
     """Build the user's encoder, and find its width by a trial pass."""
     name, space = label(encoder), _own_space(spaces)
@@ -219,6 +229,8 @@ def own_trunk(nn: Any, spaces: Spaces, encoder: Encoder) -> tuple[Any, int]:
         ) from error
     if not isinstance(trunk, nn.Module):
         raise RunError(f"The encoder {name} gave a {type(trunk).__name__}. Give a torch.nn.Module.")
+    with suppress(RuntimeError):  # a TorchScript module takes no hooks
+        trunk.register_forward_pre_hook(_copy_inputs)
 
     rows, parts = 3, _features(spaces)
     arrays = [np.zeros((rows, *part.shape), part.dtype) for part in parts]

@@ -115,7 +115,7 @@ def _translate(model: nn.Module, trace: fx.Graph) -> Graph:
             names[node] = inputs[0]
         elif type(layer) in LAYERS:
             names[node] = LAYERS[type(layer)](graph, layer, *inputs)
-        elif node.op == "call_method" and node.target in ("float", "to"):
+        elif node.op == "call_method" and node.target in ("float", "to", "clone"):
             if node.args[1:] not in ((), (torch.float32,)):
                 raise NotImplementedError(f"a cast to {node.args[1:]} has no translation")
             names[node] = inputs[0]  # the input was cast already

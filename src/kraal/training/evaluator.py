@@ -51,17 +51,19 @@ def evaluate_greedily(run: Run, policy: Any) -> Row:
     thread.start()
     place, silent_s = evaluation.place, 0.0  # counted, since the process may be suspended
     try:
-        while not outcome.done():
-            with suppress(TimeoutError):
-                outcome.exception(POLL_S)
-            run.stop.check()
-            if evaluation.place != place:
-                place, silent_s = evaluation.place, 0.0
-            elif (silent_s := silent_s + POLL_S) > settings.actor_timeout_s:
-                raise RunError(
-                    f"The evaluation's environment gave no answer in {settings.actor_timeout_s:g} "
-                    "s. If a step takes that long, raise actor_timeout_s."
-                )
+        with evaluation.notices(settings.eval_episodes):
+            while not outcome.done():
+                with suppress(TimeoutError):
+                    outcome.exception(POLL_S)
+                run.stop.check()
+                if evaluation.place != place:
+                    place, silent_s = evaluation.place, 0.0
+                elif (silent_s := silent_s + POLL_S) > settings.actor_timeout_s:
+                    raise RunError(
+                        "The evaluation's environment gave no answer in "
+                        f"{settings.actor_timeout_s:g} s. If a step takes that long, raise "
+                        "actor_timeout_s."
+                    )
     finally:
         evaluation.cancelled = True
         thread.join(1)
