@@ -1,5 +1,6 @@
 """Sphinx's configuration. The source folder is the repository, so links work in both places."""
 
+import importlib
 import re
 import shutil
 import sys
@@ -21,7 +22,11 @@ html_theme, html_title = "furo", "Kraal"
 myst_enable_extensions = ["html_image"]
 myst_heading_anchors = 4
 default_role = "code"  # docstrings write `name`
-autodoc_default_options = {"members": True, "undoc-members": True}
+autodoc_default_options = {
+    "members": True,
+    "undoc-members": True,
+    "exclude-members": "model_config",
+}
 autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
 napoleon_use_ivar = True
@@ -41,9 +46,16 @@ def navigation(readme: str, pages: set[str]) -> str:
     return "\n" + "\n\n".join(trees)
 
 
+def load_names(package) -> None:
+    """Names that load on first use are hidden from autodoc until they are in the package."""
+    vars(package).update({name: getattr(package, name) for name in package.__all__})
+
+
 def fill(app, name: str, source: list[str]) -> None:
     if name == root_doc:
         source[0] += navigation(source[0], app.env.found_docs)
+    for package in re.findall(r"^\.\. automodule:: (\S+)", source[0], re.MULTILINE):
+        load_names(importlib.import_module(package))
     if name == "docs/settings":
         source[0] = source[0].replace("<!-- settings tables -->", settings_tables.markdown())
 

@@ -69,7 +69,9 @@ def _build(source: Any, kwargs: dict[str, Any], index: int) -> Any:
     maker = source.entry_point if isinstance(source, EnvSpec) else source
     if isinstance(maker, str):
         maker = load_env_creator(maker)
-    own = copy.deepcopy(kwargs) | ({"env_index": index} if _takes(maker, "env_index") else {})
+    own = copy.deepcopy(kwargs)
+    if _takes(maker, "env_index"):
+        own["env_index"] = index
     if not isinstance(source, EnvSpec):
         return source(**own)
     if maker is None:  # it is registered only as a vector environment

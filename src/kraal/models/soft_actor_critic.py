@@ -62,7 +62,9 @@ class BatchRenorm(nn.BatchNorm1d):
 
     def forward(self, input: Tensor, settled: bool = False) -> Tensor:  # [K, F, N]
         rows = input.reshape(1, self.num_features, -1)  # K * F features
-        mean, variance, weight, bias = self.running_mean, self.running_var, self.weight, self.bias
+        weight: Tensor = self.weight
+        bias: Tensor = self.bias
+        mean, variance = self.running_mean, self.running_var
         assert mean is not None and variance is not None
         if self.training and settled:
             own_variance, own_mean = torch.var_mean(rows[0].detach().float(), 1, correction=0)
