@@ -30,7 +30,10 @@ autodoc_default_options = {
 autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
 napoleon_use_ivar = True
-suppress_warnings = ["misc.highlighting_failure"]  # such a block is shown without colours
+suppress_warnings = [
+    "misc.highlighting_failure",  # such a block is shown without colours
+    "ref.python",  # a word in a docstring that several classes have as an attribute
+]
 
 
 def navigation(readme: str, pages: set[str]) -> str:
