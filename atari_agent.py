@@ -15,7 +15,7 @@ from kraal.recipes.impala import ImpalaSettings
 OPTIONS = (
     *("sample_batch_steps", "gamma", "vf_loss_coeff", "clip_rho_threshold"),
     *("clip_pg_rho_threshold", "clip_ratio", "standardise_advantages"),
-    *("mean_losses", "optimizer", "optimizer_epsilon", "max_grad_norm"),
+    *("mean_losses", "optimizer", "optimizer_epsilon", "max_grad_norm", "soap_beta2"),
 )
 LEARNT = (
     *("obs", "actions", "behaviour_logits", "rewards", "dones"),
@@ -47,7 +47,7 @@ class AtariAgent(parl.Agent):
         encoder: Any = None,
     ) -> "AtariAgent":
         model = make_model(config, spaces or Spaces(tuple(obs_shape), act_dim), encoder)
-        options = {key: config[key] for key in OPTIONS}
+        options = {key: config[key] for key in OPTIONS if key in config}
         options["vtrace_lambda"] = ImpalaSettings.renamed(config)["gae_lambda"]
         return cls(parl.algorithms.IMPALA(model, **options), obs_shape, act_dim, seed)
 

@@ -21,9 +21,9 @@ def picture_trunk(shape: tuple[int, ...], normalise: bool, width: int, small: bo
     return encoders.convolutional(nn, shape, width, design, layer_norm=normalise)
 
 
-def vector_trunk(features: int, width: int) -> Any:
+def vector_trunk(features: int, width: int, layer_norm: bool = False) -> Any:
     """From float32 [N, features] to [N, width]."""
-    return encoders.dense(nn, features, width)
+    return encoders.dense(nn, features, width, layer_norm)
 
 
 class AtariModel(ActorCritic, parl.Model):
@@ -46,7 +46,7 @@ class AtariModel(ActorCritic, parl.Model):
 
         def trunk_for(part: Any) -> Any:
             if part.kind == "vector":
-                return vector_trunk(part.shape[0], width)
+                return vector_trunk(part.shape[0], width, config.get("dense_layer_norm", False))
             return picture_trunk(part.shape, normalise, width, config["small_convolutions"])
 
         told = config["lstm_last_action"], config["lstm_last_reward"]

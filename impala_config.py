@@ -36,6 +36,7 @@ config: dict[str, Any] = {
     "normalise_obs": True,
     "small_convolutions": True,
     "hidden_size": 128,
+    "dense_layer_norm": True,
     "lstm": False,
     "lstm_last_action": True,
     "lstm_last_reward": True,
@@ -60,6 +61,7 @@ config: dict[str, Any] = {
     "lr_decay_steps": 1_500_000,
     "optimizer": "soap",
     "optimizer_epsilon": 1e-5,
+    "soap_beta2": 0.99,
     "max_grad_norm": 0.5,
 }
 
@@ -76,11 +78,14 @@ vector_config: dict[str, Any] = {
     "hidden_size": 64,
     "learning_starts": 0,
     "normalise_steps": None,
-    "gae_lambda": 0.95,
+    "sample_batch_steps": 32,
+    "gae_lambda": 0.9,
+    "entropy_coeff_scheduler": [(0, -0.002)],
+    "train_batch_size": 512,
+    "epochs": 4,
     "learner_threads": 1,
-    "lr_scheduler": [(0, 2e-3)],
+    "lr_scheduler": [(0, 3e-3)],
     "lr_decay_steps": 300_000,
-    "optimizer": "adam",
 }
 
 
@@ -107,6 +112,7 @@ presets: dict[str, dict[str, Any]] = {
         "normalise_obs": False,
         "small_convolutions": False,
         "hidden_size": 256,
+        "dense_layer_norm": False,
         "learning_starts": 0,
         "scale_rewards": False,
         "gae_lambda": 1.0,

@@ -32,6 +32,7 @@ class Options:
     optimizer: Literal["adam", "rmsprop", "soap"] = "adam"
     optimizer_epsilon: float = 1e-8
     max_grad_norm: float = 40.0
+    soap_beta2: float = 0.999
 
 
 class Loss(NamedTuple):
@@ -87,7 +88,7 @@ class Impala:
     def _new_optimiser(self, kind: str) -> Any:
         limits = self.options.optimizer_epsilon, self.options.max_grad_norm
         if kind == "soap":
-            return Soap(self.model, self.backend, *limits)
+            return Soap(self.model, self.backend, *limits, self.options.soap_beta2)
         return self.backend.Optimiser(self.model, kind, *limits)
 
     def forward(self, obs: Any, memory: Memory | None = None) -> tuple[Tensor, Tensor, Tensor]:

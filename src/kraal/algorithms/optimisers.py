@@ -11,9 +11,15 @@ from kraal.models import torch_backend
 from kraal.models.torch_backend import clipped_gradients, to_numpy
 
 
-def make_optimiser(kind: str, model: torch.nn.Module, epsilon: float, max_grad_norm: float) -> Any:
+def make_optimiser(
+    kind: str,
+    model: torch.nn.Module,
+    epsilon: float,
+    max_grad_norm: float,
+    soap_beta2: float = 0.999,
+) -> Any:
     if kind == "soap":
-        return Soap(model, torch_backend, epsilon, max_grad_norm)
+        return Soap(model, torch_backend, epsilon, max_grad_norm, soap_beta2)
     return Adam(model.parameters(), epsilon, max_grad_norm)
 
 

@@ -26,6 +26,7 @@ class PpoOptions(Protocol):
     optimizer: Any
     optimizer_epsilon: float
     max_grad_norm: float
+    soap_beta2: float
 
 
 class Batch(NamedTuple):
@@ -46,9 +47,8 @@ class Batch(NamedTuple):
 class Ppo:
     def __init__(self, network: Any, options: PpoOptions) -> None:
         self.network, self._options = network, options
-        self.optimiser = make_optimiser(
-            options.optimizer, network, options.optimizer_epsilon, options.max_grad_norm
-        )
+        limits = options.optimizer_epsilon, options.max_grad_norm
+        self.optimiser = make_optimiser(options.optimizer, network, *limits, options.soap_beta2)
         self.objective: Objective = self._objective  # or its CUDA graph
 
     def minibatches(self, batch: Batch, rng: np.random.Generator) -> Iterator[Batch]:

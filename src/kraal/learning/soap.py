@@ -14,7 +14,7 @@ __all__ = ["Soap"]
 
 Tensor = Any  # of the backend in use
 
-BETAS = (0.9, 0.999)
+BETA1 = 0.9
 COVARIANCE_DECAY, COVARIANCE_INTERVAL = 0.98, 2
 BASIS_INTERVAL = 20
 LONGEST_AXIS, SPLIT_AXIS = 256, 32
@@ -95,8 +95,10 @@ class Soap:
     Adam's averages are kept in the rotated coordinates, as one vector for all parameters.
     """
 
-    def __init__(self, model: Any, backend: Any, epsilon: float, max_grad_norm: float) -> None:
-        self._model, self._backend = model, backend
+    def __init__(
+        self, model: Any, backend: Any, epsilon: float, max_grad_norm: float, beta2: float = 0.999
+    ) -> None:
+        self._model, self._backend, self._betas = model, backend, (BETA1, beta2)
         self._epsilon, self._max_grad_norm = epsilon, max_grad_norm
         self._parameters = list(model.parameters())
         self._rotations = [_Rotation(list(p.shape), backend, model) for p in self._parameters]
@@ -118,7 +120,7 @@ class Soap:
         return norm
 
     def _adam_step(self, gradients: Sequence[Tensor], learning_rate: float) -> Tensor:
-        pairs, (first, second) = list(zip(self._rotations, gradients, strict=True)), BETAS
+        pairs, (first, second) = list(zip(self._rotations, gradients, strict=True)), self._betas
         if self._count % COVARIANCE_INTERVAL == 0:
             for rotation, gradient in pairs:
                 rotation.track(gradient)

@@ -87,8 +87,13 @@ def residual(nn: Any, shape: tuple[int, ...], width: int, layer_norm: bool) -> A
     return nn.Sequential(*layers, *[nn.LayerNorm(width)] * layer_norm, nn.ReLU())
 
 
-def dense(nn: Any, features: int, width: int) -> Any:
-    return nn.Sequential(nn.Dense(features, width), nn.Tanh(), nn.Dense(width, width), nn.Tanh())
+def dense(nn: Any, features: int, width: int, layer_norm: bool = False) -> Any:
+    """Two layers. With LayerNorm they keep learning at high rates, where tanh units saturate."""
+    layers = []
+    for inputs in (features, width):
+        after = [nn.LayerNorm(width), nn.ReLU()] if layer_norm else [nn.Tanh()]
+        layers += [nn.Dense(inputs, width), *after]
+    return nn.Sequential(*layers)
 
 
 class Skip(Layer):

@@ -15,7 +15,15 @@ from kraal.training.settings import Problem, RunSettings
 
 __all__ = ["ImpalaSettings", "schema_for", "using"]
 
-NEWER_SETTINGS = {"epochs", "scale_rewards", "lr", "entropy_bonus", "tracker"}
+NEWER_SETTINGS = {
+    "epochs",
+    "scale_rewards",
+    "lr",
+    "entropy_bonus",
+    "tracker",
+    "soap_beta2",
+    "dense_layer_norm",
+}
 
 # These are newer too, and only an application that has them heeds them.
 MACHINE_SETTINGS = {"cores", "inference", "learner_num", "precision", "cuda_graphs"}
@@ -74,6 +82,8 @@ class ImpalaSettings(RunSettings):
     """Longer strides than PARL's network, for a third of the work."""
     hidden_size: int = Field(ge=1)
     """Width of the dense layers and of the LSTM."""
+    dense_layer_norm: bool = False
+    """Vectors pass through LayerNorm and ReLU after each dense layer, in place of tanh."""
     lstm: bool
     """Give the policy a memory."""
     lstm_last_action: bool
@@ -117,6 +127,8 @@ class ImpalaSettings(RunSettings):
     """adam, rmsprop or soap."""
     optimizer_epsilon: float = Field(gt=0)
     """Added to the optimiser's denominator."""
+    soap_beta2: float = Field(0.999, gt=0, lt=1)
+    """The share of its mean of squared gradients that soap keeps at each update."""
     max_grad_norm: float = Field(gt=0)
     """Longer gradients are scaled down to this norm."""
 

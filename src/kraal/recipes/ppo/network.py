@@ -16,7 +16,7 @@ def make_network(settings: PpoSettings, spaces: Spaces, encoder: encoders.Encode
 
     def trunk_for(part: Part) -> Any:
         if part.kind == "vector":
-            return encoders.dense(torch_backend, part.shape[0], width)
+            return encoders.dense(torch_backend, part.shape[0], width, settings.dense_layer_norm)
         return encoders.convolutional(torch_backend, part.shape, width, design, design != "nature")
 
     told = settings.lstm_last_action, settings.lstm_last_reward
@@ -25,5 +25,5 @@ def make_network(settings: PpoSettings, spaces: Spaces, encoder: encoders.Encode
         encoder=encoder,
         normalise_obs=settings.normalise_obs,
         hints=Hints(spaces.act_dim, *told, spaces.choices) if settings.lstm else None,
-        value_gain=0.1 if spaces.pixels else 1.0,
+        value_gain=0.1 if spaces.pixels or settings.dense_layer_norm else 1.0,
     )

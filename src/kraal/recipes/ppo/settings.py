@@ -50,6 +50,8 @@ class PpoSettings(RunSettings):
     """For pictures: fast (two small convolutions) or nature (three, meant for 84x84)."""
     hidden_size: int = Field(64, ge=1)
     """Width of the dense layers and of the LSTM."""
+    dense_layer_norm: bool = False
+    """Vectors pass through LayerNorm and ReLU after each dense layer, in place of tanh."""
     lstm: bool = False
     """Give the policy a memory."""
     lstm_last_action: bool = True
@@ -78,6 +80,8 @@ class PpoSettings(RunSettings):
     """adam, or soap, which is Adam on decorrelated gradients: dearer updates that do more."""
     optimizer_epsilon: float = Field(1e-5, gt=0)
     """Added to the optimiser's denominator."""
+    soap_beta2: float = Field(0.999, gt=0, lt=1)
+    """The share of its mean of squared gradients that soap keeps at each update."""
     max_grad_norm: float = Field(0.5, gt=0)
     """Longer gradients are scaled down to this norm."""
 
@@ -114,17 +118,21 @@ def defaults(spaces: Spaces | None) -> dict[str, Any]:
             "lr": 6e-4,
             "lr_decay_steps": 2_000_000,
         }
+    vectors = _spread(16, 2, spaces) | {
+        "device": "cpu",
+        "total_steps": 300_000,
+        "sample_batch_steps": 64,
+        "dense_layer_norm": True,
+        "gae_lambda": 0.9,
+        "clip_value": False,
+        "entropy_bonus": 0.002,
+        "lr": 3e-3,
+        "optimizer": "soap",
+        "soap_beta2": 0.99,
+    }
     if spaces is not None and spaces.continuous:
-        return _spread(16, 4, spaces) | {
-            "device": "cpu",
-            "total_steps": 1_000_000,
-            "sample_batch_steps": 128,
-            "epochs": 10,
-            "entropy_bonus": 0.0,
-            "lr": 6e-4,
-            "lr_decay_steps": 1_000_000,
-        }
-    return _spread(32, 2, spaces) | {"device": "cpu", "total_steps": 300_000}
+        return vectors | _spread(16, 4, spaces) | {"total_steps": 1_000_000, "entropy_bonus": 0.0}
+    return vectors
 
 
 PRESETS: dict[str, dict[str, Any]] = {

@@ -1,0 +1,120 @@
+"""Training scores with the default settings, by task and seed.
+
+    python benchmarks/scores.py [--seeds 0 1 2] [--out FOLDER] TASK ...
+
+They depend on steps and not on time, so the machine may be busy. The run folders are kept, for
+`kraal plot` and `kraal compare`. Beyond Kraal's extras, the tasks need box2d and minigrid.
+"""
+
+import argparse
+import contextlib
+import io
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+import kraal
+
+
+class ConnectFour(gymnasium.Env):
+    """Against a random player, who moves first in half the games. A win pays 1, all else 0."""
+
+    observation_space = gymnasium.spaces.Box(-1, 1, (6, 7), np.int8)
+    action_space = gymnasium.spaces.Discrete(7)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.board = np.zeros((6, 7), np.int8)
+        if self.np_random.random() < 0.5:
+            self.drop(self.np_random.integers(7), -1)
+        return self.board.copy(), {}
+
+    def action_masks(self):
+        return self.board[-1] == 0
+
+    def drop(self, column, player):
+        """Say whether the move wins. An illegal one ends the run."""
+        assert self.board[-1, column] == 0, f"Column {column} is full."
+        self.board[np.count_nonzero(self.board[:, column]), column] = player
+        # One bit for each of the player's pieces, in rows of 8 so that no line wraps round.
+        bits = int.from_bytes(np.packbits(self.board == player, axis=1).tobytes())
+        return any(bits & bits >> k & bits >> 2 * k & bits >> 3 * k for k in (1, 7, 8, 9))
+
+    def step(self, action):
+        over = won = self.drop(action, 1)
+        if not over and not self.board.all():
+            over = self.drop(self.np_random.choice(np.flatnonzero(self.action_masks())), -1)
+        return self.board.copy(), float(won), over or bool(self.board.all()), False, {}
+
+
+def simple_spread():
+    from mpe2 import simple_spread_v3
+
+    return simple_spread_v3.parallel_env()
+
+
+class Task(NamedTuple):
+    recipe: str
+    env: Any
+    steps: int
+    target: float
+    settings: dict[str, Any] | None = None
+
+
+TASKS = {
+    "pong": Task("impala", "PongNoFrameskip-v4", 2_000_000, 18),  # it stops at the target
+    "breakout": Task("impala", "BreakoutNoFrameskip-v4", 1_000_000, 80),
+    "qbert": Task("impala", "QbertNoFrameskip-v4", 1_000_000, 3850),
+    "invaders": Task("impala", "SpaceInvadersNoFrameskip-v4", 1_000_000, 550),
+    "lander-impala": Task("impala", "LunarLander-v3", 500_000, 200),
+    "pendulum-impala": Task("impala", "Pendulum-v1", 300_000, -250),
+    "lander-ppo": Task("ppo", "LunarLander-v3", 500_000, 200),
+    "doorkey-ppo": Task("ppo", "minigrid:MiniGrid-DoorKey-5x5-v0", 100_000, 0.9),
+    "spread-ppo": Task("ppo", simple_spread, 200_000, -20),
+    "connect-ppo": Task("ppo", ConnectFour, 50_000, 0.9),
+    "cheetah-ppo": Task("ppo", "HalfCheetah-v5", 300_000, 3300),
+    "cheetah-sac": Task("sac", "HalfCheetah-v5", 100_000, 6200),
+    "cheetah-crossq": Task("sac", "HalfCheetah-v5", 100_000, 6200, {"preset": "crossq"}),
+}
+
+
+def measure(task: Task, seed: int, folder: Path) -> list[str]:
+    """Return the steps to the target, the lowest score after it, the last score and CPU time."""
+    before = sum(os.times()[:4])
+    settings = {"total_steps": task.steps, "seed": seed, "run_dir": folder, **(task.settings or {})}
+    with contextlib.redirect_stdout(io.StringIO()):
+        result = kraal.train(task.recipe, task.env, **settings)
+    seconds = sum(os.times()[:4]) - before
+    rows = [row for row in result.metrics if row["episodes"] >= 20]
+    scores = [row["mean_episode_rewards"] for row in rows]
+    first = next((i for i, score in enumerate(scores) if score >= task.target), None)
+    reached = ["never", ""]
+    if first is not None:
+        reached = [f"{rows[first]['sample_steps']:,}", f"{min(scores[first:]):.4g}"]
+    last = f"{result.score:.4g} at {result.steps:,}"
+    if task.env in (ConnectFour, simple_spread):  # 20 short games say little
+        mean = kraal.evaluate(result, episodes=300).mean
+        random = kraal.evaluate(result, episodes=300, epsilon=1).mean
+        last += f"; greedy {mean:.4g}, random {random:.4g}"
+    return [*reached, last, f"{seconds:.0f} s"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("tasks", nargs="+", choices=TASKS)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--out", type=Path, default=Path("runs/scores"))
+    options = parser.parse_args()
+    print("| Task | Seed | Steps to the target | Lowest after it | Last score | CPU time |")
+    print("|---" * 6 + "|")
+    for name in options.tasks:
+        for seed in options.seeds:
+            cells = measure(TASKS[name], seed, options.out / f"{name}-{seed}")
+            print(f"| {name} | {seed} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
