@@ -16,10 +16,11 @@ OPTIONS = (
     *("sample_batch_steps", "gamma", "vf_loss_coeff", "clip_rho_threshold"),
     *("clip_pg_rho_threshold", "clip_ratio", "standardise_advantages"),
     *("mean_losses", "optimizer", "optimizer_epsilon", "max_grad_norm", "soap_beta2"),
+    *("advantage_decay", "weight_decay"),
 )
 LEARNT = (
     *("obs", "actions", "behaviour_logits", "rewards", "dones"),
-    *("bootstrap_obs", "truncated", "final_obs", "active"),
+    *("bootstrap_obs", "truncated", "final_obs", "active", "replayed"),
 )
 
 

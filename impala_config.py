@@ -7,6 +7,7 @@ from kraal.training import available_cores
 
 CORES = available_cores()
 ACTORS = min(CORES, 4)  # one on every core, since the learner needs only part of one
+REPLAY_BYTES = 200_000_000  # large observations get a shorter replay
 
 config: dict[str, Any] = {
     # The run
@@ -26,7 +27,7 @@ config: dict[str, Any] = {
     # Acting
     "actor_num": ACTORS,
     "env_num": max(4, 16 // ACTORS),
-    "sample_batch_steps": 20,
+    "sample_batch_steps": 32,
     "sample_queue_max_size": 1,
     "params_broadcast_interval": 1,
     "get_remote_metrics_interval": 1,
@@ -41,27 +42,30 @@ config: dict[str, Any] = {
     "lstm_last_action": True,
     "lstm_last_reward": True,
     "learning_starts": 1_000,
-    "normalise_steps": 200_000,
+    "normalise_steps": None,
     # The loss
     "gamma": 0.99,
     "scale_rewards": False,  # Atari's are clipped
-    "gae_lambda": 0.85,
+    "gae_lambda": 0.93,
     "clip_rho_threshold": 1.0,
     "clip_pg_rho_threshold": 1.0,
     "clip_ratio": 0.2,
     "standardise_advantages": True,
+    "advantage_decay": 0.99,
     "mean_losses": True,
     "vf_loss_coeff": 4.0,  # value errors are small beside standardised advantages
-    "entropy_coeff_scheduler": [(0, -0.01)],
+    "entropy_coeff_scheduler": [(0, -0.02)],
     # The update
-    "train_batch_size": 160,
+    "train_batch_size": 128,
     "epochs": 1,
+    "replay_size": 25_000,
     "learner_threads": 1,
-    "lr_scheduler": [(0, 2e-3)],
-    "lr_decay_steps": 1_500_000,
+    "lr_scheduler": [(0, 2.5e-3)],
+    "lr_decay_steps": 1_000_000,
     "optimizer": "soap",
     "optimizer_epsilon": 1e-5,
     "soap_beta2": 0.99,
+    "weight_decay": 0.1,
     "max_grad_norm": 0.5,
 }
 
@@ -73,19 +77,21 @@ vector_config: dict[str, Any] = {
     "total_steps": 300_000,
     "cores": None,  # their steps are cheap, and two actors keep the learner busy
     "actor_num": min(2, CORES),
-    "env_num": 16,
+    "env_num": 8,
     "onnx_inference": False,
     "hidden_size": 64,
     "learning_starts": 0,
-    "normalise_steps": None,
-    "sample_batch_steps": 32,
-    "gae_lambda": 0.9,
+    "gamma": 0.997,
+    "gae_lambda": 0.95,
+    "advantage_decay": 0.0,
     "entropy_coeff_scheduler": [(0, -0.002)],
-    "train_batch_size": 512,
+    "train_batch_size": 256,
     "epochs": 4,
+    "replay_size": 0,
     "learner_threads": 1,
     "lr_scheduler": [(0, 3e-3)],
     "lr_decay_steps": 300_000,
+    "weight_decay": 0.0,
 }
 
 
@@ -93,6 +99,10 @@ def defaults_for(spaces: Spaces | None) -> dict[str, Any]:
     if spaces is None or spaces.atari:
         return config
     values = config | general_config | ({} if spaces.pixels else vector_config)
+    if spaces.continuous:  # such tasks tend to pay at every step, and others for reaching a goal
+        values["gamma"] = config["gamma"]
+    obs_bytes = sum(part.nbytes for part in spaces.layout)
+    values["replay_size"] = min(values["replay_size"], REPLAY_BYTES // obs_bytes)
     return values | {"env_num": max(1, values["env_num"] // spaces.rows)}
 
 
@@ -115,18 +125,22 @@ presets: dict[str, dict[str, Any]] = {
         "dense_layer_norm": False,
         "learning_starts": 0,
         "scale_rewards": False,
+        "gamma": 0.99,
         "gae_lambda": 1.0,
         "clip_ratio": None,
         "standardise_advantages": False,
         "mean_losses": False,
         "vf_loss_coeff": 0.5,
+        "entropy_coeff_scheduler": [(0, -0.01)],
         "train_batch_size": 1000,
         "epochs": 1,
+        "replay_size": 0,
         "learner_threads": max(1, CORES // 3),
         "lr_scheduler": [(0, 1e-3), (20_000, 5e-4), (40_000, 1e-4)],
         "lr_decay_steps": None,
         "optimizer": "adam",
         "optimizer_epsilon": 1e-8,
+        "weight_decay": 0.0,
         "max_grad_norm": 40.0,
     },
 }

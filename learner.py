@@ -1,6 +1,7 @@
 """The learner: takes the actors' samples, updates the network, and offers new weights."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from kraal.collect import unrolls
 from kraal.collect.inference import GroupedWorker, InferenceStream
 from kraal.learning.advantages import RewardScaler
 from kraal.learning.schedules import linear_decay, piecewise
+from kraal.replay.batches import BatchReplay
 from kraal.training import Run, SampleStream
 
 
@@ -26,6 +28,8 @@ class Learner:
             gpu.capture_objective(self.agent.alg, self.agent.alg.model, run.settings, run.device)
         self.upload = self.backend.uploader(run.device)
         self.scale_rewards = RewardScaler(config["gamma"])
+        self.join = partial(unrolls.join, concatenate=self.backend.concatenate)
+        self.replay = BatchReplay(config["replay_size"] // run.settings.train_batch_size, self.join)
         self.updates = 0
         self.samples_since_broadcast = 0
         self.pending: list[unrolls.Batch] = []  # taken, but not yet a whole batch
@@ -106,15 +110,16 @@ class Learner:
     def learn_whole_batches(self, count: int) -> None:
         config, size = self.config, self.config["train_batch_size"]
         for _ in range(count):
-            waiting = unrolls.join(self.pending, self.backend.concatenate)
+            waiting = self.join(self.pending)
             batch, rest = unrolls.split(waiting, size, config["sample_batch_steps"])
             self.pending = [rest] if len(rest["actions"]) else []
 
             rate = piecewise(config["lr_scheduler"], self.updates)
             rate *= linear_decay(self.metrics.steps, config["lr_decay_steps"])
             entropy_coeff = piecewise(config["entropy_coeff_scheduler"], self.updates)
+            rows = self.replay.extend(batch, np.random.default_rng([config["seed"], self.updates]))
             for _ in range(config["epochs"]):
-                self.metrics.add(**self.agent.learn(batch, rate, entropy_coeff))
+                self.metrics.add(**self.agent.learn(rows, rate, entropy_coeff))
             self.metrics.add(policy_lag=self.updates - batch["policy_version"].mean())
             self.updates += 1
             self.metrics.set(lr=rate, entropy_coeff=entropy_coeff, updates=self.updates)
@@ -135,24 +140,29 @@ class Learner:
         self.broadcast()
 
     def get_state(self) -> dict[str, Any]:
+        def stored(batches: Iterable[unrolls.Batch]) -> list[unrolls.Batch]:
+            return [each | {"obs": self.backend.to_numpy(each["obs"])} for each in batches]
+
         return {
             "weights": self.policy_weights(),
-            "optimiser": self.agent.alg.optimiser.get_state(),
+            **self.agent.alg.get_state(),
             "reward_scaler": self.scale_rewards.get_state(),
             "updates": self.updates,
             "samples_since_broadcast": self.samples_since_broadcast,
-            "pending": [b | {"obs": self.backend.to_numpy(b["obs"])} for b in self.pending],
+            "pending": stored(self.pending),
+            "replay": stored(self.replay.batches if self.config["deterministic"] else ()),
             "stream": self.stream.get_state(),
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         self.agent.set_weights(state["weights"])
-        self.agent.alg.optimiser.set_state(state["optimiser"])
+        self.agent.alg.set_state(state)
         if "reward_scaler" in state:
             self.scale_rewards.set_state(state["reward_scaler"], self.config["deterministic"])
         self.updates = state["updates"]
         self.metrics.set(updates=self.updates)
         self.pending = [self.prepare(batch) for batch in state["pending"]]
+        self.replay.batches.extend(map(self.prepare, state.get("replay", ())))
         self.broadcast()
         self.samples_since_broadcast = state["samples_since_broadcast"]
         self.stream.set_state(state["stream"])

@@ -4,7 +4,7 @@ A batch holds B unrolls of T steps, one after another, so N = B * T and row b * 
 of unroll b. A row's reward and done follow from its action.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -33,6 +33,8 @@ class Options:
     optimizer_epsilon: float = 1e-8
     max_grad_norm: float = 40.0
     soap_beta2: float = 0.999
+    advantage_decay: float = 0.0  # of the running variance that standardises advantages
+    weight_decay: float = 0.0
 
 
 class Loss(NamedTuple):
@@ -72,6 +74,7 @@ class Impala:
         self.clip_pg_rho_threshold = clip_pg_rho_threshold
         self.options = Options(**options)
         self._optimiser: Any = None
+        self._advantage_sums: Tensor = None  # [2] running sums of variances and of their weights
         # CUDA graphs replace the first of these, and several learners both.
         self.objective: Callable[..., tuple[Tensor, dict[str, Tensor]]] = self._objective
         self.total: Callable[[Tensor], Tensor] = _alone
@@ -122,7 +125,13 @@ class Impala:
     def update(self, learning_rate: float, entropy_coeff: float, **batch: Any) -> dict[str, Tensor]:
         """Like `learn`, in training mode. It returns figures, and never waits for the device."""
         loss, figures = self.objective(entropy_coeff=entropy_coeff, **batch)
-        return figures | {"grad_norm": self.optimiser.minimise(loss, learning_rate, check=False)}
+        figures["grad_norm"] = self.optimiser.minimise(loss, learning_rate, check=False)
+        if shrink := learning_rate * self.options.weight_decay:
+            with self.backend.no_grad():
+                for each in self.model.parameters():
+                    if each.ndim > 1 and each.grad is not None:
+                        each.subtract_(shrink * each)
+        return figures
 
     def _objective(self, **arguments: Any) -> tuple[Tensor, dict[str, Tensor]]:
         with mode(self.model, training=True):
@@ -145,6 +154,7 @@ class Impala:
         truncated: np.ndarray | None = None,  # [N] done only because time ran out
         final_obs: np.ndarray | None = None,  # [truncated.sum(), ...] what followed those rows
         active: np.ndarray | None = None,  # [N] false for rows that are no steps
+        replayed: np.ndarray | None = None,  # [N] true for rows that teach only values
         memory: Memory | None = None,
         next_hints: np.ndarray | None = None,  # [N, hints] what each row passes to the next
     ) -> tuple[Loss, Tensor]:
@@ -193,21 +203,48 @@ class Impala:
                 *(self.clip_rho_threshold, self.clip_pg_rho_threshold, options.vtrace_lambda),
             )
             real = discounts * 0 + 1 if active is None else nn.as_float(time_major(active))
-            share = real / self.total(real.sum()).clip(min=1) if options.mean_losses else real
+            fresh = real if replayed is None else real * (1 - nn.as_float(time_major(replayed)))
+            share, policy_share = (
+                rows / self.total(rows.sum()).clip(min=1) if options.mean_losses else rows
+                for rows in (real, fresh)
+            )
             advantages = returns.advantages if options.clip_ratio else returns.pg_advantages
             if options.standardise_advantages:
-                advantages = standardise(advantages, real, self.total)
-            kl = policy.kl(behaviour).mean()
+                advantages = standardise(advantages, fresh, self.total, self._running_variance)
+            kl = policy.kl(behaviour)
+            kl = kl.mean() if replayed is None else (fresh * time_major(kl)).sum() / fresh.sum()
 
         if options.clip_ratio:
             gains = clipped_surrogate(log_rhos, advantages, options.clip_ratio)
         else:
             gains = log_probs * advantages
-        pi_loss = -(share * gains).sum()
+        pi_loss = -(policy_share * gains).sum()
         vf_loss = (share * value_loss(time_major(values), returns.vs)).sum()
-        entropy = (share * time_major(policy.entropy())).sum()
+        entropy = (policy_share * time_major(policy.entropy())).sum()
         total = pi_loss + self.vf_loss_coeff * vf_loss + float(entropy_coeff) * entropy
         return Loss(total, pi_loss, vf_loss, entropy, returns), kl
+
+    def _running_variance(self, variance: Tensor) -> Tensor:
+        """By its own variance, a batch with no reward in it would have its noise blown up."""
+        if not self.options.advantage_decay:
+            return variance
+        newest = self.backend.concatenate([variance.reshape([1]), variance.reshape([1]) * 0 + 1])
+        if self._advantage_sums is None:
+            self._advantage_sums = newest * 0
+        self._advantage_sums.lerp_(newest, 1 - self.options.advantage_decay)
+        return self._advantage_sums[0] / self._advantage_sums[1]
+
+    def get_state(self) -> dict[str, Any]:
+        """All that updates carry along, apart from the weights."""
+        state = {"optimiser": self.optimiser.get_state()}
+        if self._advantage_sums is not None:
+            state["advantage_sums"] = self.backend.to_numpy(self._advantage_sums).copy()
+        return state
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self.optimiser.set_state(state["optimiser"])
+        if "advantage_sums" in state:
+            self._advantage_sums = self._tensor(np.array(state["advantage_sums"]))
 
     def _tensor(self, array: Any) -> Tensor:
         return self.backend.to_tensor(array, self.model)

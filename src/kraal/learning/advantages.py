@@ -46,6 +46,7 @@ def standardise(
     advantages: Array,
     weights: Array | None = None,  # of 0 and 1, which say which advantages count
     total: Callable[[Array], Array] = lambda own: own,  # adds other learners' weighted sums
+    smooth: Callable[[Array], Array] = lambda own: own,  # mixes in earlier batches' variances
 ) -> Array:
     """Give them mean 0 and deviation 1."""
 
@@ -56,7 +57,7 @@ def standardise(
 
     count: Array = None if weights is None else total(weights.sum())
     centred = advantages - mean(advantages)
-    return centred / (mean(centred * centred) ** 0.5 + 1e-8)
+    return centred / (smooth(mean(centred * centred)) ** 0.5 + 1e-8)
 
 
 def explained_variance(errors: Array, targets: Array) -> Array:

@@ -22,6 +22,9 @@ NEWER_SETTINGS = {
     "entropy_bonus",
     "tracker",
     "soap_beta2",
+    "replay_size",
+    "advantage_decay",
+    "weight_decay",
     "dense_layer_norm",
 }
 
@@ -54,6 +57,8 @@ class ImpalaSettings(RunSettings):
     """Steps in an update."""
     epochs: int = Field(1, ge=1)
     """Updates that each batch takes part in."""
+    replay_size: int = Field(0, ge=0)
+    """Recent steps to keep. An update also learns values, but not actions, from a batch of them."""
     sample_queue_max_size: int = Field(ge=1)
     """Samples that may wait for the learner before actors have to."""
     params_broadcast_interval: int = Field(ge=1)
@@ -109,6 +114,8 @@ class ImpalaSettings(RunSettings):
     """Use PPO's clipped objective with this range. none: V-trace's own gradient."""
     standardise_advantages: bool
     """Give each batch's advantages mean 0 and deviation 1."""
+    advantage_decay: float = Field(0.0, ge=0, lt=1)
+    """That deviation is a running one, which keeps this share of its square at each update."""
     mean_losses: bool
     """Average the losses over a batch instead of summing them."""
     vf_loss_coeff: float = Field(ge=0)
@@ -129,6 +136,8 @@ class ImpalaSettings(RunSettings):
     """Added to the optimiser's denominator."""
     soap_beta2: float = Field(0.999, gt=0, lt=1)
     """The share of its mean of squared gradients that soap keeps at each update."""
+    weight_decay: float = Field(0.0, ge=0, le=10)
+    """Each update shrinks weights by this times the learning rate, as in AdamW."""
     max_grad_norm: float = Field(gt=0)
     """Longer gradients are scaled down to this norm."""
 
@@ -145,7 +154,7 @@ class ImpalaSettings(RunSettings):
     def fit_defaults(cls, defaults: dict[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
         """A longer run than usual gets a longer decay, and a big machine more actors."""
         if not cls.RELEASED_KEYS and defaults.keys() >= SCALED_KEYS:
-            defaults = scaled(defaults, chosen)
+            defaults = scaled(_whole_unrolls(defaults, chosen), chosen)
         span, total = defaults.get("lr_decay_steps"), chosen.get("total_steps", 0)
         longer = span and total > defaults.get("total_steps", span)
         return super().fit_defaults(
@@ -188,6 +197,17 @@ class ImpalaSettings(RunSettings):
     @property
     def _least_batch(self) -> int:
         return self.learner_num * self.sample_batch_steps
+
+
+def _whole_unrolls(defaults: dict[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """Of the sizes of a batch and of an unroll, fit the default to the one that the user chose."""
+    batch, steps = ({**defaults, **chosen}[k] for k in ("train_batch_size", "sample_batch_steps"))
+    if "train_batch_size" not in chosen and "sample_batch_steps" in chosen:
+        return defaults | {"train_batch_size": steps * max(1, round(batch / steps))}
+    if "train_batch_size" in chosen and "sample_batch_steps" not in chosen:
+        fitting = [size for size in range(steps // 2 + 1, steps + 1) if batch % size == 0]
+        return defaults | {"sample_batch_steps": max(fitting, default=steps)}
+    return defaults
 
 
 def schema_for(config: Mapping[str, Any]) -> type[ImpalaSettings]:

@@ -132,7 +132,7 @@ def defaults(spaces: Spaces | None) -> dict[str, Any]:
     }
     if spaces is not None and spaces.continuous:
         return vectors | _spread(16, 4, spaces) | {"total_steps": 1_000_000, "entropy_bonus": 0.0}
-    return vectors
+    return vectors | {"gamma": 0.997}  # such tasks tend to pay at the end, for reaching a goal
 
 
 PRESETS: dict[str, dict[str, Any]] = {
