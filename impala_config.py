@@ -15,7 +15,7 @@ config: dict[str, Any] = {
     "env_name": "PongNoFrameskip-v4",
     "env_dim": 42,
     "encoding": 2,
-    "total_steps": 2_000_000,
+    "total_steps": 1_000_000,
     "framework": "torch",
     "log_metrics_interval_s": 10,
     # The machine. Above 4 cores, actor_num, env_num, learner_threads, train_batch_size and
@@ -54,7 +54,8 @@ config: dict[str, Any] = {
     "advantage_decay": 0.99,
     "mean_losses": True,
     "vf_loss_coeff": 4.0,  # value errors are small beside standardised advantages
-    "entropy_coeff_scheduler": [(0, -0.02)],
+    "entropy_coeff_scheduler": [(0, -0.025)],  # high, or a policy settles on its first trick
+    "entropy_decay_steps": 500_000,
     # The update
     "train_batch_size": 128,
     "epochs": 1,
@@ -85,6 +86,7 @@ vector_config: dict[str, Any] = {
     "gae_lambda": 0.95,
     "advantage_decay": 0.0,
     "entropy_coeff_scheduler": [(0, -0.002)],
+    "entropy_decay_steps": None,
     "train_batch_size": 256,
     "epochs": 4,
     "replay_size": 0,
@@ -132,6 +134,7 @@ presets: dict[str, dict[str, Any]] = {
         "mean_losses": False,
         "vf_loss_coeff": 0.5,
         "entropy_coeff_scheduler": [(0, -0.01)],
+        "entropy_decay_steps": None,
         "train_batch_size": 1000,
         "epochs": 1,
         "replay_size": 0,

@@ -117,6 +117,7 @@ class Learner:
             rate = piecewise(config["lr_scheduler"], self.updates)
             rate *= linear_decay(self.metrics.steps, config["lr_decay_steps"])
             entropy_coeff = piecewise(config["entropy_coeff_scheduler"], self.updates)
+            entropy_coeff *= linear_decay(self.metrics.steps, config["entropy_decay_steps"], 0.15)
             rows = self.replay.extend(batch, np.random.default_rng([config["seed"], self.updates]))
             for _ in range(config["epochs"]):
                 self.metrics.add(**self.agent.learn(rows, rate, entropy_coeff))

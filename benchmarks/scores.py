@@ -65,7 +65,7 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    "pong": Task("impala", "PongNoFrameskip-v4", 2_000_000, 18),  # it stops at the target
+    "pong": Task("impala", "PongNoFrameskip-v4", 1_000_000, 18),  # it stops at the target
     "breakout": Task("impala", "BreakoutNoFrameskip-v4", 1_000_000, 80),
     "qbert": Task("impala", "QbertNoFrameskip-v4", 1_000_000, 3850),
     "invaders": Task("impala", "SpaceInvadersNoFrameskip-v4", 1_000_000, 550),

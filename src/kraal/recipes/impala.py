@@ -23,6 +23,7 @@ NEWER_SETTINGS = {
     "tracker",
     "soap_beta2",
     "replay_size",
+    "entropy_decay_steps",
     "advantage_decay",
     "weight_decay",
     "dense_layer_norm",
@@ -124,6 +125,8 @@ class ImpalaSettings(RunSettings):
     """Weight of the policy's entropy. It sets entropy_coeff_scheduler to one value."""
     entropy_coeff_scheduler: list[tuple[int, float]] = Field(min_length=1)
     """[(first update, coefficient), ...]. A bonus is negative."""
+    entropy_decay_steps: int | None = Field(None, ge=1)
+    """The bonus also falls linearly over this many steps, to 15% of itself. none: it does not."""
     lr: float | None = Field(None, ge=0, exclude=True)
     """The learning rate at the start. It sets lr_scheduler to one value."""
     lr_scheduler: list[tuple[int, float]] = Field(min_length=1)
@@ -155,11 +158,11 @@ class ImpalaSettings(RunSettings):
         """A longer run than usual gets a longer decay, and a big machine more actors."""
         if not cls.RELEASED_KEYS and defaults.keys() >= SCALED_KEYS:
             defaults = scaled(_whole_unrolls(defaults, chosen), chosen)
-        span, total = defaults.get("lr_decay_steps"), chosen.get("total_steps", 0)
-        longer = span and total > defaults.get("total_steps", span)
-        return super().fit_defaults(
-            defaults | ({"lr_decay_steps": total} if longer else {}), chosen
-        )
+        total = chosen.get("total_steps", 0)
+        for key, span in (("lr_decay_steps", total), ("entropy_decay_steps", total // 4)):
+            if 0 < (defaults.get(key) or 0) < span:
+                defaults = defaults | {key: span}
+        return super().fit_defaults(defaults, chosen)
 
     def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
         if is_own_encoder(self.encoder) and self.framework != "torch":
