@@ -21,6 +21,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 HERE = "--master_address local --device cpu --target_reward none --run_dir {folder}"
 PPO = "--actor_num 2 --lr 1e-3 --clip_value true --train_batch_size 256"
+SAME_PPO = "--optimizer adam --dense_layer_norm false"
 STEPS = """
 import numpy as np
 from kraal.envs import EnvOptions, make_envs
@@ -31,17 +32,21 @@ for actions in np.zeros(shape, np.float32) if envs.spaces.continuous else np.zer
 """
 # Each case's arguments to Python, and flags that make this checkout do the earlier one's work.
 CASES = {
-    "pong": (f"train.py --total_steps 24000 {HERE}", ""),
+    "pong": (
+        f"train.py --total_steps 24000 --sample_batch_steps 20 --train_batch_size 160 {HERE}",
+        "--replay_size 0 --normalise_steps 200000",
+    ),
+    "pong-defaults": (f"train.py --total_steps 24000 {HERE}", ""),
     "ppo-cartpole": (
         f"-m kraal train ppo --total_steps 81920 {HERE} {PPO} --env_num 16 "
         "--sample_batch_steps 32 --epochs 4",
-        "--optimizer adam",
+        SAME_PPO,
     ),
     "ppo-cartpole-defaults": (f"-m kraal train ppo --total_steps 81920 {HERE}", ""),
     "ppo-pendulum": (
         f"-m kraal train ppo --env_name Pendulum-v1 --total_steps 81920 {HERE} {PPO} --env_num 8 "
         "--sample_batch_steps 128 --epochs 10",
-        "--optimizer adam",
+        SAME_PPO,
     ),
     "sac": (f"-m kraal train sac --total_steps 6000 {HERE}", ""),
     "sac-sb3": (f"-m kraal train sac --preset sb3 --total_steps 1300 {HERE}", ""),

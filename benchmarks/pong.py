@@ -109,9 +109,7 @@ def ending(result: Result) -> str:
         )
         text += f"\n  Memory: {first}, {last}."
     if result.memory:
-        text += (
-            f"\n  Most memory: {max(mb for _, mb in result.memory):,.0f} MB (target: under 1,500)."
-        )
+        text += f"\n  Most memory: {max(mb for _, mb in result.memory):,.0f} MB."
     return f"{text}\n  {result.failure}" if result.failure else text
 
 
@@ -121,10 +119,7 @@ def medians(results: list[Result], score: float) -> str:
     seconds = statistics.median(result.seconds_to_score or math.inf for result in results)
     if steps == math.inf:
         return f"There is no median: too few seeds reached {score:+g}."
-    return (
-        f"Median of {len(results)}: {score:+g} after {steps:,.0f} steps and {clock(seconds)} "
-        "(target on Pong: 1,000,000 steps and 10 min)."
-    )
+    return f"Median of {len(results)}: {score:+g} after {steps:,.0f} steps and {clock(seconds)}."
 
 
 def main() -> int:

@@ -126,7 +126,7 @@ class ImpalaSettings(RunSettings):
     entropy_coeff_scheduler: list[tuple[int, float]] = Field(min_length=1)
     """[(first update, coefficient), ...]. A bonus is negative."""
     entropy_decay_steps: int | None = Field(None, ge=1)
-    """The bonus also falls linearly over this many steps, to 15% of itself. none: it does not."""
+    """The bonus also falls linearly over this many steps, to 15%. none if you set the bonus."""
     lr: float | None = Field(None, ge=0, exclude=True)
     """The learning rate at the start. It sets lr_scheduler to one value."""
     lr_scheduler: list[tuple[int, float]] = Field(min_length=1)
@@ -162,6 +162,8 @@ class ImpalaSettings(RunSettings):
         for key, span in (("lr_decay_steps", total), ("entropy_decay_steps", total // 4)):
             if 0 < (defaults.get(key) or 0) < span:
                 defaults = defaults | {key: span}
+        if "entropy_coeff_scheduler" in chosen and not cls.RELEASED_KEYS:  # it is used as it stands
+            defaults = defaults | {"entropy_decay_steps": None}
         return super().fit_defaults(defaults, chosen)
 
     def problems(self, spaces: Spaces | None) -> Iterator[Problem]:

@@ -19,6 +19,8 @@ def memory_needs(settings: ImpalaSettings, spaces: Spaces) -> Iterator[Need]:
     batch, sample = settings.train_batch_size, footprint.sample_rows(settings, spaces)
     keys = ("actor_num", "env_num", "sample_batch_steps")
     yield Need(2 * batch * step, "a batch", ("train_batch_size",), "device")  # its parts, and whole
+    kept = min(settings.replay_size, settings.total_steps) // batch * batch
+    yield Need(kept * step, "the replay", ("replay_size",), "device")
     yield Need(settings.actor_num * sample * step, "samples", keys, "actors")
     yield Need(settings.actor_num * sample * step, "samples", keys)
     queued = min(settings.sample_queue_max_size * sample, settings.total_steps)
@@ -32,7 +34,7 @@ def memory_needs(settings: ImpalaSettings, spaces: Spaces) -> Iterator[Need]:
             lambda: model.make_model(settings.model_dump(), spaces, settings.encoder),
             lambda network, rows: network.policy_and_value(footprint.blank(spaces, rows)),
             ("hidden_size",),
-            batch,
+            2 * batch if kept else batch,
             ("train_batch_size",),
             settings.actor_num * actors_infer,
         )
