@@ -73,8 +73,8 @@ config: dict[str, Any] = {
 # These take over for any environment but an Atari game,
 general_config: dict[str, Any] = {"scale_rewards": True, "vf_loss_coeff": 0.5}
 
-# and these too when observations are vectors and not pictures.
-vector_config: dict[str, Any] = {
+# and these when observations are vectors and not pictures.
+vector_config: dict[str, Any] = general_config | {
     "total_steps": 300_000,
     "cores": None,  # their steps are cheap, and two actors keep the learner busy
     "actor_num": min(2, CORES),
@@ -100,7 +100,7 @@ vector_config: dict[str, Any] = {
 def defaults_for(spaces: Spaces | None) -> dict[str, Any]:
     if spaces is None or spaces.atari:
         return config
-    values = config | general_config | ({} if spaces.pixels else vector_config)
+    values = config | (general_config if spaces.pixels else vector_config)
     if spaces.continuous:  # such tasks tend to pay at every step, and others for reaching a goal
         values["gamma"] = config["gamma"]
     obs_bytes = sum(part.nbytes for part in spaces.layout)

@@ -118,6 +118,8 @@ class RunSettings(BaseModel):
     @classmethod
     def fit_defaults(cls, defaults: dict[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
         """Adapt the defaults to what the user has chosen."""
+        if chosen.get("lstm") and defaults.get("dense_layer_norm"):  # tanh's inputs suit it better
+            defaults = defaults | {"dense_layer_norm": False}
         if chosen.get("encoder") == "residual" and "hidden_size" in cls.model_fields:
             return defaults | {"env_dim": 84, "hidden_size": 256}
         if is_own_encoder(chosen.get("encoder")) and "normalise_obs" in cls.model_fields:
