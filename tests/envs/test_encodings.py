@@ -188,6 +188,12 @@ def test_other_forms_are_described_truthfully(result, words):
         envs.step(np.zeros(1, int))
 
 
+def test_a_mask_that_comes_too_late_to_be_found_is_reported_once(caplog):
+    envs = make_envs(options(Box(0, 9, (1,)), result=([0], 1, 0, 0, {"action_mask": [0, 1]})), 2)
+    envs.step(np.zeros(2, int))
+    assert caplog.text.count("Give a mask at every step") == 1
+
+
 def test_a_mask_that_comes_only_with_steps_is_found():
     result = ([0], 1, False, False, {"action_mask": [0, 1]})
     assert describe(options(Box(0, 9, (1,)), result=result)).mask_source == "info"

@@ -137,6 +137,8 @@ class GymnasiumEnvs:
                 rewards[row] = reward
                 if masked:
                     self._write_mask(place, obs, info, needed=not over)
+                elif MASK in info:
+                    self._warn_of_late_mask(info)
                 if team:
                     total += reward
                 else:
@@ -181,6 +183,15 @@ class GymnasiumEnvs:
         assert self._observations.masks is not None
         allowed = True if mask is None else self._actions.allowed(mask)
         self._observations.masks[self._index * self._rows + place] = allowed
+
+    def _warn_of_late_mask(self, info: Mapping[str, Any]) -> None:
+        if self.may_be_masked and info[MASK] is not None and MASK not in self._warned:
+            self._warned.add(MASK)
+            log.warning(
+                "Step %d has an action_mask in its info, which is ignored, as the reset and the "
+                "first step had none. Give a mask at every step, of ones if all is allowed.",
+                self._steps,
+            )
 
     def _note_info(self, info: Mapping[str, Any]) -> None:
         for key in {*self._options.info_metrics, *([SUCCESS] if SUCCESS in info else [])}:
