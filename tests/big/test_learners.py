@@ -1,5 +1,7 @@
 """`--learner_num`: several learners make one update."""
 
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,6 +15,7 @@ from kraal.recipes.impala_learners import Learners
 from kraal.training.history import read_history
 from tests.api.tasks import Copy
 from tests.impala.support import actor_and_agent, vector_config
+from tests.training.support import saved_steps
 
 
 @pytest.mark.parametrize(
@@ -68,6 +71,23 @@ def test_they_learn_and_a_lost_one_ends_the_run_which_resumes_with_one(
     result = train(env=Copy, resume=tmp_path / "run", learner_num=1, total_steps=steps)
     assert result.metrics[-1]["updates"] > last["updates"]
     assert result.metrics[-1]["mean_episode_rewards"] > 0.8
+
+
+def test_a_stop_is_noticed_while_another_learner_hangs_in_an_update(train, tmp_path, monkeypatch):
+    teams, step, follow = set(), Learners.step, Peers.follow_first
+    monkeypatch.setattr(Learners, "step", lambda self: teams.add(self) or step(self))
+    monkeypatch.setattr("kraal.collect.stop.GRACE_S", 0.5)
+
+    def hang_and_stop(peers, model):
+        os.kill(int(next(iter(teams))._followers[1].location.split()[1]), signal.SIGSTOP)
+        signal.raise_signal(signal.SIGTERM)
+        follow(peers, model)
+
+    monkeypatch.setattr(Peers, "follow_first", hang_and_stop)
+    settings = {"learner_num": 2, "actor_num": 2, "inference": "learner", "device": "cpu"}
+    with pytest.raises(RunError, match="SIGTERM"):
+        train("impala", Copy, real=True, actor_timeout_s=1e5, run_dir=tmp_path / "run", **settings)
+    assert saved_steps(tmp_path / "run") > 0
 
 
 def test_each_learner_needs_an_unroll():

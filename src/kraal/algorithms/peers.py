@@ -1,6 +1,7 @@
 """Learners that make one update together, each from its own part of the batch."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -9,6 +10,8 @@ from torch import Tensor
 from torch import distributed as dist
 
 from kraal.algorithms.gradients import trained, with_gradients
+
+WAIT_SLICE = timedelta(seconds=0.2)
 
 
 class PeerLostError(Exception):
@@ -35,8 +38,16 @@ class Peers:
     def total(self, values: Tensor) -> Tensor:
         """Return the sum over all learners. No gradient passes through it."""
         values = values.detach().clone()
-        _or_lost(lambda: self._group.allreduce([values]).wait())
+        _or_lost(self._exchange, self._group.allreduce, values)
         return values
+
+    def _exchange(self, begin: Callable[[list[Tensor]], Any], values: Tensor) -> None:
+        """Wait in slices, since Python handles no signal during one. NCCL's wait only queues."""
+        work = begin([values])
+        while values.is_cpu and not work.is_completed():
+            with suppress(RuntimeError):
+                work.wait(WAIT_SLICE)
+        work.wait()
 
     def join_updates(self, algorithm: Any) -> None:
         """Make each update of an `Impala` that of one learner on all the learners' batches."""
@@ -60,7 +71,7 @@ class Peers:
         for dtype in dict.fromkeys(each.dtype for each in every):
             tensors = [each for each in every if each.dtype == dtype]
             flat = _joined(tensors)
-            _or_lost(lambda sent: self._group.broadcast([sent]).wait(), flat)
+            _or_lost(self._exchange, self._group.broadcast, flat)
             if self._rank:
                 torch._foreach_copy_(tensors, _shaped(flat, tensors))
 

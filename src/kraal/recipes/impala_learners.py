@@ -19,6 +19,7 @@ from kraal import remote
 from kraal._allocator import keep_freed_memory
 from kraal.algorithms.peers import PeerLostError, Peers
 from kraal.collect.pool import HASTY_CLOSE_S, MIN_START_TIMEOUT_S, POLL_S
+from kraal.collect.stop import StopOverdue
 from kraal.errors import ActorsFailedError, SettingsError
 from kraal.models import torch_backend
 from kraal.remote import _session
@@ -235,6 +236,10 @@ class Learners:
         calls = {rank: self._followers[rank].submit(method, *args) for rank in ranks}
         try:
             yield
+        except StopOverdue:
+            for follower in self._followers.values():
+                follower.kill()  # closing the group waits for the exchange, which this ends
+            raise
         except PeerLostError as error:
             for rank, call in calls.items():
                 with _blaming(rank), suppress(TimeoutError):

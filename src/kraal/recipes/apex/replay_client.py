@@ -21,7 +21,7 @@ log = logging.getLogger("kraal")
 
 BATCHES_AHEAD = 2
 PAGE_S = 5.0  # how long a checkpoint waits for each page of the replay
-STOPPING_S = 10.0  # and for all of them, once the run has been told to stop
+STOPPING_S = 4.0  # and for all of them, once the run has been told to stop
 
 
 class ReplayClient:
