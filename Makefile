@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: train test lint docs bench check-wheel install
+.PHONY: train test lint docs bench check-wheel check-lowest install
 
 # Flags go in ARGS: make train ARGS="--env_name CartPole-v1"
 train: .venv/.runtime
@@ -25,6 +25,10 @@ docs: install
 # Builds the wheel, and trains with it in a new environment away from this folder.
 check-wheel: install
 	$(BIN)/python .ci/check_wheel.py
+
+# Installs the lowest versions that pyproject.toml allows, then trains, evaluates and exports.
+check-lowest: install
+	$(BIN)/python .ci/check_lowest.py $(ARGS)
 
 # Against the peers, each in an environment of its own. Options: make bench ARGS=--help
 bench: .venv/.runtime
