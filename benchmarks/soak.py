@@ -1,0 +1,275 @@
+"""Whether runs survive: `faults` kills, stops and hangs at random, and `memory` runs for an hour.
+
+Both need Linux, and use the local engine. The exit status of `faults` is 1 if any check failed.
+"""
+
+import argparse
+import json
+import os
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+import psutil
+
+COMMON = {
+    "run_dir": "run",
+    "auto_resume": True,
+    "master_address": "local",
+    "actor_num": 2,
+    "env_num": 2,
+    "hidden_size": 8,
+    "total_steps": 10**9,
+    "target_reward": 1e9,
+    "log_metrics_interval_s": 0.2,
+    "checkpoint_interval_s": 0.8,
+}
+GAMES = {"wrappers": "soak_driver:Slow", "max_episode_steps": 10, "sample_batch_steps": 8}
+GAMES |= {"eval_interval_steps": 300, "eval_episodes": 1}
+RECIPES = {
+    "impala": GAMES | {"env_name": "CartPole-v1", "train_batch_size": 48},
+    "ppo": GAMES | {"epochs": 1},
+    "sac": GAMES
+    | {"learning_starts": 32, "updates_per_step": 0.02, "replay_size": 500, "train_batch_size": 8},
+    "apex": {"state_size": 4, "max_agents": 2, "optimizer": "adam", "replay_mb": 1}
+    | {"sample_batch_actions": 10, "max_episode_steps": 5, "learning_starts": 10}
+    | {"train_batch_sequences": 4, "replay_ratio": 0.5},
+}
+SIGNALS = {"kill": signal.SIGKILL, "stop": signal.SIGTERM, "hang": signal.SIGSTOP}
+STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+TIMEOUT_S, STOP_S, PATIENCE_S = 2, 10, 120
+NEW_RUN_SHARE, FRESH_PROCESS_SHARE = 0.15, 0.02
+
+_lock = threading.Lock()
+
+
+class CheckFailedError(Exception):
+    pass
+
+
+def require(condition: object, claim: str) -> None:
+    if not condition:
+        raise CheckFailedError(claim)
+
+
+def gone(pid: int) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+class Lane:
+    """One recipe's runs, one after another. Each command ends by a fault, and the next resumes."""
+
+    def __init__(self, recipe: str, home: Path, seed: int) -> None:
+        self.recipe, self.home, self.rng = recipe, home, random.Random(f"{recipe}{seed}")
+        self.faults: Counter[tuple[str, str]] = Counter()
+        self.commands = 0
+        self.stop_times: list[float] = []
+        self.failures: list[str] = []
+        self._new_run()
+
+    def _new_run(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix=f"{self.recipe}-", dir=self.home))
+        self.run, self.saved = self.folder / "run", -1
+        self.deterministic = self.recipe != "apex" and self.rng.random() < 0.4
+
+    def soak(self, count: int) -> "Lane":
+        while self.faults.total() < count:
+            try:
+                self._command()
+                if self.rng.random() < NEW_RUN_SHARE or self.faults.total() >= count:
+                    self._command(faults=False)
+                    shutil.rmtree(self.folder)
+                    self._new_run()
+            except Exception as error:
+                self.failures.append(f"{self.folder}: {error!r}")
+                print("Failed:", self.failures[-1], flush=True)
+                for pid in self._processes():
+                    self._send(pid, signal.SIGKILL)
+                self._new_run()
+        return self
+
+    def _command(self, faults: bool = True) -> None:
+        """Start or resume the run, do harm to its actors, and end its driver."""
+        import soak_driver
+
+        rng = self.rng
+        fork = rng.random() > FRESH_PROCESS_SHARE
+        patient = not fork or rng.random() < 0.4  # it never replaces an actor that hangs
+        settings = COMMON | RECIPES[self.recipe] | {"deterministic": self.deterministic}
+        settings["actor_timeout_s"] = 600 if patient else TIMEOUT_S
+        flags = [f"--{key}={value}" for key, value in settings.items()]
+        (self.folder / "actors").write_text("")
+        self.driver = soak_driver.FORK.Process(
+            target=soak_driver.train, args=[self.folder, self.recipe, flags, fork]
+        )
+        with _lock:
+            self.driver.start()
+        self.commands += 1
+        self._await(lambda: self.driver.pid in self._processes(), "the driver started")
+        began = not faults or rng.random() > 0.2
+        if began:
+            self._await_health()
+        if not faults:
+            return self._end(signal.SIGTERM, began)
+        for _ in range(rng.randint(0, 5) if began else 0):
+            self._harm(rng.choice(["kill", "stop"] if patient else [*SIGNALS, "hang"]))
+        time.sleep(rng.uniform(0, 0.6))
+        if patient and self._actors():  # the driver ends while this one hangs
+            self._strike(*self._victim(), "hang")
+            time.sleep(rng.uniform(0, 0.6))
+        how = rng.choice(["kill", "stop"])
+        self.faults["driver", how] += 1
+        return self._end(signal.SIGKILL if how == "kill" else rng.choice(STOPS), began)
+
+    def _harm(self, how: str) -> None:
+        """After a fault that a run can get over, it must go on with all its actors."""
+        time.sleep(self.rng.uniform(0, 0.3))
+        if how == "hang" and self.rng.random() < 0.4:
+            self._strike(self.driver.pid, "driver", how)
+            time.sleep(TIMEOUT_S * 1.2)
+            self._send(self.driver.pid, signal.SIGCONT)
+        else:
+            pid, role = self._victim()
+            self._strike(pid, role, how)
+            self._await(lambda: gone(pid), f"the {role} was ended")
+        self._await_health()
+        self._open()
+
+    def _end(self, number: signal.Signals, began: bool) -> None:
+        logged, sent = self._last_row().get("sample_steps", -1), time.monotonic()
+        self._send(self.driver.pid, number)
+        self._await(lambda: gone(self.driver.pid), "the driver ended", running=False)
+        seconds = time.monotonic() - sent
+        with _lock:
+            self.driver.join()
+        allowed = [128 + number] * (number in STOPS) + [-number] * (not began or number == 9)
+        require(self.driver.exitcode in allowed, f"{number.name} gave {self.driver.exitcode}")
+        self._await(lambda: not self._processes(), "no process is left", running=False)
+        self._open()
+        if number in STOPS:
+            self.stop_times.append(seconds)
+            require(seconds < STOP_S, f"the stop took {seconds:.1f} s")
+            require(not began or self.saved >= logged, "the stop wrote a checkpoint")
+        require("Traceback" not in (self.folder / "log").read_text(), "there is no traceback")
+
+    def _open(self) -> None:
+        """The policy loads, no saved step is lost, and the metrics rise."""
+        import kraal
+        from kraal.training.history import read_history
+
+        saved = max((int(p.stem[5:]) for p in self.run.glob("checkpoints/step-*")), default=-1)
+        require(saved >= self.saved, "no checkpoint is lost")
+        self.saved = saved
+        require(not any(self.run.glob("checkpoints/*.damaged")), "no checkpoint is damaged")
+        if (self.run / "policy.safetensors").exists():
+            with _lock:
+                kraal.load_policy(self.run)
+        steps = [row["sample_steps"] for row in read_history(self.run)]
+        require(all(a < b for a, b in pairwise(steps)), "the metrics' steps rise")
+
+    def _await_health(self) -> None:
+        count = COMMON["actor_num"] + (self.recipe == "apex")
+        self._await(lambda: len(self._actors()) == count, "every actor has a process")
+        for _ in range(3):  # a line or two may tell of samples from before
+            row = self._last_row()
+            self._await(lambda row=row: self._last_row() not in ({}, row), "steps are taken")
+        self._await(lambda: self._last_row().get("actors_alive") == 2, "every actor works")
+
+    def _await(self, condition: Callable[[], object], claim: str, running: bool = True) -> None:
+        deadline = time.monotonic() + PATIENCE_S
+        while not condition():
+            require(time.monotonic() < deadline, claim)
+            require(not (running and gone(self.driver.pid)), f"the run went on until {claim}")
+            time.sleep(0.2)
+
+    def _last_row(self) -> dict:
+        with suppress(OSError, ValueError, IndexError):
+            return json.loads((self.run / "metrics.jsonl").read_bytes().splitlines()[-1])
+        return {}
+
+    def _actors(self) -> list[tuple[int, str]]:
+        lines = map(str.split, (self.folder / "actors").read_text().splitlines())
+        return [(int(pid), role) for pid, role in lines if not gone(int(pid))]
+
+    def _victim(self) -> tuple[int, str]:
+        actors = self._actors()
+        return self.rng.choices(actors, [2 if role == "replay" else 1 for _, role in actors])[0]
+
+    def _processes(self) -> list[int]:
+        """Whatever the driver starts inherits its working folder."""
+        found = []
+        for pid in psutil.pids():
+            with suppress(OSError):
+                found += [pid] * (os.readlink(f"/proc/{pid}/cwd") == str(self.folder))  # noqa: PTH115
+        return found
+
+    def _strike(self, pid: int, role: str, how: str) -> None:
+        self.faults[role, how] += 1
+        self._send(pid, SIGNALS[how])
+
+    def _send(self, pid: int, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError), (self.folder / "log").open("a") as log:
+            print(f"[{number.name} to {pid}]", file=log, flush=True)
+            os.kill(pid, number)
+
+
+def faults(home: Path, count: int, lanes: int, seed: int) -> int:
+    import soak_driver
+
+    soak_driver.FORK.set_forkserver_preload(["soak_driver"])
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)  # the server does not inherit sys.path
+    shared = set(Path("/dev/shm").iterdir())
+    waiting = [Lane(name, home, seed * lanes + i) for name in RECIPES for i in range(lanes)]
+    with ThreadPoolExecutor(len(waiting)) as pool:
+        done = list(pool.map(lambda lane: lane.soak(count / len(waiting)), waiting))
+    failures = [failure for lane in done for failure in lane.failures]
+    failures += [f"{path} is left" for path in set(Path("/dev/shm").iterdir()) - shared]
+    made = sum((lane.faults for lane in done), Counter())
+    for role in ("actor", "replay", "driver"):
+        print(f"{role:8}", *(f"{how} {made[role, how]:<6}" for how in SIGNALS))
+    for name in RECIPES:
+        print(f"{name:8}", sum(lane.faults.total() for lane in done if lane.recipe == name))
+    stops = sorted(seconds for lane in done for seconds in lane.stop_times) or [0]
+    print(f"{made.total()} faults in {sum(lane.commands for lane in done)} commands.")
+    print(
+        f"From a stop to the exit: median {stops[len(stops) // 2]:.1f} s, most {stops[-1]:.1f} s."
+    )
+    everyone = [psutil.Process(), *psutil.Process().children()]
+    print(f"CPU time: {sum(sum(each.cpu_times()[:4]) for each in everyone) / 60:.1f} minutes.")
+    print(f"{len(failures)} checks failed.", *failures, sep="\n")
+    return int(bool(failures))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("mode", choices=["faults", "memory"])
+    parser.add_argument("--faults", type=int, default=1000)
+    parser.add_argument("--lanes", type=int, default=1, help="runs of each recipe at a time")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--minutes", type=float, default=60, help="for memory")
+    options = parser.parse_args()
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    home = Path(tempfile.mkdtemp(prefix="soak-")).resolve()
+    print(f"Runs and logs are in {home}.", flush=True)
+    if options.mode == "faults":
+        return faults(home, options.faults, options.lanes, options.seed)
+    import soak_hour
+
+    soak_hour.main(home, options.minutes)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

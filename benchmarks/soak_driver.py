@@ -1,0 +1,128 @@
+"""The training command as `soak.py` runs it: forked from a server that has imported everything.
+
+Importing PyTorch costs far more than a fault does, so most runs fork their actors from it too.
+"""
+
+import gc
+import importlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from multiprocessing import forkserver, get_context
+from multiprocessing.reduction import DupFd
+from pathlib import Path
+
+import gymnasium
+import psutil
+
+from kraal import recipes, training
+
+FORK = get_context("forkserver")
+LEFT_SOMETHING = 99  # an exit status
+POPEN = subprocess.Popen
+
+for module in (
+    *recipes.RECIPES.values(),
+    *("kraal.api", "kraal._app.torch_learner", "kraal.recipes.ppo.learner"),
+    *("kraal.remote._local.engine", "kraal.remote._local.worker", "kraal.policies.networks"),
+    *("torch._dynamo", "gymnasium.envs.classic_control"),
+):
+    importlib.import_module(module)
+gc.freeze()
+
+
+class Slow(gymnasium.Wrapper):
+    def step(self, action):
+        time.sleep(0.01)
+        return self.env.step(action)
+
+
+class ForkedActor:
+    """As much of `Popen` as the local engine uses."""
+
+    def __init__(self, command, pass_fds, cwd, env, **others) -> None:
+        passed = {str(number): _Duplicate(number) for number in pass_fds}
+        self._process = FORK.Process(target=_act, args=[command, passed, cwd, env])
+        self._process.start()
+        self.pid = self._process.pid
+        with suppress(ProcessLookupError):
+            while os.getpgid(self.pid) != self.pid:
+                time.sleep(0.002)
+
+    def wait(self) -> int:
+        self._process.join()
+        status = self._process.exitcode
+        self._process.close()
+        return status
+
+
+class _Duplicate:
+    """A descriptor that arrives in a new process as its number there."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+
+    def __reduce__(self):
+        return _detach, (DupFd(self._number),)
+
+
+def _detach(duplicate) -> str:
+    return str(duplicate.detach())
+
+
+def _enter(folder: Path) -> None:
+    os.setsid()
+    os.chdir(folder)
+    with Path("log").open("a") as log:
+        os.dup2(log.fileno(), 1), os.dup2(log.fileno(), 2)
+
+
+def _act(command, passed, cwd, env) -> None:
+    _enter(cwd)
+    os.environ.update(env)
+    code, *arguments = command[command.index("-c") + 1 :]
+    sys.argv = ["-c", *(passed.get(word, word) for word in arguments)]
+    exec(code, {})
+
+
+def _held() -> tuple[int, int, int]:
+    """Count this process's descriptors, pieces of shared memory and children."""
+    me = psutil.Process()
+    return me.num_fds(), Path("/proc/self/maps").read_text().count("/memfd:"), len(me.children())
+
+
+def train(folder: Path, recipe: str, flags: list[str], fork_actors: bool) -> None:
+    """Train in `folder`, and list each actor's process in its file `actors`."""
+    for number in (signal.SIGINT, signal.SIGHUP):  # a background job inherits them ignored
+        signal.signal(number, signal.SIG_DFL)
+    _enter(folder)
+    forkserver._forkserver.ensure_running = lambda: None  # share the server that forked this one
+
+    def start(command, **options):
+        if not options.get("pass_fds"):
+            return POPEN(command, **options)
+        process = (ForkedActor if fork_actors else POPEN)(command, **options)
+        with Path("actors").open("a") as file:
+            print(process.pid, "replay" if "Replay" in command else "actor", file=file)
+        return process
+
+    subprocess.Popen = start
+    if recipe == "apex":  # its game cannot be made to sleep
+        from kraal.recipes.apex.learner import ApexLearner
+
+        step = ApexLearner.step
+        ApexLearner.step = lambda self: (time.sleep(0.1), step(self))
+    before = _held()
+    found = recipes.find_recipe(recipe)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    status = training.main(found, flags)
+    deadline = time.monotonic() + 5
+    while (after := _held()) != before:
+        if time.monotonic() > deadline:
+            print(f"Descriptors, shared memory and children: {before} before, {after} after.")
+            sys.exit(LEFT_SOMETHING)
+        time.sleep(0.1)
+    sys.exit(status)
