@@ -1,17 +1,18 @@
-"""How many steps a second one learner process can take in from the actors of a cluster.
+"""How many steps a second one learner process can take in from its actors.
 
-    python benchmarks/cluster_intake.py [--actors 2 8 32] [--seconds S]
+    python benchmarks/cluster_intake.py [--actors 2 8 32] [--envs 8 32] [--seconds S]
 
-The environment is synthetic: each actor returns one recorded, packed Pong sample again and again,
-from a second node. The learner unpacks samples in its stream's threads, as learner.py does, and
-publishes weights. It makes no updates; their cost is timed apart. Actors and nodes compete with it
-for this machine's cores, so the rate for each second of the learner's own CPU time is the better
-guide to a learner that has a machine.
+The environment is synthetic: each actor returns one recorded Pong sample again and again, packed
+from a cluster's second node, or as it is on the local engine. The learner unpacks samples in its
+stream's threads, as learner.py does, and publishes weights. It makes no updates; their cost is
+timed apart. Actors and nodes compete with it for this machine's cores, so the rate for each second
+of the learner's own CPU time is the better guide to a learner that has a machine.
 """
 
 import argparse
 import contextlib
 import io
+import itertools
 import os
 import sys
 import tempfile
@@ -19,6 +20,7 @@ import time
 from pathlib import Path
 
 from kraal import training
+from kraal._allocator import keep_freed_memory
 from kraal.collect import unrolls
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -71,7 +73,7 @@ class Intake:
         return {}
 
 
-def record():
+def record(envs):
     """A real sample, real weights, and the steps a second that one thread's updates can use."""
     import torch
 
@@ -79,12 +81,12 @@ def record():
     from tests.impala.support import actor_and_agent
 
     torch.set_num_threads(1)
-    config = impala_config.config | {"pack_frames": True, "actor_seed": 0, "env_num": 8}
+    config = impala_config.config | {"pack_frames": True, "actor_seed": 0, "env_num": envs}
     actor, agent = actor_and_agent(config)
     for _ in range(5):
         sample = actor.sample()
     batch, times = unrolls.unpack(sample), []
-    for _ in range(15):
+    for _ in range(5):
         start = time.process_time()
         agent.learn(batch, 1e-4, -0.01)
         times.append(time.process_time() - start)
@@ -110,20 +112,25 @@ def intake(address, actors, *arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--actors", type=int, nargs="+", default=[2, 8, 32])
+    parser.add_argument("--envs", type=int, nargs="+", default=[8, 32], help="in each actor")
     parser.add_argument("--seconds", type=float, default=5)
     args = parser.parse_args()
-    sample, weights, update_rate = record()
-    print(
-        f"{len(sample['actions'])} steps a sample; updates use {update_rate:,.0f} steps/s a thread"
-    )
+    keep_freed_memory()  # as the training commands do
     with loopback_cluster(cpus=0) as cluster:
         cluster.xparl("connect", "--address", cluster.address, "--cpu_num", max(args.actors))
         os.environ.update(cluster.variables)
-        for actors in args.actors:
-            wall, cpu = intake(cluster.address, actors, sample, weights, args.seconds)
-            print(
-                f"{actors:3} actors: {wall:9,.0f} steps/s, {cpu:9,.0f} a CPU second of the learner"
-            )
+        for envs in args.envs:
+            packed, weights, rate = record(envs)
+            print(f"{len(packed['actions'])} steps a sample; updates use {rate:,.0f} steps/s")
+            engines = {
+                "cluster": (cluster.address, packed),
+                "local": ("local", unrolls.unpack(packed)),
+            }
+            for (name, (address, sample)), actors in itertools.product(
+                engines.items(), args.actors
+            ):
+                wall, cpu = intake(address, actors, sample, weights, args.seconds)
+                print(f"{name:7} {actors:3} actors: {wall:9,.0f} steps/s, {cpu:9,.0f} a CPU second")
 
 
 if __name__ == "__main__":

@@ -4,8 +4,9 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain, islice
 from typing import Any, NoReturn
 
 from kraal import remote
@@ -26,6 +27,11 @@ MIN_START_TIMEOUT_S = 120.0  # imports can take far longer than a call
 
 class ActorLostError(Exception):
     """This actor is gone, and with it the calls in flight. `Member.poll` starts another."""
+
+
+def _call_in_turn(actor: Any, counts: Mapping[str, int], *args: Any) -> list[Any]:
+    rest = iter(args)
+    return [getattr(actor, method)(*islice(rest, count)) for method, count in counts.items()]
 
 
 class Member:
@@ -98,10 +104,19 @@ class Member:
 
     def submit(self, method: str, *args: Any) -> remote.Future:
         """Queue a call. Calls run in order."""
+        return self._send(self._actor.submit, method, *args)
+
+    def submit_together(self, calls: Mapping[str, Sequence[Any]]) -> remote.Future:
+        """Queue several methods' calls as one message, whose answer is the list of theirs."""
+        counts = {method: len(args) for method, args in calls.items()}
+        args = counts, *chain(*calls.values())  # a shared value must be an argument itself
+        return self._send(self._actor._apply, _call_in_turn, ", ".join(calls), args, {})
+
+    def _send(self, send: Callable[..., remote.Future], *args: Any) -> remote.Future:
         if self._closed:
             raise ActorLostError
         try:
-            return self._actor.submit(method, *args)
+            return send(*args)
         except remote.RemoteError as error:
             self._fail_with(error)
 

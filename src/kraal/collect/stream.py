@@ -58,6 +58,7 @@ class SampleStream:
             else ArrivalOrder(unset, queue_size)
         )
         self._sender = WeightSender(exact=run.local or self._deterministic)
+        self._local = run.local
         self._closed = threading.Event()
         self._error: BaseException | None = None
         self._pool = pool
@@ -96,7 +97,12 @@ class SampleStream:
 
     def _serve(self, member: Member) -> None:
         feeder = _Feeder(
-            member, self._sender, self._method, self._deterministic, self._metrics_interval
+            member,
+            self._sender,
+            self._method,
+            self._deterministic,
+            self._metrics_interval,
+            self._local,
         )
         try:
             while True:
@@ -141,7 +147,9 @@ class _Feeder:
         method: str,
         with_state: bool,
         metrics_interval: int,
+        local: bool,
     ) -> None:
+        self._local = local
         self._member, self._sender, self._method = member, sender, method
         self._with_state, self._metrics_interval = with_state, metrics_interval
         self._restarts, self._version = -1, -1
@@ -168,8 +176,7 @@ class _Feeder:
         if self._with_state:
             calls["get_state"] = ()
         try:
-            futures = [member.submit(method, *args) for method, args in calls.items()]
-            results = dict(zip(calls, member.results(futures), strict=True))
+            results = dict(zip(calls, self._answers(calls), strict=True))
         except ActorLostError:
             return None
         self._busy_s += time.perf_counter() - started
@@ -179,6 +186,13 @@ class _Feeder:
         report = self._with_timings(results["get_metrics"]) if "get_metrics" in results else {}
         state = results.get("get_state")
         return Sample(results[self._method], member.index, publication.version, report, state)
+
+    def _answers(self, calls: Mapping[str, tuple[Any, ...]]) -> list[Any]:
+        member = self._member
+        if self._local:
+            return member.results([member.submit(method, *args) for method, args in calls.items()])
+        # On a cluster, a message costs the learner more than unpacking a sample does.
+        return member.results([member.submit_together(calls)])[0]
 
     def _with_timings(self, report: Mapping[str, Any]) -> dict[str, Any]:
         """Add the time that the actor cannot see: in transit, and idle."""
