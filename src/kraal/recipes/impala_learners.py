@@ -158,6 +158,7 @@ class _EveryPool:
     def __init__(self, own: Any, followers: Mapping[int, remote.ActorRef]) -> None:
         self._own, self._followers = own, dict(followers)
         self.news = dict.fromkeys(followers, _News())
+        self.joined = False
 
     @property
     def alive(self) -> int:
@@ -168,7 +169,9 @@ class _EveryPool:
         return self._own.restarts + sum(each.actor_restarts for each in self.news.values())
 
     def status(self) -> str:
-        others = (f"learner {rank} has {each.actors_alive}" for rank, each in self.news.items())
+        if not self.joined:
+            return "they begin once every learner has started"
+        others = (f"{each.actors_alive} running for learner {k}" for k, each in self.news.items())
         return "; ".join([self._own.status(), *others])
 
     def close(self, patience_s: float = HASTY_CLOSE_S) -> None:
@@ -229,6 +232,7 @@ class Learners:
         with self._meanwhile([*self._followers], "join", self._meeting, state):
             self._peers = _meet(self._first, self._run, self._meeting, 0)
             self._run.cleanup.callback(self._peers.close)
+        self._pool.joined = True
 
     @contextmanager
     def _meanwhile(self, ranks: Sequence[int], method: str, *args: Any) -> Iterator[None]:
