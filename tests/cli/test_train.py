@@ -39,8 +39,8 @@ def test_a_copy_trains_and_its_edited_model_must_be_given(tmp_path, caplog):
     app, run = tmp_path / "my app", tmp_path / "run"
     succeed("init", app)
     model = app / "atari_model.py"
-    model.write_text(model.read_text().replace("width)\n\n\nclass", "width)[:3]\n\n\nclass"))
-    assert application.has_own_model(app)  # the last tanh is gone, and the weights still fit
+    model.write_text(model.read_text().replace("norm)\n\n\nclass", "norm)[:-1]\n\n\nclass"))
+    assert application.has_own_model(app)  # the last activation is gone, and the weights still fit
     flags = ("--env_name", "CartPole-v1", "--total_steps", 400, "--run_dir", run)
     python("train.py", *TINY, *flags, cwd=app)
 

@@ -83,7 +83,7 @@ def test_all_errors_come_together_with_key_value_and_remedy():
     text = complaint(
         *("--env_name", "CartPoel-v1", "--gama", "0.9", "--actor_num", "0", "--seed"),
         *("--total_steps", "1.5", "--train_batch_size", "150", "--preset", "fastest"),
-        *("--device", "cuda:99", "--gamma", "nan", "stray"),
+        *("--sample_batch_steps", "20", "--device", "cuda:99", "--gamma", "nan", "stray"),
     )
     for words in (
         "env_name = 'CartPoel-v1': no such environment is registered. Did you mean CartPole-v1?",
