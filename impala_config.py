@@ -84,7 +84,6 @@ vector_config: dict[str, Any] = general_config | {
     "learning_starts": 0,
     "gamma": 0.997,
     "gae_lambda": 0.95,
-    "advantage_decay": 0.0,
     "entropy_coeff_scheduler": [(0, -0.002)],
     "entropy_decay_steps": None,
     "train_batch_size": 256,
