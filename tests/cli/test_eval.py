@@ -43,7 +43,9 @@ def test_an_environment_that_hangs_is_reported(tmp_path, monkeypatch):
 
     monkeypatch.setattr(evaluation, "NOTICE_INTERVAL_S", 0.01)
     monkeypatch.setattr(evaluation, "print", notice, raising=False)
+    envs.Stalls.released.set()
     make_run(tmp_path, "CliStalls-v0")
+    envs.Stalls.released.clear()
     assert evaluate(tmp_path, "--episodes", 1)["scores"] == [1]
 
 

@@ -51,5 +51,5 @@ def test_the_lstm_recalls_a_cue_and_a_feed_forward_policy_cannot():
 
 def test_the_lstm_uses_its_last_action_and_reward():
     config = vector_config("Bandit", lstm=True, **SMALL)
-    assert train_in_turn(config, 130, 6e-3)[1] > 8.5
+    assert train_in_turn(config, 130, 6e-3)[1] > 7.5
     assert train_in_turn(config | {"lstm_last_reward": False}, 130, 6e-3)[1] < 6

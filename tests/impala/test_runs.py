@@ -57,7 +57,7 @@ def test_cartpole_learns_through_fifty_actor_kills_and_leaves_nothing(tmp_path, 
 
 
 def test_a_non_finite_loss_stops_the_run_with_the_cause(tmp_path):
-    with pytest.raises(RunError, match=r"The loss is (inf|nan).*checkpoints are untouched"):
+    with pytest.raises(RunError, match=r"(is inf|is nan|not finite).*checkpoints are untouched"):
         train_here(
             run_dir=tmp_path, env_name="tests.probes:HugeReward", actor_num=1, scale_rewards=False
         )

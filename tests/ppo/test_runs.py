@@ -88,7 +88,7 @@ def test_environments_that_cannot_be_restored_are_named(tmp_path, capsys):
         ("--env_name tests.probes:NanObs-v0", "In actor 0, .* at its step 3 .* NaN"),
         ("--env_name tests.probes:HugeReward-v0 --scale_rewards false", "The loss is (inf|nan)"),
         ("--actor_num 1 --env_num 1 --sample_batch_steps 1", "a rollout of one step"),
-        ("--env_num 60000 --sample_batch_steps 1e9", "a rollout would take"),
+        ("--env_num 60000 --sample_batch_steps 1e9", "largest part is for a rollout"),
     ],
 )
 def test_a_hopeless_run_stops_with_the_cause(tmp_path, flags, message):
@@ -100,7 +100,7 @@ def test_a_hopeless_run_stops_with_the_cause(tmp_path, flags, message):
 def test_a_worker_shares_memory_needs_no_torch_is_replaced_and_closes(tmp_path, monkeypatch):
     monkeypatch.setenv("CLOSED", str(tmp_path))
     flags = "--env_name tests.ppo.envs:Witness-v0 --actor_num 1 --env_num 2 --normalise_obs false"
-    with learner_for(flags) as (learner, (member,)):
+    with learner_for(f"{flags} --sample_batch_steps 32") as (learner, (member,)):
         assert not collect(learner).obs.any()
         assert member.submit("step", bytes(16)).get(60)[0] is None
         learner.step()

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from kraal.envs import Spaces
+from kraal.models.weights import copy_weights
 from kraal.recipes.sac import Actor, policy_network
 from tests.sac.support import make_sac
 
@@ -75,14 +76,14 @@ def test_actions_are_drawn_from_the_squashed_gaussian():
 def test_actor_learner_and_saved_network_agree_on_the_greedy_action(hidden_layers):
     sac = make_sac(3, 1, hidden_layers=hidden_layers, batch_size=30)
     actor = make_actor()
-    actor.set_weights(sac.policy_weights())
+    actor.set_weights(copy_weights(sac.policy))
     rows = actor.rollout(greedy=True)
     config = {"hidden_size": 12, "hidden_layers": hidden_layers}
     network = policy_network(config, Spaces((3,), 1, (-2.0,), (2.0,)))
-    network.load_state_dict({name: torch.tensor(a) for name, a in sac.policy_weights().items()})
+    network.load_state_dict(sac.policy.state_dict())
     obs, actions = torch.tensor(rows["obs"]), torch.tensor(rows["actions"])
     torch.testing.assert_close(network(obs), actions)
-    torch.testing.assert_close(sac.policy.forward(obs)[0, :, :1].tanh(), actions)
+    torch.testing.assert_close(sac.policy.policy(obs)[:, :1].tanh(), actions)
 
 
 def test_a_seed_repeats_its_rollout_and_another_does_not():
