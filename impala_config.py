@@ -82,7 +82,7 @@ vector_config: dict[str, Any] = general_config | {
     "onnx_inference": False,
     "hidden_size": 64,
     "learning_starts": 0,
-    "gamma": 0.997,
+    "gamma": 0.995,
     "gae_lambda": 0.95,
     "entropy_coeff_scheduler": [(0, -0.002)],
     "entropy_decay_steps": None,

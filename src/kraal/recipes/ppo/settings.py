@@ -132,7 +132,8 @@ def defaults(spaces: Spaces | None) -> dict[str, Any]:
     }
     if spaces is not None and spaces.continuous:
         return vectors | _spread(16, 4, spaces) | {"total_steps": 1_000_000, "entropy_bonus": 0.0}
-    return vectors | {"gamma": 0.997}  # such tasks tend to pay at the end, for reaching a goal
+    # Such tasks tend to pay at a goal. Nearer 1, a policy has too little reason to hurry there.
+    return vectors | {"gamma": 0.995, "gae_lambda": 0.95}
 
 
 PRESETS: dict[str, dict[str, Any]] = {
