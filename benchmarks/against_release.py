@@ -33,10 +33,10 @@ for actions in np.zeros(shape, np.float32) if envs.spaces.continuous else np.zer
 # Each case's arguments to Python, and flags that make this checkout do the earlier one's work.
 CASES = {
     "pong": (
-        f"train.py --total_steps 24000 --sample_batch_steps 20 --train_batch_size 160 {HERE}",
+        f"train.py --total_steps 32000 --sample_batch_steps 20 --train_batch_size 160 {HERE}",
         "--replay_size 0 --normalise_steps 200000",
     ),
-    "pong-defaults": (f"train.py --total_steps 24000 {HERE}", ""),
+    "pong-defaults": (f"train.py --total_steps 32000 {HERE}", ""),
     "ppo-cartpole": (
         f"-m kraal train ppo --total_steps 81920 {HERE} {PPO} --env_num 16 "
         "--sample_batch_steps 32 --epochs 4",
@@ -48,7 +48,7 @@ CASES = {
         "--sample_batch_steps 128 --epochs 10",
         SAME_PPO,
     ),
-    "sac": (f"-m kraal train sac --total_steps 6000 {HERE}", ""),
+    "sac": (f"-m kraal train sac --total_steps 9000 {HERE}", ""),
     "sac-sb3": (f"-m kraal train sac --preset sb3 --total_steps 1300 {HERE}", ""),
     "step-cartpole": (["-c", STEPS.format("CartPole-v1")], ""),
     "step-pendulum": (["-c", STEPS.format("Pendulum-v1")], ""),

@@ -1,4 +1,4 @@
-"""Kraal's PPO against Stable-Baselines3's, both with Kraal's default settings.
+"""Kraal's PPO against Stable-Baselines3's, both with Kraal's defaults, but on Adam and tanh.
 
     pip install stable-baselines3
     python benchmarks/ppo_vs_sb3.py [ENV=STEPS ...]
@@ -25,6 +25,7 @@ from kraal.recipes.ppo import RECIPE
 from kraal.training.resolve import resolve
 
 CASES = ["CartPole-v1=40960", "HalfCheetah-v5=20480", "PongNoFrameskip-v4=24576"]
+SAME_WORK = {"optimizer": "adam", "dense_layer_norm": False}
 
 
 class SameTrunk(BaseFeaturesExtractor):
@@ -80,9 +81,8 @@ def run_sb3(settings, pixels, vec_env_cls):
 
 
 def compare(env_name, steps):
-    flags = as_flags(
-        {"env_name": env_name, "total_steps": steps, "target_reward": None} | ON_THIS_CPU
-    )
+    run = {"env_name": env_name, "total_steps": steps, "target_reward": None}
+    flags = as_flags(run | SAME_WORK | ON_THIS_CPU)
     settings, spaces, *_ = resolve(RECIPE, flags)
     torch.set_num_threads(settings.learner_threads)
     race(
