@@ -13,7 +13,7 @@ from kraal.envs import Spaces
 from kraal.envs._nests import from_json, nest
 from kraal.envs._observations import encoder_space
 from kraal.envs._spaces import Part
-from kraal.errors import RunError
+from kraal.errors import SettingsError
 from kraal.models.layers import Layer, Tensor, mode, on_backend
 
 Encoder = Callable[[Any], Any]  # from an observation space to a torch.nn.Module
@@ -228,12 +228,14 @@ def own_trunk(nn: Any, spaces: Spaces, encoder: Encoder) -> tuple[Any, int]:
     try:
         trunk = copy.deepcopy(encoder) if isinstance(encoder, nn.Module) else encoder(space)
     except Exception as error:
-        raise RunError(
+        raise SettingsError(
             f"The encoder {name} cannot be built ({error!r}). It is called with one argument, "
             f"the observation space {space}."
         ) from error
     if not isinstance(trunk, nn.Module):
-        raise RunError(f"The encoder {name} gave a {type(trunk).__name__}. Give a torch.nn.Module.")
+        raise SettingsError(
+            f"The encoder {name} gave a {type(trunk).__name__}. Give a torch.nn.Module."
+        )
     with suppress(RuntimeError):  # a TorchScript module takes no hooks
         trunk.register_forward_pre_hook(_copy_inputs)
 
@@ -245,17 +247,19 @@ def own_trunk(nn: Any, spaces: Spaces, encoder: Encoder) -> tuple[Any, int]:
         with mode(trunk, training=False), nn.no_grad():
             features = trunk(inputs)
     except Exception as error:
-        raise RunError(
+        raise SettingsError(
             f"The encoder {name} fails on a batch of {rows} observations, {given}: {error!r}. "
             "It gets the shapes and dtypes of the observation space, with floats as float32."
         ) from error
     shape = [*features.shape] if isinstance(features, nn.Tensor) else None
     if shape is None or len(shape) != 2 or shape[0] != rows or not shape[1]:
         found = f"the shape {shape}" if shape is not None else f"a {type(features).__name__}"
-        raise RunError(
+        raise SettingsError(
             f"The encoder {name} turns a batch of {rows} observations, {given}, into {found}. "
             f"Return one tensor of shape [{rows}, features], for example with flatten(1)."
         )
     if not str(features.dtype).endswith("float32"):
-        raise RunError(f"The encoder {name} returns {features.dtype}. Return float32, by .float().")
+        raise SettingsError(
+            f"The encoder {name} returns {features.dtype}. Return float32, by .float()."
+        )
     return trunk, shape[1]
