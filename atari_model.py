@@ -52,7 +52,11 @@ class AtariModel(ActorCritic, parl.Model):
         told = config["lstm_last_action"], config["lstm_last_reward"]
         hints = Hints(spaces.act_dim, *told, spaces.choices) if config["lstm"] else None
         super().__init__(
-            spaces, trunk_for, width, encoder=encoder, normalise_obs=normalise, hints=hints
+            *(spaces, trunk_for, width),
+            encoder=encoder,
+            normalise_obs=normalise,
+            hints=hints,
+            initial_std=config.get("initial_std", 1.0),
         )
 
 

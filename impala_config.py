@@ -38,6 +38,7 @@ config: dict[str, Any] = {
     "small_convolutions": True,
     "hidden_size": 128,
     "dense_layer_norm": True,
+    "initial_std": None,
     "lstm": False,
     "lstm_last_action": True,
     "lstm_last_reward": True,

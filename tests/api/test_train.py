@@ -92,6 +92,18 @@ def test_dropout_resumes_exactly(train):
     np.testing.assert_equal(read_policy(half.folder), read_policy(whole.folder))
 
 
+@pytest.mark.parametrize("recipe", ["ppo", "impala"])
+@pytest.mark.parametrize(("chosen", "std"), [({}, 0.5**0.5), ({"initial_std": 2}, 2)])
+def test_continuous_actions_start_with_noise_of_length_1_unless_set(train, recipe, chosen, std):
+    result = train(recipe, "tests.ppo.envs:Aim-v0", lr=0, total_steps=1, **chosen)
+    assert np.exp(read_policy(result.folder)["log_std"]) == pytest.approx([std, std])
+
+
+def test_an_encoder_that_does_not_fit_is_a_wrong_setting(train):
+    with pytest.raises(kraal.SettingsError, match="fails on a batch"):
+        train("ppo", tasks.Copy, encoder=torch.nn.Linear(7, 3))
+
+
 LOCK = threading.Lock()
 
 

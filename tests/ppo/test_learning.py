@@ -43,7 +43,7 @@ def test_continuous_actions_reach_targets_within_each_dimensions_bounds(tmp_path
     run(tmp_path, f"--env_name tests.ppo.envs:Aim-v0 {flags} --total_steps 2500")
     network = saved_network(tmp_path)
     assert greedy_score(network, "tests.ppo.envs:Aim-v0", 10) > -0.1  # the centre scores -0.55
-    assert network.log_std.max() < -0.1
+    assert network.log_std.max() < -0.45  # it starts at -0.35
     network.policy_head.bias += torch.tensor([9, -9])
     assert network(torch.zeros(1, 1)).tolist() == [[1, -1]]
 

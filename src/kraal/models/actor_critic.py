@@ -1,5 +1,6 @@
 """The network of IMPALA and PPO: an encoder, an optional LSTM, an action head and a value."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,13 @@ from kraal.models.distributions import ActionHead
 from kraal.models.encoders import Encoder, choose_trunk, make_normaliser
 from kraal.models.layers import Layer, Tensor
 from kraal.models.recurrence import Hints, Memory
+
+LEAST_INITIAL_STD = 0.3
+
+
+def usual_std(dimensions: int) -> float:
+    """Noise of length 1. With a deviation of 1 in each of many joints, a body only thrashes."""
+    return max(LEAST_INITIAL_STD, dimensions**-0.5)
 
 
 class ActorCritic(Layer):
@@ -29,6 +37,7 @@ class ActorCritic(Layer):
         normalise_obs: bool = True,
         hints: Hints | None = None,  # with these, it has an LSTM
         value_gain: float = 0.1,
+        initial_std: float | None = 1.0,  # of continuous actions. None: the usual one
     ) -> None:
         super().__init__()
         nn = self.nn
@@ -46,8 +55,10 @@ class ActorCritic(Layer):
         self.policy_head = nn.Dense(width, spaces.act_dim, gain=0.01)
         self.value_head = nn.Dense(width, 1, gain=value_gain)
         self.action_head = ActionHead(spaces.choices, spaces.continuous_dim)
-        zeros = np.zeros(spaces.continuous_dim, np.float32)
-        self.log_std = nn.parameter(zeros) if spaces.continuous else None
+        self.log_std = None
+        if count := spaces.continuous_dim:
+            log_std = math.log(initial_std or usual_std(count))
+            self.log_std = nn.parameter(np.full(count, log_std, np.float32))
         self.eval()  # type: ignore[attr-defined]
 
     def policy(self, obs: Tensor) -> Tensor:  # [N, ...] -> outputs [N, P]

@@ -27,6 +27,7 @@ NEWER_SETTINGS = {
     "advantage_decay",
     "weight_decay",
     "dense_layer_norm",
+    "initial_std",
 }
 
 # These are newer too, and only an application that has them heeds them.
@@ -90,6 +91,8 @@ class ImpalaSettings(RunSettings):
     """Width of the dense layers and of the LSTM."""
     dense_layer_norm: bool = False
     """Vectors pass through LayerNorm and ReLU after each dense layer, in place of tanh."""
+    initial_std: float | None = Field(1.0, ge=1e-3, le=1e3)
+    """Continuous actions' noise at the start, in half ranges. none: less for more dimensions."""
     lstm: bool
     """Give the policy a memory."""
     lstm_last_action: bool

@@ -26,4 +26,5 @@ def make_network(settings: PpoSettings, spaces: Spaces, encoder: encoders.Encode
         normalise_obs=settings.normalise_obs,
         hints=Hints(spaces.act_dim, *told, spaces.choices) if settings.lstm else None,
         value_gain=0.1 if spaces.pixels or settings.dense_layer_norm else 1.0,
+        initial_std=settings.initial_std,
     )

@@ -52,6 +52,8 @@ class PpoSettings(RunSettings):
     """Width of the dense layers and of the LSTM."""
     dense_layer_norm: bool = False
     """Vectors pass through LayerNorm and ReLU after each dense layer, in place of tanh."""
+    initial_std: float | None = Field(1.0, ge=1e-3, le=1e3)
+    """Continuous actions' noise at the start, in half ranges. none: less for more dimensions."""
     lstm: bool = False
     """Give the policy a memory."""
     lstm_last_action: bool = True
@@ -113,6 +115,7 @@ def defaults(spaces: Spaces | None) -> dict[str, Any]:
             "scale_rewards": not spaces.atari,  # there they are clipped
             "normalise_steps": 200_000,
             "hidden_size": 256,
+            "initial_std": None,
             "gae_lambda": 0.9,
             "vf_loss_coeff": 4.0 if spaces.atari else 0.5,  # clipped rewards give small errors
             "lr": 6e-4,
@@ -123,6 +126,7 @@ def defaults(spaces: Spaces | None) -> dict[str, Any]:
         "total_steps": 300_000,
         "sample_batch_steps": 64,
         "dense_layer_norm": True,
+        "initial_std": None,
         "gae_lambda": 0.9,
         "clip_value": False,
         "entropy_bonus": 0.002,
