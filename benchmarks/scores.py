@@ -73,7 +73,7 @@ TASKS = {
     "pendulum-impala": Task("impala", "Pendulum-v1", 300_000, -250),
     "lander-ppo": Task("ppo", "LunarLander-v3", 500_000, 200),
     "doorkey-ppo": Task("ppo", "minigrid:MiniGrid-DoorKey-5x5-v0", 100_000, 0.9),
-    "spread-ppo": Task("ppo", simple_spread, 150_000, -20),
+    "spread-ppo": Task("ppo", simple_spread, 300_000, -20),
     "connect-ppo": Task("ppo", ConnectFour, 50_000, 0.9),
     "cheetah-ppo": Task("ppo", "HalfCheetah-v5", 300_000, 3300),
     "cheetah-sac": Task("sac", "HalfCheetah-v5", 100_000, 6200),
