@@ -20,7 +20,7 @@ OPTIONS = (
 )
 LEARNT = (
     *("obs", "actions", "behaviour_logits", "rewards", "dones"),
-    *("bootstrap_obs", "truncated", "final_obs", "active", "replayed"),
+    *("bootstrap_obs", "truncated", "final_obs", "active", "replayed", "gamma"),
 )
 
 

@@ -46,6 +46,7 @@ config: dict[str, Any] = {
     "normalise_steps": None,
     # The loss
     "gamma": 0.99,
+    "fit_gamma": False,
     "scale_rewards": False,  # Atari's are clipped
     "gae_lambda": 0.93,
     "clip_rho_threshold": 1.0,
@@ -72,7 +73,7 @@ config: dict[str, Any] = {
 }
 
 # These take over for any environment but an Atari game,
-general_config: dict[str, Any] = {"scale_rewards": True, "vf_loss_coeff": 0.5}
+general_config: dict[str, Any] = {"fit_gamma": True, "scale_rewards": True, "vf_loss_coeff": 0.5}
 
 # and these when observations are vectors and not pictures.
 vector_config: dict[str, Any] = general_config | {
@@ -128,6 +129,7 @@ presets: dict[str, dict[str, Any]] = {
         "learning_starts": 0,
         "scale_rewards": False,
         "gamma": 0.99,
+        "fit_gamma": False,
         "gae_lambda": 1.0,
         "clip_ratio": None,
         "standardise_advantages": False,

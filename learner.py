@@ -12,6 +12,7 @@ from kraal.algorithms import gpu
 from kraal.collect import unrolls
 from kraal.collect.inference import GroupedWorker, InferenceStream
 from kraal.learning.advantages import RewardScaler
+from kraal.learning.discount import Discount
 from kraal.learning.schedules import linear_decay, piecewise
 from kraal.replay.batches import BatchReplay
 from kraal.training import Run, SampleStream
@@ -28,6 +29,7 @@ class Learner:
             gpu.capture_objective(self.agent.alg, self.agent.alg.model, run.settings, run.device)
         self.upload = self.backend.uploader(run.device)
         self.scale_rewards = RewardScaler(config["gamma"])
+        self.discount = Discount(config["gamma"])
         self.join = partial(unrolls.join, concatenate=self.backend.concatenate)
         self.replay = BatchReplay(config["replay_size"] // run.settings.train_batch_size, self.join)
         self.updates = 0
@@ -78,10 +80,10 @@ class Learner:
         self.samples_since_broadcast += 1
         count = len(batch["actions"]) // shape[1]
         batch.setdefault("policy_version", np.full(count, sample.version))  # PARL's actor has none
+        rewards, dones, active = (batch[k].reshape(shape).T for k in ("rewards", "dones", "active"))
+        if self.config["fit_gamma"] and "truncated" in batch:
+            self.discount.observe(dones, batch["truncated"].reshape(shape).T, active, sample.actor)
         if self.config["scale_rewards"]:
-            rewards, dones, active = (
-                batch[k].reshape(shape).T for k in ("rewards", "dones", "active")
-            )
             scaled = self.scale_rewards(rewards, dones, active, source=sample.actor)
             batch["scaled_rewards"] = scaled.T.ravel()
 
@@ -119,11 +121,14 @@ class Learner:
             entropy_coeff = piecewise(config["entropy_coeff_scheduler"], self.updates)
             entropy_coeff *= linear_decay(self.metrics.steps, config["entropy_decay_steps"], 0.15)
             rows = self.replay.extend(batch, np.random.default_rng([config["seed"], self.updates]))
+            gamma = self.discount.gamma
             for _ in range(config["epochs"]):
-                self.metrics.add(**self.agent.learn(rows, rate, entropy_coeff))
+                self.metrics.add(**self.agent.learn(rows | {"gamma": gamma}, rate, entropy_coeff))
             self.metrics.add(policy_lag=self.updates - batch["policy_version"].mean())
             self.updates += 1
-            self.metrics.set(lr=rate, entropy_coeff=entropy_coeff, updates=self.updates)
+            self.metrics.set(
+                lr=rate, entropy_coeff=entropy_coeff, gamma=gamma, updates=self.updates
+            )
 
     def broadcast(self) -> None:
         self.stream.publish(self.policy_weights(), self.updates)
@@ -148,6 +153,7 @@ class Learner:
             "weights": self.policy_weights(),
             **self.agent.alg.get_state(),
             "reward_scaler": self.scale_rewards.get_state(),
+            "discount": self.discount.get_state(),
             "updates": self.updates,
             "samples_since_broadcast": self.samples_since_broadcast,
             "pending": stored(self.pending),
@@ -160,6 +166,8 @@ class Learner:
         self.agent.alg.set_state(state)
         if "reward_scaler" in state:
             self.scale_rewards.set_state(state["reward_scaler"], self.config["deterministic"])
+        if "discount" in state:
+            self.discount.set_state(state["discount"], self.config["deterministic"])
         self.updates = state["updates"]
         self.metrics.set(updates=self.updates)
         self.pending = [self.prepare(batch) for batch in state["pending"]]

@@ -99,6 +99,17 @@ def test_continuous_actions_start_with_noise_of_length_1_unless_set(train, recip
     assert np.exp(read_policy(result.folder)["log_std"]) == pytest.approx([std, std])
 
 
+@pytest.mark.parametrize("recipe", ["ppo", "impala"])
+@pytest.mark.parametrize(("chosen", "value"), [({}, 10), ({"gamma": 0.95}, 20)])
+def test_short_time_limits_lower_only_a_default_discount(train, recipe, chosen, value):
+    raw = {"scale_rewards": False, "normalise_obs": False, "lr": 0.05, "lr_decay_steps": None}
+    sizes = {"sample_batch_steps": 10, "env_num": 2, "train_batch_size": 20, "total_steps": 2_400}
+    result = train(recipe, "tests.probes:TimeOut-v0", **raw, **sizes, **chosen)
+    assert result.metrics[-1]["gamma"] == pytest.approx(1 - 1 / value)
+    learnt = result.policy._network.model.value(torch.ones(1, 1)).item()
+    assert learnt == pytest.approx(value, rel=0.2)
+
+
 def test_an_encoder_that_does_not_fit_is_a_wrong_setting(train):
     with pytest.raises(kraal.SettingsError, match="fails on a batch"):
         train("ppo", tasks.Copy, encoder=torch.nn.Linear(7, 3))

@@ -84,7 +84,8 @@ def test_impalas_graph_makes_the_same_updates(config):
         graphed.alg.objective = graphed_objective(graphed.alg.objective, graphed.alg.model, "cpu")
         for update in range(9):
             batch = unrolls.unpack(actor.sample())
-            figures = [each.learn(batch, 1e-3 / (1 + update), -0.01) for each in (eager, graphed)]
+            schedules = 1e-3 / (1 + update), -0.1 / (1 + update)
+            figures = [each.learn(batch, *schedules) for each in (eager, graphed)]
             torch.testing.assert_close(*figures)
     assert Graph.replays >= 4
     torch.testing.assert_close(graphed.get_weights(), eager.get_weights())

@@ -157,6 +157,7 @@ class Impala:
         replayed: np.ndarray | None = None,  # [N] true for rows that teach only values
         memory: Memory | None = None,
         next_hints: np.ndarray | None = None,  # [N, hints] what each row passes to the next
+        gamma: float | None = None,  # in place of the algorithm's own
     ) -> tuple[Loss, Tensor]:
         """Return the losses and the mean KL(target || behaviour).
 
@@ -168,6 +169,7 @@ class Impala:
                 f"A batch of {len(actions)} rows cannot be learnt in unrolls of {steps} steps. "
                 "Give whole unrolls, of two steps or more unless bootstrap_obs is given."
             )
+        gamma = self.gamma if gamma is None else gamma
         used = steps if bootstrap_obs is not None else steps - 1
 
         def time_major(rows: Any) -> Tensor:  # [N] -> [used, B]
@@ -190,14 +192,14 @@ class Impala:
             rewards = nn.as_float(self._tensor(rewards))
             if final_obs is not None and len(final_obs):  # a time-out is paid its future
                 cut = np.flatnonzero(nn.to_numpy(truncated))
-                rewards[self._tensor(cut)] += self.gamma * value_after(cut, final_obs)
+                rewards[self._tensor(cut)] += gamma * value_after(cut, final_obs)
             all_values = values.detach().reshape([-1, steps]).T
             if bootstrap_obs is not None:
                 last_rows = slice(steps - 1, None, steps)
                 all_values = nn.concatenate(
                     [all_values, value_after(last_rows, bootstrap_obs)[None]]
                 )
-            discounts = self.gamma * (1 - nn.as_float(time_major(dones)))
+            discounts = gamma * (1 - nn.as_float(time_major(dones)))
             returns = vtrace(
                 *(log_rhos.detach(), discounts, time_major(rewards), all_values),
                 *(self.clip_rho_threshold, self.clip_pg_rho_threshold, options.vtrace_lambda),
@@ -221,7 +223,9 @@ class Impala:
         pi_loss = -(policy_share * gains).sum()
         vf_loss = (share * value_loss(time_major(values), returns.vs)).sum()
         entropy = (policy_share * time_major(policy.entropy())).sum()
-        total = pi_loss + self.vf_loss_coeff * vf_loss + float(entropy_coeff) * entropy
+        weight: Tensor = entropy_coeff  # a CUDA graph gives it as a tensor
+        weight = weight.reshape([]) if isinstance(weight, nn.Tensor) else float(weight)
+        total = pi_loss + self.vf_loss_coeff * vf_loss + weight * entropy
         return Loss(total, pi_loss, vf_loss, entropy, returns), kl
 
     def _running_variance(self, variance: Tensor) -> Tensor:

@@ -28,6 +28,7 @@ NEWER_SETTINGS = {
     "weight_decay",
     "dense_layer_norm",
     "initial_std",
+    "fit_gamma",
 }
 
 # These are newer too, and only an application that has them heeds them.
@@ -108,6 +109,8 @@ class ImpalaSettings(RunSettings):
     """Divide rewards by the deviation of the running discounted return."""
     gamma: float = Field(ge=0, le=1)
     """Discount."""
+    fit_gamma: bool = False
+    """Lower gamma to suit episodes that time out early. false if you set gamma."""
     gae_lambda: float = Field(ge=0, le=1)
     """Shortens V-trace's traces; 1 is the published algorithm."""
     clip_rho_threshold: float = Field(gt=0, le=1e38)

@@ -120,6 +120,8 @@ class RunSettings(BaseModel):
         """Adapt the defaults to what the user has chosen."""
         if chosen.get("lstm") and defaults.get("dense_layer_norm"):  # tanh's inputs suit it better
             defaults = defaults | {"dense_layer_norm": False}
+        if "gamma" in chosen and defaults.get("fit_gamma"):
+            defaults = defaults | {"fit_gamma": False}
         if chosen.get("encoder") == "residual" and "hidden_size" in cls.model_fields:
             return defaults | {"env_dim": 84, "hidden_size": 256}
         if is_own_encoder(chosen.get("encoder")) and "normalise_obs" in cls.model_fields:

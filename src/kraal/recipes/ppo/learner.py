@@ -13,6 +13,7 @@ from kraal.collect.env_worker import EnvWorker
 from kraal.collect.lockstep import Lockstep
 from kraal.errors import require_numbers
 from kraal.learning.advantages import RewardScaler, explained_variance, gae, standardise
+from kraal.learning.discount import Discount
 from kraal.learning.schedules import linear_decay
 from kraal.models.layers import mode
 from kraal.models.weights import copy_weights, load_weights
@@ -38,6 +39,7 @@ class PpoLearner:
         self.rng = np.random.default_rng([self.settings.seed, 0])
         self.rollout = Rollout(run, self.envs, self.network, self.rng)
         self.scale_rewards = RewardScaler(self.settings.gamma)
+        self.discount = Discount(self.settings.gamma)
         self.updates = 0
         self._mark()
 
@@ -73,11 +75,12 @@ class PpoLearner:
         rewards, values, taken = rollout.rewards, rollout.values, tensor(rollout.taken)
         if settings.scale_rewards:
             rewards = self.scale_rewards(rewards, rollout.dones, rollout.taken)
-        discounts = settings.gamma * (taken & ~tensor(rollout.dones))
+        if settings.fit_gamma:
+            self.discount.observe(rollout.dones, rollout.truncated, rollout.taken)
+        gamma = self.discount.gamma
+        discounts = gamma * (taken & ~tensor(rollout.dones))
         # A step that was not taken pays its own value, so that the one before bootstraps from it.
-        paid = torch.where(
-            taken, tensor(rewards) + settings.gamma * rollout.final_values, values[:-1]
-        )
+        paid = torch.where(taken, tensor(rewards) + gamma * rollout.final_values, values[:-1])
         advantages = gae(paid, discounts, values, settings.gae_lambda)
         targets = advantages + values[:-1]
         self.metrics.add(explained_variance=explained_variance(advantages, targets))
@@ -106,7 +109,7 @@ class PpoLearner:
                 self.updates += 1
         if limit is None or self.metrics.steps < limit:
             self.network.standardise.observe(self.rollout.obs[self.rollout.taken])
-        self.metrics.set(lr=rate, updates=self.updates, policy_lag=0)
+        self.metrics.set(lr=rate, gamma=self.discount.gamma, updates=self.updates, policy_lag=0)
 
     def _mark(self) -> None:
         """Note where the next rollout starts. Collecting it changes no more than this."""
@@ -139,6 +142,7 @@ class PpoLearner:
             "optimiser": self.ppo.optimiser.get_state(),
             "updates": self.updates,
             "reward_scaler": self.scale_rewards.get_state(),
+            "discount": self.discount.get_state(),
             "workers": self.envs.states,
         }
 
@@ -147,6 +151,8 @@ class PpoLearner:
         load_weights(self.network, state["weights"])
         self.ppo.optimiser.set_state(state["optimiser"])
         self.scale_rewards.set_state(_scaler_state(state), episodes_go_on=exact)
+        if "discount" in state:
+            self.discount.set_state(state["discount"], episodes_go_on=exact)
         self.updates, self.rng.bit_generator.state = state["updates"], state["rng"]
         if exact:
             self.envs.states = state["workers"]

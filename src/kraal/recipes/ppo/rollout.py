@@ -29,6 +29,7 @@ class Rollout:
         self.final_values = torch.zeros(shape, device=run.device)  # after a time-out, else zero
         self.rewards = np.zeros(shape, np.float32)
         self.dones = np.zeros(shape, bool)
+        self.truncated = np.zeros(shape, bool)
         self.taken = np.zeros(shape, bool)  # False where a row was idle, or its worker was lost
         self.length = 0
         # With an LSTM, what each row carries into its next step, and carried into each one taken.
@@ -59,7 +60,8 @@ class Rollout:
         self.outputs[t:] = [outputs]
         timed_out = envs.step(self.actions[t], last=t + 1 == len(self.taken))
         self.rewards[t], self.dones[t] = envs.read("reward"), envs.read("done")
-        self.taken[t] = envs.live & active
+        self.taken[t], self.truncated[t] = envs.live & active, False
+        self.truncated[t, list(timed_out)] = True
         self.length += 1
         going_on = self.memory
         if state is not None:

@@ -63,6 +63,8 @@ class PpoSettings(RunSettings):
 
     gamma: float = Field(0.99, ge=0, le=1)
     """Discount."""
+    fit_gamma: bool = False
+    """Lower gamma to suit episodes that time out early. false if you set gamma."""
     gae_lambda: float = Field(0.95, ge=0, le=1)
     """0 trusts the values after one step, and 1 only at the rollout's end."""
     clip_ratio: float = Field(0.2, gt=0, le=1e38)
@@ -115,6 +117,7 @@ def defaults(spaces: Spaces | None) -> dict[str, Any]:
             "scale_rewards": not spaces.atari,  # there they are clipped
             "normalise_steps": 200_000,
             "hidden_size": 256,
+            "fit_gamma": not spaces.atari,
             "initial_std": None,
             "gae_lambda": 0.9,
             "vf_loss_coeff": 4.0 if spaces.atari else 0.5,  # clipped rewards give small errors
@@ -127,6 +130,7 @@ def defaults(spaces: Spaces | None) -> dict[str, Any]:
         "sample_batch_steps": 64,
         "dense_layer_norm": True,
         "initial_std": None,
+        "fit_gamma": True,
         "gae_lambda": 0.9,
         "clip_value": False,
         "entropy_bonus": 0.002,
