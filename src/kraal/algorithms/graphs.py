@@ -157,8 +157,6 @@ def graphed_objective(objective: Objective, model: torch.nn.Module, device: str)
     def replayed(*args: Any, **kwargs: Any) -> tuple[Tensor, dict[str, Tensor]]:
         if graphed.given_up or len(kwargs.get("final_obs", ())):  # time-outs vary in number
             return objective(*args, **kwargs)
-        if "entropy_coeff" in kwargs:  # it follows a schedule, and each number would need a graph
-            kwargs["entropy_coeff"] = np.array(kwargs["entropy_coeff"], np.float32)
         loss, gradients, figures = graphed(*args, **kwargs)
         return with_gradients(loss, parameters, gradients), figures
 

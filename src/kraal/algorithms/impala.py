@@ -124,7 +124,8 @@ class Impala:
 
     def update(self, learning_rate: float, entropy_coeff: float, **batch: Any) -> dict[str, Tensor]:
         """Like `learn`, in training mode. It returns figures, and never waits for the device."""
-        loss, figures = self.objective(entropy_coeff=entropy_coeff, **batch)
+        # As an array it is a CUDA graph's input. As a number, each value would need its own graph.
+        loss, figures = self.objective(entropy_coeff=np.array(entropy_coeff, np.float32), **batch)
         figures["grad_norm"] = self.optimiser.minimise(loss, learning_rate, check=False)
         if shrink := learning_rate * self.options.weight_decay:
             with self.backend.no_grad():
