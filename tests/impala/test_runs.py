@@ -31,6 +31,7 @@ def test_cartpole_learns_through_fifty_actor_kills_and_leaves_nothing(tmp_path, 
     others = set(psutil.Process().children())
 
     def step_and_kill(self):
+        steps = self.metrics.steps
         step(self)
         pool = self.stream._pool
         # Five bursts of ten: each hits actors at work, and then their successors as they start.
@@ -42,7 +43,8 @@ def test_cartpole_learns_through_fifty_actor_kills_and_leaves_nothing(tmp_path, 
         if due and found and int(found[1]) not in victims:
             victims.append(int(found[1]))
             psutil.Process(victims[-1]).kill()
-        if pool.restarts == 50 and self.metrics.reached(100):
+        # Only new steps earn a new line of metrics, and the last line must show every restart.
+        if pool.restarts == 50 and self.metrics.steps > steps and self.metrics.reached(100):
             raise_signal(SIGTERM)
 
     monkeypatch.setattr(learner.Learner, "step", step_and_kill)
