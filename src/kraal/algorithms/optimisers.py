@@ -47,6 +47,7 @@ class Adam:
             if each.requires_grad
         }
         self._parameters = [each for each in every if each.requires_grad]
+        self._one = every[0].new_ones((), dtype=torch.float32)  # a number is wrapped for each step
         self._epsilon, self._max_grad_norm, self._beta1 = epsilon, max_grad_norm, beta1
 
     def minimise(self, loss: Tensor, learning_rate: float, check: bool = False) -> Tensor | None:
@@ -66,7 +67,7 @@ class Adam:
         ]
         weights, gradients, steps, means, squares = map(list, zip(*used, strict=True))
         with torch.no_grad():
-            torch._foreach_add_(steps, 1)
+            torch._foreach_add_(steps, self._one, alpha=1.0)
             torch._fused_adam_(
                 *(weights, gradients, means, squares, [], steps),
                 lr=learning_rate,

@@ -96,7 +96,7 @@ class Critics(nn.Module):
 
     def forward(self, features: Tensor, actions: Tensor) -> Tensor:  # [N, F], [N, A] -> [K, N]
         # Rows run along the last axis, since BLAS is slow when a product has very few columns.
-        hidden = torch.cat([features, actions], dim=1).T.expand(self.count, -1, -1)
+        hidden = torch.cat([features.T, actions.T]).expand(self.count, -1, -1)
         for index, (weight, bias) in enumerate(self.layers):
             hidden = hidden.relu_() if index else hidden
             hidden = self.norms[index](hidden, self.settled) if self.norms else hidden
