@@ -1,15 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: train test lint docs bench check-wheel check-lowest install
+.PHONY: train test test-slow test-all lint docs bench check-wheel check-lowest install
 
 # Flags go in ARGS: make train ARGS="--env_name CartPole-v1"
 train: .venv/.runtime
 	$(BIN)/python train.py $(ARGS)
 
+# The quick tier, which includes the main job. A part of it: make test ARGS=tests/api
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+# The rest: clusters, the browser, long learning and the manual's examples.
+test-slow: install
+	$(PYTEST) -m slow $(ARGS)
+
+test-all: install
+	$(PYTEST) $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -54,5 +63,5 @@ $(BIN)/python:
 
 .venv/.development: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Kraal and its test tools into .venv. This takes a few minutes, once."
-	$(PIP) --editable ".[dev,paddle,gym,mpe,search,wandb,mlflow]"
+	$(PIP) --editable ".[dev,paddle,gym,mpe,mujoco,search,wandb,mlflow]"
 	@touch $@ .venv/.runtime

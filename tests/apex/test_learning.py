@@ -8,6 +8,7 @@ from kraal.recipes.apex.curriculum import Level
 from tests.apex.support import PUBLISHED, QUICK, WORTH, System, first_values, values_by_distance
 
 
+@pytest.mark.slow
 def test_one_agent_reaches_its_goal_on_unseen_maps():
     system = System(**QUICK | PUBLISHED, density=0.2, max_episode_steps=32)
     policy = system.train([Level(1, 8)], updates=120)
@@ -16,6 +17,7 @@ def test_one_agent_reaches_its_goal_on_unseen_maps():
     assert score(policy, maps, max_steps=32).success_rate >= 0.9
 
 
+@pytest.mark.slow
 def test_values_are_the_discounted_rewards_to_come():
     """On maps this small the goal is always in view, so the distance is known."""
     steady = {"optimizer": "adam", "epsilon": 0.2, "target_update_interval": 20, "hidden_size": 16}
@@ -45,11 +47,13 @@ def success_in_corridors(seed):
     return score(policy, cases, max_steps=32).success_rate
 
 
+@pytest.mark.slow
 def test_two_agents_learn_to_pass_in_a_corridor():
     """About one short run in four never finds the bay, and rounding decides which."""
     assert any(success_in_corridors(seed) >= 0.8 for seed in (1, 2, 3, 4))
 
 
+@pytest.mark.slow
 def test_a_time_out_is_not_an_end():
     """Neither agent can ever pass, so each loses a step for ever: -0.1 / (1 - 0.8)."""
     alone = {"reward_share": 0, "n_step": 1, "optimizer": "adam"}

@@ -136,6 +136,7 @@ def test_a_run_outlives_its_actors_and_keeps_its_ratio(tmp_path):
     assert (row["actor_restarts"], row["replay_restarts"]) == (1, 3)
 
 
+@pytest.mark.slow
 def test_on_a_cluster_the_replay_gets_a_slot_back_from_the_workers(tmp_path, monkeypatch):
     def script(apex, run):
         yield from lose_a_worker_and_the_replay(apex, run)

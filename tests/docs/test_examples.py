@@ -19,6 +19,7 @@ SLOW_IMPORTS = ["torch._dynamo", "torch.onnx", "onnxscript", "kraal.api", "kraal
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_examples_run(page, tmp_path):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(SLOW_IMPORTS)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 from tests.cluster.support import loopback_cluster
@@ -25,15 +26,18 @@ def run_script(folder, env=None):
     return done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_as_a_script(tmp_path):
     assert "the local engine" in run_script(tmp_path)
 
 
+@pytest.mark.slow
 def test_on_a_cluster(tmp_path):
     with loopback_cluster() as cluster:
         assert f":{cluster.port}" in run_script(tmp_path, cluster.env)
 
 
+@pytest.mark.slow
 def test_in_a_jupyter_kernel(tmp_path):
     cells = [nbformat.v4.new_code_cell(code) for code in [*EXAMPLE.split("\n\n\n"), CHECK]]
     notebook = nbformat.v4.new_notebook(cells=cells)

@@ -34,6 +34,7 @@ def tracked(tmp_path_factory):
     return folder, done.stdout, rows
 
 
+@pytest.mark.slow
 def test_a_server_that_never_answers_leaves_training_alone(tracked):
     first, *resumed = tracked[1].split("Resuming")
     assert "total_steps = 192 is reached" in first
@@ -41,6 +42,7 @@ def test_a_server_that_never_answers_leaves_training_alone(tracked):
     assert not any("lacks" in output for output in resumed)
 
 
+@pytest.mark.slow
 def test_mlflow_has_one_record_with_every_row_once(tracked):
     folder, _, rows = tracked
     with closing(sqlite3.connect(folder / "mlflow.db")) as store:
@@ -69,6 +71,7 @@ def values(items):
     return {item.key or item.nested_key[0]: json.loads(item.value_json) for item in items}
 
 
+@pytest.mark.slow
 def test_wandb_has_one_record_with_every_row_once(tracked):
     folder, _, rows = tracked
     found = [

@@ -41,6 +41,7 @@ def test_a_killed_and_resumed_run_equals_an_unbroken_one(settings, tmp_path, mon
     assert ends[0]["mean_episode_rewards"] == ends[1]["mean_episode_rewards"]
 
 
+@pytest.mark.slow
 def test_ray_equals_the_local_engine_with_a_lost_actor(tmp_path, monkeypatch):
     with loopback_cluster(cpus=2) as cluster, monkeypatch.context() as patch:
         for name, value in cluster.variables.items():

@@ -23,6 +23,7 @@ def test_it_learns_and_does_not_with_the_policy_gradient_flipped(options, monkey
     assert train_in_turn(config, 50, 1e-2)[1] < 0.1
 
 
+@pytest.mark.slow
 def test_it_learns_from_pictures_of_any_shape():
     config = vector_config("Picture", env_num=4, sample_batch_steps=5, env_dim=32)
     assert train_in_turn(config, 100, 3e-3)[1] > 0.85
@@ -43,12 +44,14 @@ def test_a_time_out_bootstraps(monkeypatch):
 SMALL = {"env_num": 32, "sample_batch_steps": 10, "hidden_size": 32, "dense_layer_norm": False}
 
 
+@pytest.mark.slow
 def test_the_lstm_recalls_a_cue_and_a_feed_forward_policy_cannot():
     config = vector_config("CueRecall", lstm_last_action=False, **SMALL)
     assert train_in_turn(config | {"lstm": True}, 100, 8e-3)[1] > 0.95
     assert train_in_turn(config, 100, 8e-3)[1] < 0.6
 
 
+@pytest.mark.slow
 def test_the_lstm_uses_its_last_action_and_reward():
     config = vector_config("Bandit", lstm=True, **SMALL)
     assert train_in_turn(config, 130, 6e-3)[1] > 7.5

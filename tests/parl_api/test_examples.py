@@ -15,15 +15,18 @@ def scores(folder, name, *flags):
     return [float(line.split()[-1]) for line in printed.splitlines() if "score" in line]
 
 
+@pytest.mark.slow
 def test_dqn(tmp_path):
     assert max(scores(tmp_path, "dqn", "--steps=4000")) > 50  # random play scores about 22
 
 
+@pytest.mark.slow
 def test_a2c_with_remote_actors(tmp_path):
     assert max(scores(tmp_path, "a2c", "--updates=150")) > 50
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("paddle"), reason="needs Paddle")
+@pytest.mark.slow
 def test_sac(tmp_path):
     played = scores(tmp_path, "sac", "--episodes=3")  # the third learns at every step
     assert len(played) == 3 and all(-3300 < score < 0 for score in played)

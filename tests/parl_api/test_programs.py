@@ -134,6 +134,7 @@ def test_our_learner_trains_from_parls_actor(app_with_parls_actor):
     assert np.isfinite(last["total_loss"]) and last["policy_lag"] < 4
 
 
+@pytest.mark.slow
 def test_paddle_learns_cartpole_and_pytorch_plays_its_policy(app, monkeypatch):
     needs("paddle")
     settings = {"env_name": "CartPole-v1", "target_reward": 200, "seed": 0, "deterministic": True}

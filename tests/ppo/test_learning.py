@@ -18,6 +18,7 @@ def inline():
 
 
 @pytest.mark.parametrize("name", ["CartPole-v1", "tests.ppo.envs:HugeCartPole-v0"])
+@pytest.mark.slow
 def test_cartpole_is_learnt_at_any_scale(name):
     flags = "--actor_num 1 --env_num 16 --lr 2e-3 --hidden_size 32 --clip_value false"
     wanted = 400 * (100 if "Huge" in name else 1)
@@ -48,6 +49,7 @@ def test_continuous_actions_reach_targets_within_each_dimensions_bounds(tmp_path
     assert network(torch.zeros(1, 1)).tolist() == [[1, -1]]
 
 
+@pytest.mark.slow
 def test_pictures_are_learnt(tmp_path):
     flags = "--env_dim 10 --hidden_size 16 --env_num 4 --sample_batch_steps 8 --total_steps 768"
     flags += " --vf_loss_coeff 0.5 --lr 2e-3"

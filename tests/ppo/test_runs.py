@@ -142,6 +142,7 @@ def test_a_killed_run_leaves_nothing_and_resumes_exactly(tmp_path, unbroken):
     assert_same_weights(tmp_path, unbroken)
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_weights_and_reports_its_time(tmp_path, unbroken):
     with loopback_cluster() as cluster, cluster.connected():
         run(tmp_path, f"{SMALL} {STEPS} --master_address {cluster.address}")

@@ -14,6 +14,7 @@ from tests.cluster.support import ROOT, loopback_cluster, wait_until
 from tests.sac.support import TINY, flags, make_sac, newest, resume, run
 
 
+@pytest.mark.slow
 def test_it_learns_pendulum(tmp_path):
     policy = run(
         tmp_path,
@@ -125,6 +126,7 @@ def test_a_killed_and_resumed_run_equals_an_unbroken_one(tmp_path, unbroken):
     np.testing.assert_equal(resumed["learner"], unbroken["learner"])
 
 
+@pytest.mark.slow
 def test_both_engines_give_the_same_weights(tmp_path, unbroken, monkeypatch):
     with loopback_cluster() as cluster:
         for name, value in cluster.variables.items():
