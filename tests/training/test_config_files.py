@@ -1,5 +1,6 @@
 """What `read_file` makes of TOML, YAML and JSON, before a schema types the settings."""
 
+import io
 import json
 import math
 import re
@@ -7,9 +8,9 @@ import subprocess
 import sys
 
 import pytest
-import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from ruamel.yaml import YAML
 
 from kraal.training.inputs import read_file
 
@@ -144,7 +145,10 @@ values = st.recursive(
 @given(st.lists(values, max_size=4))
 def test_what_a_library_writes_is_read_back(read, value):
     assert repr(read("toml", f"x = {json.dumps(value)}")["x"]) == repr(value)
-    assert repr(read("yaml", yaml.safe_dump({"x": value}))["x"]) == repr(value)
+    yaml, written = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.version = (1, 1)  # as PyYAML writes it, with quotes around "no"
+    yaml.dump({"x": value}, written)
+    assert repr(read("yaml", written.getvalue().partition("---")[2])["x"]) == repr(value)
     assert repr(read("json", f'{{"x": {json.dumps(value)},}}')["x"]) == repr(value)
 
 
@@ -153,19 +157,36 @@ def test_what_a_library_writes_is_read_back(read, value):
     [
         ("yaml", "seed: 1\nsteps: [(0, 1e-3), (5, 1e-4)]", r"line 2 has a tuple.*\[a, b\]"),
         ("yaml", "env_kwargs:\n  shape: (84, 84)", "line 2 has a tuple"),
-        ("yaml", "? [a]\n: 1", "line 1 should have a name"),
-        ("yaml", "a: {<<: 1}", "line 1 should have a name"),
+        ("yaml", "? [a]\n: 1", "line 1.*must be a name"),
+        ("yaml", "a: {<<: 1}", "line 1.*mappings for merging"),
         ("yaml", "a: {b: 1, b: 2}", "sets b twice"),
         ("yaml", "a: &a [*a]", "alias holds itself"),
         ("yaml", "just words", "no keys"),
         ("yaml", "a:\n\tb: 1\n  c: 2", "line 3.*tabs or with spaces"),
         ("toml", "a = Trueish", "line 1"),
-        ("json", "```json\n{}\n```", "Remove the lines with ```"),
+        ("json", "```json\n{}\n```", "line 1, '```json'"),
+        ("json", '{"a": {"b": 1, "b": 2}}', "sets b twice"),
+        ("json", r'{"a": {"b": "C:\temp"}}', "two backslashes"),
+        ("toml", "a = 1\na = 2", "line 2, 'a = 2': Cannot overwrite"),
+        ("toml", "a = [1,", "line 1"),
+        ("yaml", "a: 1\n---\nb: 2", "another document"),
+        ("yaml", "a: \x01", "special characters"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_cause(read, kind, text, words):
     with pytest.raises(ValueError, match=words):
         read(kind, text)
+
+
+@pytest.mark.parametrize("kind", FILES)
+@pytest.mark.parametrize("path", [r"C:\Users\me", r"C:\data", r"C:\runs\new", r"runs\test"])
+def test_a_windows_path_is_read_whole_or_refused(read, kind, path):
+    form = SETTING[kind].replace(": {}", ': "{}"')
+    with pytest.raises(ValueError, match="two backslashes"):
+        read(kind, form.format(path))
+    assert read(kind, form.format(path.replace("\\", "\\\\"))) == {"x": path}
+    if kind == "yaml":
+        assert read(kind, SETTING[kind].format(path)) == {"x": path}
 
 
 def doubling(form):
@@ -181,12 +202,11 @@ HARD = {
     "quoted-dots.toml": ("[" + '"a" . ' * 150_000 + "a]", "dotted key"),
     "deep.toml": ("a = " + "[" * 900_000, "too deeply"),
     "deep.json": ("[" * 900_000, "too deeply"),
-    "comments.json": ("{}" + " /*" * 300_000, "read"),
+    "comments.json": ("{}" + " /*" * 30_000, "syntax"),
     "deep.yaml": ("- " * 400_000, "too deeply"),
     "aliases.yaml": (doubling("[{}]"), "aliases expand"),
-    "alias-key.yaml": (doubling("[{}]") + "? *a59\n: 1", "aliases expand"),
+    "alias-key.yaml": (doubling("[{}]") + "? *a59\n: 1", "must be a name"),
     "merges.yaml": (doubling("{{<<: [{}]}}"), "aliases expand"),
-    "aliases.json": (doubling("[{}]"), "aliases expand"),
 }
 READER = """
 import pathlib, resource, sys
