@@ -14,7 +14,7 @@ from kraal.training.folder import CONFIG, METRICS
 from tests.cli.support import fail, succeed
 from tests.experiments.support import write_run, write_seeds
 
-RELEASE = Path(__file__).parents[1] / "fixtures" / "release-0.1.0"
+RELEASE = Path(__file__).parents[1] / "fixtures" / "run-format-1"
 
 
 def trimmed_mean(scores):

@@ -3,7 +3,6 @@
 import json
 import random
 import re
-import shutil
 from pathlib import Path
 from signal import SIGTERM, raise_signal
 
@@ -64,19 +63,6 @@ def test_a_non_finite_loss_stops_the_run_with_the_cause(tmp_path):
             run_dir=tmp_path, env_name="tests.probes:HugeReward", actor_num=1, scale_rewards=False
         )
     assert saved_steps(tmp_path) == 0
-
-
-def test_a_run_folder_of_format_1_opens_and_resumes(tmp_path):
-    import kraal
-
-    run = shutil.copytree(Path(__file__).parents[1] / "fixtures" / "run-format-1", tmp_path / "run")
-    stored = read_history(run)
-    policy = kraal.load_policy(run)
-    assert [policy([0, 0, lean, 10 * lean]) for lean in (-0.1, 0.1)] == [0, 1]
-    outcome = train_here(resume=run, total_steps=stored[-1]["sample_steps"] + 1000)
-    assert read_history(run)[: len(stored)] == stored
-    assert outcome.steps > stored[-1]["sample_steps"]
-    assert outcome.score > 60
 
 
 def test_a_picture_run_that_is_older_than_some_settings_keeps_its_network(tmp_path):

@@ -1,4 +1,4 @@
-"""Environments whose stored runs depend on how release 0.1.0 encoded their spaces.
+"""Environments whose stored runs depend on how a release encoded their spaces.
 
 Every observation and action changes the score, so a run that is read differently scores
 differently. Stored runs name this module and these ids: change neither, nor what they do.
@@ -7,6 +7,7 @@ differently. Stored runs name this module and these ids: change neither, nor wha
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from pettingzoo import ParallelEnv
 
 STEPS = 6
 
@@ -45,6 +46,33 @@ class Scored(gymnasium.Env):
         return {"action_mask": allowed.astype(np.int8)}
 
 
+class Team(ParallelEnv):
+    """Each agent plays a `Scored` of its own."""
+
+    possible_agents = ("agent_0", "agent_1")
+
+    def __init__(self):
+        self.games = {name: Scored(box((3,)), spaces.Discrete(3)) for name in self.possible_agents}
+
+    def observation_space(self, agent):
+        return self.games[agent].observation_space
+
+    def action_space(self, agent):
+        return self.games[agent].action_space
+
+    def reset(self, seed=None, options=None):
+        self.agents, obs = list(self.possible_agents), {}
+        for index, (name, game) in enumerate(self.games.items()):
+            obs[name], _ = game.reset(seed=None if seed is None else seed + index)
+        return obs, {name: {} for name in self.agents}
+
+    def step(self, actions):
+        steps = {name: game.step(actions[name]) for name, game in self.games.items()}
+        if self.games["agent_0"].steps == STEPS:
+            self.agents = []
+        return tuple({name: step[part] for name, step in steps.items()} for part in range(5))
+
+
 def box(shape, high=1, dtype=np.float32):
     return spaces.Box(0, high, shape, dtype)
 
@@ -58,6 +86,9 @@ KINDS = {
     "FloatPicture": (box((8, 8, 3)), spaces.Discrete(3)),
     "ActionMask": (box((3,)), spaces.Discrete(4), True),
     "DictAndMultiDiscrete": (spaces.Dict(PARTS), spaces.MultiDiscrete([2, 3])),
+    "Vector": (box((3,)), spaces.Discrete(3)),
+    "MaskedDict": (spaces.Dict(PARTS), spaces.Discrete(4), True),
+    "Continuous": (box((3,)), spaces.Box(-2, 4, (2,), np.float32)),
 }
 for name, arguments in KINDS.items():
     gymnasium.register(f"Released{name}-v0", lambda arguments=arguments: Scored(*arguments))

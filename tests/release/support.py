@@ -1,29 +1,52 @@
-"""What the recorder asks of release 0.1.0 and the tests ask of today's code, by released names."""
+"""What the recorder asks of a release and the tests ask of today's code, by released names."""
 
-import functools
-import inspect
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tarfile
 import zlib
+from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
+import gymnasium
 import numpy as np
+import pytest
 from click.testing import CliRunner
 from safetensors import safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 import kraal
 from kraal.cli import main
+from kraal.envs import EnvOptions, make_envs
+from tests.release import envs
 
 ROOT = Path(__file__).parents[2]
-FIXTURES = ROOT / "tests" / "fixtures" / "release-0.1.0"
-APPLICATION = FIXTURES / "application"
-OWN_MODEL = "impala-own-model"
+FORMAT_1 = ROOT / "tests" / "fixtures" / "run-format-1"
+FORMAT_2 = ROOT / "tests" / "fixtures" / "run-format-2"
+
+# For each run of an edited application: a file of `kraal init`, and the lines that are added to it.
+# Where that is the model, the whole file as it trained the run lies beside the archive.
+EDITS = {
+    FORMAT_1 / "impala-own-model": (
+        "atari_model.py",
+        """
+def vector_trunk(features, width, layer_norm=False):
+    first, second = nn.Dense(features, width), nn.Dense(width, width)
+    return nn.Sequential(first, nn.Tanh(), second, nn.ReLU(), nn.LayerNorm(width))
+""",
+    ),
+    FORMAT_2 / "impala-own-model": (
+        "atari_model.py",
+        """
+def vector_trunk(features, width, layer_norm=False):
+    first, second, third = nn.Dense(features, 7), nn.Dense(7, 5), nn.Dense(5, width)
+    return nn.Sequential(first, nn.Tanh(), second, nn.ReLU(), third, nn.Tanh())
+""",
+    ),
+    FORMAT_2 / "impala-own-key": ("impala_config.py", 'config["own_bonus"] = 0.5\n'),
+}
 
 FIRST_MOMENTS = ("exp_avg", "moment1", "mean")
 SECOND_MOMENTS = ("exp_avg_sq", "moment2", "square")
@@ -43,26 +66,35 @@ def command(*words):
 
 def python(*words, cwd):
     environ = {key: value for key, value in os.environ.items() if key != "PARL_BACKEND"}
+    environ["PYTHONPATH"] = str(cwd) + os.pathsep + str(ROOT)  # for the runs' environments
     words = [sys.executable, *map(str, words)]
     done = subprocess.run(words, cwd=cwd, env=environ, capture_output=True, text=True, timeout=280)
     assert done.returncode == 0, done.stderr
 
 
-def unpack(name, folder):
-    with tarfile.open(FIXTURES / f"{name}.tar.xz") as archive:
+def fixtures_in(folder):
+    """A fixture is the path of a run's archive and of its expected results, less the suffixes."""
+    names = sorted(path.stem for path in folder.glob("*-*.json"))
+    return [pytest.param(folder / name, id=name) for name in names]
+
+
+def expected(fixture):
+    return json.loads(fixture.with_suffix(".json").read_text())
+
+
+def unpack(fixture, folder):
+    with tarfile.open(fixture.with_suffix(".tar.xz")) as archive:
         archive.extractall(folder, filter="data")
-    return folder / name
+    return folder / fixture.name
 
 
-def application_for(name, folder):
-    """Return the edited application that the named run needs, if it needs one."""
-    if name != OWN_MODEL:
+def application_for(fixture, folder):
+    """Return the edited application that trained a run, if one did."""
+    if fixture not in EDITS:
         return None
-    app = shutil.copytree(APPLICATION, folder / "app", dirs_exist_ok=True)
-    model = app / "atari_model.py"
-    model.write_text(
-        model.read_text().replace("nn.Tanh())", "nn.ReLU(), nn.LayerNorm(width))"), newline="\n"
-    )
+    app, (file, lines) = folder / "app", EDITS[fixture]
+    command("init", app)
+    (app / file).write_text(f"{(app / file).read_text()}\n{lines}")
     return app
 
 
@@ -106,6 +138,33 @@ def outputs(run, app, best):
     return steps
 
 
+def played_outputs(run, app):
+    """Return the policy's outputs for eight steps of its environment, past an episode's end."""
+    policy, steps = kraal.load_policy(run, app), []
+    with closing(make_envs(EnvOptions.from_config(policy.config), 2, seed=0)) as copies:
+        rewards, dones = 0.0, False
+        for _ in range(8):
+            arrays = policy.outputs(copies.obs, rewards, dones)
+            steps.append({name: array.tolist() for name, array in arrays.items()})
+            step = copies.step(arrays.get("unit_action", arrays["action"]))
+            rewards, dones = step.rewards, step.dones
+    return steps
+
+
+def own_actions(run, app):
+    """Return what `policy.act` does in an episode of one of the environments in `envs`."""
+    policy, env_name = kraal.load_policy(run, app), description(run)["config"]["env_name"]
+    env = envs.Team() if env_name.endswith(":Team") else gymnasium.make(env_name)
+    (obs, info), reward, actions = env.reset(seed=0), None, []
+    for _ in range(envs.STEPS):
+        action = policy.act(obs, info, reward)
+        actions.append(
+            np.ravel([*action.values()] if isinstance(action, dict) else action).tolist()
+        )
+        obs, reward, _, _, info = env.step(action)
+    return actions
+
+
 def scores(run, app, best):
     """Return the report of `kraal eval --json`."""
     env_name = description(run)["config"]["env_name"]
@@ -113,12 +172,57 @@ def scores(run, app, best):
         flags = ["--episodes", 30, "--size", 3, "--agents", 2, "--density", 0, "--max-steps", 8]
     else:
         flags = ["--episodes", 1 if "Pong" in env_name else 3, "--max-steps", 100]
-        flags += ["--env-name", env_name] * (":" in env_name) + ["--app", app] * (app is not None)
-    return json.loads(command("eval", run, "--json", *flags, *["--best"] * best))
+    if ":" in env_name:
+        flags += ["--env-name", env_name]
+    if app is not None:
+        flags += ["--app", app]
+    if best:
+        flags.append("--best")
+    return json.loads(command("eval", run, "--json", *flags))
+
+
+def check_outputs(found, wanted):
+    for step, wanted_step in zip(found, wanted, strict=True):
+        for key, values in wanted_step.items():
+            np.testing.assert_allclose(step[key], values, rtol=1e-4, atol=1e-5, err_msg=key)
+
+
+def check_scores(found, wanted):
+    for key, value in wanted.items():
+        close = value if isinstance(value, str | None) else pytest.approx(value, 1e-4, 1e-4)
+        assert found[key] == close, key
+
+
+def check_resume(fixture, folder, which="resumed"):
+    """Resume a stored run, and expect the weights that its release reached."""
+    name = fixture.name
+    if "paddle" in name:
+        pytest.importorskip("paddle")
+    run, app = unpack(fixture, folder), application_for(fixture, folder)
+    wanted, earlier = expected(fixture)[which], history(run)
+
+    if which == "resumed":
+        amplify_optimiser(run)
+    train(name, app, "--resume", run, "--total_steps", wanted["total_steps"])
+
+    rows = history(run)
+    assert rows[: len(earlier)] == earlier
+    assert rows[-1]["sample_steps"] >= wanted["total_steps"]
+    assert rows[-1]["updates"] == wanted["updates"] > earlier[-1]["updates"]
+    assert set(wanted["metric_keys"]) <= set(rows[-1])
+
+    # Layers may be renamed or reshaped, so look for the release's values wherever they now are.
+    # SAC's critics and temperature are only in the checkpoint.
+    file = newest_checkpoint(run) if "sac" in name else run / "policy.safetensors"
+    values = np.concatenate([array.ravel() for array in load_file(file).values()])
+    tolerance = 2e-6 if which == "resumed" else 2e-5
+    for layer, layer_values in wanted["weights"].items():
+        assert abs(values[:, None] - layer_values).min(axis=0).max() < tolerance, layer
+    kraal.load_policy(run, app)
 
 
 def amplify_optimiser(run):
-    """Rewrite a checkpoint of format 1 as if past gradients had been a billion times larger.
+    """Rewrite a stored checkpoint as if past gradients had been a billion times larger.
 
     Adam's and SOAP's steps do not change with that scale, but new gradients no longer count. The
     next updates then depend on the stored weights, moments and counts alone, and not on chance.
@@ -144,19 +248,3 @@ def amplify_optimiser(run):
         crc = zlib.crc32(f"{key}{array.dtype}{array.shape}".encode() + array.tobytes(), crc)
     path.unlink()  # the best checkpoint may be a link to it
     save_file(arrays, path, {"tree": tree, "crc32": f"{crc:08x}"})
-
-
-def find(name):
-    """Return `module:name` or `module:Class.member`, as `from module import name` would."""
-    module, _, path = name.partition(":")
-    first, *members = path.split(".")
-    return functools.reduce(getattr, [first, *members], __import__(module, fromlist=[first]))
-
-
-def signature(function):
-    """Return [name, kind, is required] for each parameter, or None where Python cannot tell."""
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:
-        return None
-    return [[each.name, each.kind.name, each.default is each.empty] for each in parameters]

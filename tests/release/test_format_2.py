@@ -1,67 +1,66 @@
-"""Stored runs of format 2 act as they did, and resume.
+"""Run folders of format 2, which commit 398fda5 stored, act, score and resume as they did."""
 
-The fixtures were written by `python -m tests.release.test_format_2`. They are the reference, so a
-later format gets fixtures of its own.
-"""
-
-import contextlib
 import json
-import tarfile
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 from gymnasium.spaces import flatten
 
 import kraal
+from kraal.training import RunError
 from tests.api import tasks
-from tests.api.support import inline_actors
+from tests.release import support
+from tests.release.support import FORMAT_2
 
-FIXTURES = Path(__file__).parents[1] / "fixtures" / "run-format-2"
-SMALL = {"actor_num": 1, "env_num": 2, "sample_batch_steps": 8, "train_batch_size": 16}
-SMALL |= {"master_address": "local", "device": "cpu", "hidden_size": 4, "total_steps": 96}
-RUNS = {
-    "ppo": (tasks.Mixed, {}),
-    "impala": (tasks.PictureAndVector, {"learning_starts": 0, "env_dim": 8, "lstm": True}),
-    "sac": (tasks.Steer, {"preset": "crossq", "critic_size": 4, "learning_starts": 32}),
-}
+FIXTURES = support.fixtures_in(FORMAT_2)
+# These runs were made by `kraal.train`, with a class as the environment.
+FROM_PYTHON = {"ppo": tasks.Mixed, "impala": tasks.PictureAndVector, "sac": tasks.Steer}
 
 
-def actions(folder, env):
-    policy = kraal.load_policy(folder)
-    chosen = [policy.act(env.reset(seed=seed)[0]) for seed in range(12)]
-    return [flatten(env.action_space, each).tolist() for each in chosen]
+@pytest.mark.parametrize("fixture", FIXTURES)
+def test_a_stored_policy_gives_the_same_outputs_and_scores(fixture, tmp_path):
+    run, expected = support.unpack(fixture, tmp_path), support.expected(fixture)["newest"]
+    app = support.application_for(fixture, tmp_path) if "own-model" in fixture.name else None
+    if fixture.name.startswith("apex"):
+        support.check_outputs(support.outputs(run, app, best=False), expected["outputs"])
+    else:
+        support.check_outputs(support.played_outputs(run, app), expected["outputs"])
+    if "actions" in expected:
+        np.testing.assert_allclose(support.own_actions(run, app), expected["actions"], atol=1e-5)
+    support.check_scores(support.scores(run, app, best=False), expected["eval"])
 
 
-@pytest.mark.parametrize("recipe", RUNS)
-def test_a_stored_run_acts_as_it_did_and_resumes(recipe, tmp_path):
-    with tarfile.open(FIXTURES / f"{recipe}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    expected = json.loads((FIXTURES / "actions.json").read_text())[recipe]
-    np.testing.assert_allclose(actions(tmp_path / recipe, RUNS[recipe][0]()), expected, atol=1e-5)
-    with inline_actors():
-        result = kraal.train(resume=tmp_path / recipe, env=RUNS[recipe][0], total_steps=128)
+@pytest.mark.slow
+@pytest.mark.parametrize("fixture", FIXTURES)
+def test_a_stored_run_resumes_from_its_weights_and_optimiser_state(fixture, tmp_path):
+    support.check_resume(fixture, tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["impala-deterministic", "ppo-deterministic", "sac-deterministic"])
+def test_a_deterministic_run_goes_on_with_the_samples_that_its_release_would_have(name, tmp_path):
+    support.check_resume(FORMAT_2 / name, tmp_path, "resumed_exactly")
+
+
+def test_a_run_with_an_edited_model_asks_for_its_application(tmp_path):
+    with pytest.raises(RunError, match="--app"):
+        kraal.load_policy(support.unpack(FORMAT_2 / "impala-own-model", tmp_path))
+
+
+@pytest.mark.parametrize("recipe", FROM_PYTHON)
+def test_a_run_from_python_acts_as_it_did(recipe, tmp_path):
+    policy = kraal.load_policy(support.unpack(FORMAT_2 / recipe, tmp_path))
+    env = FROM_PYTHON[recipe]()
+    actions = [policy.act(env.reset(seed=seed)[0]) for seed in range(12)]
+    expected = json.loads((FORMAT_2 / "actions.json").read_text())[recipe]
+    np.testing.assert_allclose([flatten(env.action_space, a) for a in actions], expected, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", FROM_PYTHON)
+def test_a_run_from_python_resumes(recipe, tmp_path):
+    run = support.unpack(FORMAT_2 / recipe, tmp_path)
+    result = kraal.train(resume=run, env=FROM_PYTHON[recipe], total_steps=128)
     assert result.steps == 128
     assert result.metrics[0]["sample_steps"] < 96
     assert result.metrics[-1]["updates"] > 6
-
-
-def record():
-    def anonymous(member):
-        return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
-
-    FIXTURES.mkdir()
-    found = {}
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        for recipe, (env, settings) in RUNS.items():
-            with inline_actors():
-                kraal.train(recipe, env, run_dir=recipe, **SMALL, **settings)
-            found[recipe] = actions(recipe, env())
-            with tarfile.open(FIXTURES / f"{recipe}.tar.xz", "w:xz") as archive:
-                archive.add(recipe, filter=anonymous)
-    (FIXTURES / "actions.json").write_text(json.dumps(found) + "\n")
-
-
-if __name__ == "__main__":
-    record()
