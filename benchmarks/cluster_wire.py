@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from kraal.training.history import read_history
+from kraal.store.history import read_history
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.cluster import hosts

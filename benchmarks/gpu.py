@@ -15,8 +15,8 @@ from pathlib import Path
 
 import torch
 
+from kraal.store.history import read_history
 from kraal.training import available_cores
-from kraal.training.history import read_history
 
 PONG = "--env_name PongNoFrameskip-v4"
 UPDATES = {

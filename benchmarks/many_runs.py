@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import kraal
-from kraal.training.folder import CONFIG, METRICS
+from kraal.store.folder import CONFIG, METRICS
 
 COUNTS, ROWS, MOST_RATIO = (10, 100), 200, 12
 # How a run's index becomes its settings and its seed.

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
 from importlib.util import find_spec
 
+from kraal.store.history import read_history
 from kraal.training import Recipe, RunSettings, train
-from kraal.training.history import read_history
 
 ON_THIS_CPU = {"device": "cpu", "master_address": "local"}
 

@@ -15,7 +15,7 @@ import atari_agent
 import learner
 import train
 from kraal import training
-from kraal.training.history import read_history
+from kraal.store.history import read_history
 
 SLOWDOWN = 10
 

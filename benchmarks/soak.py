@@ -167,7 +167,7 @@ class Lane:
     def _open(self) -> None:
         """The policy loads, no saved step is lost, and the metrics rise."""
         import kraal
-        from kraal.training.history import read_history
+        from kraal.store.history import read_history
 
         saved = max((int(p.stem[5:]) for p in self.run.glob("checkpoints/step-*")), default=-1)
         require(saved >= self.saved, "no checkpoint is lost")

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 from kraal.algorithms.graphs import graphed_objective
 from kraal.recipes.apex.curriculum import Level
 from kraal.recipes.apex.update import QLearning
-from kraal.training.history import read_history
+from kraal.store.history import read_history
 from tests.apex.support import SMALL_DHC, System
 from tests.cluster.support import ROOT
 from tests.impala.support import actor_and_agent, vector_config

@@ -15,8 +15,8 @@ from kraal._names import find_object, is_own_encoder
 from kraal.envs import EnvOptions
 from kraal.errors import RunError
 from kraal.recipes import APPLICATION, RECIPES, application, find_recipe
-from kraal.training.checkpoints import read_best_policy
-from kraal.training.folder import Description, read_description, read_policy
+from kraal.store.checkpoints import read_best_policy
+from kraal.store.folder import Description, read_description, read_policy
 from kraal.training.own_code import SETTINGS, OwnCode
 from kraal.training.recipe import Recipe
 

@@ -13,17 +13,17 @@ from typing import Any
 from kraal._names import label
 from kraal._paths import user_path
 from kraal._stored import StoredRun, describe_run, recipe_to_resume
+from kraal._types import Row
 from kraal.envs import EnvOptions
 from kraal.errors import SettingsError, StoppedError
 from kraal.policies.evaluation import MAX_STEPS, Evaluation, Scores, usual_epsilon
 from kraal.policies.policy import Policy
 from kraal.policies.video import recording
 from kraal.recipes import find_recipe
+from kraal.store.history import read_history
 from kraal.training import process
 from kraal.training.callbacks import Callback
-from kraal.training.history import read_history
 from kraal.training.loop import run_to_end
-from kraal.training.metrics import Row
 from kraal.training.own_code import OwnCode
 from kraal.training.recipe import Recipe
 from kraal.training.resolve import resolve_arguments

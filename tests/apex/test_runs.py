@@ -12,10 +12,10 @@ from safetensors.numpy import load_file
 from kraal import remote
 from kraal.envs.pathfinding import random_instance, score
 from kraal.recipes.apex import RECIPE, build_policy, learner
+from kraal.store.folder import read_description
+from kraal.store.history import read_history
+from kraal.store.storage import load_state
 from kraal.training import main, train
-from kraal.training.folder import read_description
-from kraal.training.history import read_history
-from kraal.training.storage import load_state
 from tests.cluster.support import loopback_cluster
 
 pytestmark = pytest.mark.timeout(600)

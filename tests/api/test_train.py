@@ -17,7 +17,7 @@ import torch
 
 import kraal
 from kraal.errors import StoppedError
-from kraal.training.folder import read_policy
+from kraal.store.folder import read_policy
 from tests.api import tasks
 from tests.api.support import play
 from tests.cli.support import fail, python, succeed

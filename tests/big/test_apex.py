@@ -8,9 +8,9 @@ from kraal.errors import RunError
 from kraal.recipes.apex import RECIPE, export, replay
 from kraal.recipes.apex.curriculum import Level
 from kraal.recipes.apex.policy import QPolicy
+from kraal.store.history import read_history
+from kraal.store.storage import load_state, save_state
 from kraal.training import train
-from kraal.training.history import read_history
-from kraal.training.storage import load_state, save_state
 from tests.apex.support import SMALL_DHC, System, make_settings
 from tests.apex.test_runs import TINY, flags, more_updates, newest, scripted
 from tests.api.support import inline_actors

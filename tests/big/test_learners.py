@@ -12,7 +12,7 @@ from kraal.algorithms.peers import Peers
 from kraal.collect import unrolls
 from kraal.errors import RunError, SettingsError
 from kraal.recipes.impala_learners import Learners
-from kraal.training.history import read_history
+from kraal.store.history import read_history
 from tests.api.tasks import Copy
 from tests.impala.support import actor_and_agent, vector_config
 from tests.training.support import saved_steps

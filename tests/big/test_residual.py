@@ -12,7 +12,7 @@ from atari_model import make_model
 from kraal.envs import Spaces
 from kraal.errors import SettingsError
 from kraal.models.onnx_policy import OnnxPolicy
-from kraal.training.folder import read_description, read_policy
+from kraal.store.folder import read_description, read_policy
 from kraal.training.own_code import OwnCode
 from tests.api.support import inline_actors
 from tests.probes import Picture

@@ -11,8 +11,8 @@ from click.testing import CliRunner
 from kraal.cli import main
 from kraal.envs import EnvOptions, describe
 from kraal.recipes import application
-from kraal.training.checkpoints import Checkpoints
-from kraal.training.folder import Description, write_description
+from kraal.store.checkpoints import Checkpoints
+from kraal.store.folder import Description, write_description
 
 ROOT = application.bundled()
 with application.importing_from(ROOT):

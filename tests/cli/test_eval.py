@@ -9,7 +9,7 @@ from PIL import Image, ImageSequence
 
 from kraal import load_policy
 from kraal.policies import evaluation
-from kraal.training.checkpoints import Checkpoints
+from kraal.store.checkpoints import Checkpoints
 from tests.cli import envs
 from tests.cli.support import ROOT, always, edit_description, evaluate, fail, make_run, succeed
 

@@ -14,9 +14,9 @@ from kraal.envs import Spaces
 from kraal.policies import export
 from kraal.policies.networks import Network
 from kraal.recipes import application
+from kraal.store.folder import POLICY
+from kraal.store.storage import save_arrays
 from kraal.training import RunError
-from kraal.training.folder import POLICY
-from kraal.training.storage import save_arrays
 from tests.cli.support import ROOT, edit_description, fail, make_run, succeed
 
 

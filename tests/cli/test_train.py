@@ -6,9 +6,9 @@ import pytest
 import kraal as package
 from kraal import _app
 from kraal.recipes import application
+from kraal.store.folder import read_description
+from kraal.store.history import read_history
 from kraal.training import RunError
-from kraal.training.folder import read_description
-from kraal.training.history import read_history
 from tests.cli.support import (
     ROOT,
     TINY,

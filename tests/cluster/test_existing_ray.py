@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from kraal.training.history import read_history
+from kraal.store.history import read_history
 from tests.cluster import hosts
 from tests.cluster.support import read_each
 

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 import kraal
-from kraal.training.folder import LOCK, claim
+from kraal.store.folder import LOCK, claim
 
 
 def refusing(name, code):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kraal.training.history import read_history
+from kraal.store.history import read_history
 from tests.cluster import slurm as real
 from tests.cluster.support import ROOT, gone, wait_until
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from kraal.envs import Spaces
 from kraal.experiments import _trial_process, schedule, trial
-from kraal.training.folder import METRICS, Description, write_description
+from kraal.store.folder import METRICS, Description, write_description
 
 TINY = {"actor_num": 1, "env_num": 4, "sample_batch_steps": 16, "train_batch_size": 64}
 TINY |= {"epochs": 1, "master_address": "local"}

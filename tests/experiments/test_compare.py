@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import kraal
-from kraal.training.folder import CONFIG, METRICS
+from kraal.store.folder import CONFIG, METRICS
 from tests.cli.support import fail, succeed
 from tests.experiments.support import write_run, write_seeds
 

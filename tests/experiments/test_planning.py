@@ -12,7 +12,7 @@ from kraal.experiments import schedule
 from kraal.experiments.schedule import Room
 from kraal.experiments.trial import Trial
 from kraal.recipes import find_recipe
-from kraal.training.folder import METRICS, Description, read_description, write_description
+from kraal.store.folder import METRICS, Description, read_description, write_description
 from kraal.training.resolve import resolve
 from tests.cli.support import kraal as command
 from tests.cli.support import succeed

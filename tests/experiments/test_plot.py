@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import kraal
-from kraal.training.folder import METRICS
+from kraal.store.folder import METRICS
 from tests.cli.support import fail, succeed
 from tests.experiments.support import write_run, write_seeds
 

@@ -11,8 +11,8 @@ import psutil
 
 import kraal
 from kraal.recipes import find_recipe
-from kraal.training.folder import read_description
-from kraal.training.history import read_history
+from kraal.store.folder import read_description
+from kraal.store.history import read_history
 from kraal.training.resolve import resolve
 from tests.api.support import inline_actors
 from tests.cli.support import succeed

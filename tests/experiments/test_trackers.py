@@ -10,9 +10,9 @@ from wandb.proto.wandb_internal_pb2 import Record
 from kraal.errors import SettingsError
 from kraal.recipes import find_recipe
 from kraal.recipes.impala import schema_for
+from kraal.store.history import History, read_history
 from kraal.trackers import _sender, _tracker
 from kraal.trackers._protocol import Job
-from kraal.training.history import History, read_history
 from kraal.training.resolve import resolve
 from tests.cluster.hosts import island, why_unavailable
 from tests.cluster.support import ROOT

@@ -7,8 +7,8 @@ import torch
 
 import learner
 from kraal.models import torch_backend
-from kraal.training.folder import read_policy
-from kraal.training.history import read_history
+from kraal.store.folder import read_policy
+from kraal.store.history import read_history
 from tests.cluster.support import loopback_cluster
 from tests.impala.support import actor_and_agent, train_here, vector_config
 from tests.training.support import saved_steps, started, while_running

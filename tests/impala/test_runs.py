@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 import learner
+from kraal.store.folder import read_description, read_policy
+from kraal.store.history import read_history
 from kraal.training import RunError
-from kraal.training.folder import read_description, read_policy
-from kraal.training.history import read_history
 from tests.cluster.support import gone, wait_until
 from tests.impala.support import train_here
 from tests.training.support import saved_steps

@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import impala_config
-from kraal.training.history import read_history
+from kraal.store.history import read_history
 from tests.cluster.support import loopback_cluster
 from tests.parl_api.support import run
 

@@ -11,8 +11,8 @@ from kraal.envs.pathfinding import HeuristicPolicy, Instance, score, unseen_inst
 from kraal.policies import pathfinding as _paths
 from kraal.recipes.apex import ApexSettings
 from kraal.recipes.apex.policy import make_network
-from kraal.training.checkpoints import Checkpoints
-from kraal.training.folder import METRICS, Description, write_description
+from kraal.store.checkpoints import Checkpoints
+from kraal.store.folder import METRICS, Description, write_description
 from tests.cli.support import edit_description, evaluate, fail, kraal, make_run, succeed
 from tests.pathfinding.test_files import MAP, SCEN
 

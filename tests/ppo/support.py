@@ -11,8 +11,8 @@ import torch
 from kraal import remote
 from kraal.envs import EnvOptions, make_envs
 from kraal.recipes.ppo import RECIPE, policy_network
+from kraal.store.folder import read_description, read_policy
 from kraal.training import Run, train
-from kraal.training.folder import read_description, read_policy
 from kraal.training.metrics import Metrics
 from kraal.training.resolve import resolve
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from kraal.recipes.ppo import learner as ppo_learner
+from kraal.store.folder import read_policy
+from kraal.store.history import read_history
 from kraal.training import RunError
-from kraal.training.folder import read_policy
-from kraal.training.history import read_history
 from tests.cluster.support import ROOT, gone, loopback_cluster, wait_until
 from tests.ppo.support import COMMON, InlineActor, collect, inline_workers, learner_for, resume, run
 

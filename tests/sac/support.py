@@ -8,8 +8,8 @@ from gymnasium import spaces
 from kraal.algorithms.sac import Sac
 from kraal.envs import Spaces
 from kraal.recipes.sac import RECIPE, SacSettings
+from kraal.store.storage import load_state
 from kraal.training import train
-from kraal.training.storage import load_state
 from tests.probes import Probe
 
 TINY = {"master_address": "local", "device": "cpu", "hidden_size": 16, "batch_size": 16}

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from kraal.recipes.sac import RECIPE, Actor
+from kraal.store.history import read_history
 from kraal.training import RunError, main
-from kraal.training.history import read_history
 from tests.cluster.support import ROOT, loopback_cluster, wait_until
 from tests.sac.support import TINY, flags, make_sac, newest, resume, run
 

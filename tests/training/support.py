@@ -2,7 +2,7 @@ import contextlib
 import subprocess
 import sys
 
-from kraal.training.history import read_history
+from kraal.store.history import read_history
 from tests.cluster.support import ROOT, wait_until
 
 

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from kraal.training.inputs import read_file
+from kraal.settings.inputs import read_file
 
 
 @pytest.fixture(scope="module")
@@ -210,7 +210,7 @@ HARD = {
 }
 READER = """
 import pathlib, resource, sys
-from kraal.training.inputs import read_file
+from kraal.settings.inputs import read_file
 resource.setrlimit(resource.RLIMIT_DATA, (500_000_000,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 for name in sys.argv[1:]:

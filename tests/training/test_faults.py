@@ -6,8 +6,8 @@ import time
 
 import pytest
 
+from kraal.store.history import read_history
 from kraal.training import RunError
-from kraal.training.history import read_history
 from tests.cluster.support import gone, loopback_cluster, wait_until
 from tests.training import counting
 from tests.training.support import saved_steps

@@ -18,8 +18,8 @@ from kraal.cli import main
 from kraal.collect import stop
 from kraal.experiments import schedule, trial
 from kraal.recipes import find_recipe
+from kraal.settings.checker import Checker
 from kraal.training import footprint
-from kraal.training.checker import Checker
 from tests.cli.support import kraal, make_run
 from tests.experiments.support import InlineTrial
 from tests.training import inline

@@ -10,8 +10,8 @@ import time
 import psutil
 import pytest
 
+from kraal.store.folder import read_policy
 from kraal.training import RunError
-from kraal.training.folder import read_policy
 from tests.cluster.support import gone, wait_until
 from tests.training import counting
 from tests.training.support import saved_steps, started, steps_logged, while_running

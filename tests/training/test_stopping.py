@@ -13,7 +13,7 @@ import pytest
 import kraal
 from kraal import training
 from kraal.collect import pool, stop
-from kraal.training.folder import read_policy
+from kraal.store.folder import read_policy
 from tests.training import counting, inline
 from tests.training.support import saved_steps
 

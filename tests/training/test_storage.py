@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 
 from kraal.envs import Spaces
-from kraal.training import RunError, folder
+from kraal.store import folder
+from kraal.store.checkpoints import Checkpoints, read_best_policy
+from kraal.store.history import History, read_history
+from kraal.store.storage import DamagedFileError, load_state, save_state
+from kraal.training import RunError
 from kraal.training.bottleneck import TimeUse
-from kraal.training.checkpoints import Checkpoints, read_best_policy
-from kraal.training.history import History, read_history
-from kraal.training.storage import DamagedFileError, load_state, save_state
 
 
 def test_state_comes_back_exactly(tmp_path):

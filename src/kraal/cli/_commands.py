@@ -47,7 +47,7 @@ def train(context: click.Context, words: tuple[str, ...]) -> None:
 
     from kraal import training
     from kraal._stored import recipe_to_resume
-    from kraal.training.inputs import read_flags
+    from kraal.settings.inputs import read_flags
 
     if isinstance(resumed := read_flags(flags)[0].get("resume"), str):
         with one_line_errors():

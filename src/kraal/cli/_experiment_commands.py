@@ -90,7 +90,7 @@ def sweep(
 
     from kraal.errors import RunError, SettingsError
     from kraal.remote import ClusterError
-    from kraal.training.inputs import read_flags
+    from kraal.settings.inputs import read_flags
 
     sys.path.insert(0, str(Path.cwd()))  # for module:name; trials inherit the path
     settings, problems = read_flags(words[1:])

@@ -66,7 +66,7 @@ def _train(
 
 def _wait_for(folder: Path) -> None:
     """After a sweep is killed, its trials take a moment to save themselves."""
-    from kraal.training.folder import claim
+    from kraal.store.folder import claim
 
     deadline = time.monotonic() + GRACE_S + 10
     while time.monotonic() < deadline:

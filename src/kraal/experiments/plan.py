@@ -14,12 +14,12 @@ from kraal.errors import RunError, SettingsError
 from kraal.experiments.runs import INCIDENTAL, SWEEP_FILE, flattened, is_number
 from kraal.experiments.space import ENV_ARGUMENT, NOT_VARIED
 from kraal.experiments.text import settings_text, value_text
-from kraal.training.checker import Checker, _parsed
-from kraal.training.inputs import read_file
+from kraal.settings.checker import Checker, _parsed
+from kraal.settings.inputs import read_file
+from kraal.store.storage import write_atomically
 from kraal.training.own_code import SETTINGS, OwnCode
 from kraal.training.recipe import Recipe
 from kraal.training.resolve import Resolved, resolve_arguments
-from kraal.training.storage import write_atomically
 
 FORMAT_VERSION, NAME_LENGTH = 1, 120
 

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kraal._paths import user_path
+from kraal._types import Row
 from kraal.errors import RunError
 from kraal.experiments.text import printable, settings_text
 from kraal.recipes import find_recipe
-from kraal.training.folder import CHECKPOINTS, CONFIG, METRICS, holds_run, read_description
-from kraal.training.history import read_history
-from kraal.training.metrics import Row
+from kraal.store.folder import CHECKPOINTS, CONFIG, METRICS, holds_run, read_description
+from kraal.store.history import read_history
 
 Folders = str | PathLike[str] | Iterable[str | PathLike[str]]
 

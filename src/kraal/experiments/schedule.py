@@ -14,8 +14,8 @@ from kraal.experiments.search import Search
 from kraal.experiments.text import counted, printable, settings_text
 from kraal.experiments.trial import LOG, Trial
 from kraal.remote import _session
+from kraal.settings.run import RunSettings
 from kraal.training.console import StatusLine, clock_time, score_text
-from kraal.training.settings import RunSettings
 
 log = logging.getLogger("kraal")
 

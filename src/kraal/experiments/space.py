@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from kraal.errors import SettingsError
 from kraal.experiments.runs import is_number
-from kraal.training.checker import _parsed
-from kraal.training.settings import RunSettings
+from kraal.settings.checker import _parsed
+from kraal.settings.run import RunSettings
 
 MOST_TRIALS = 10_000
 ENV_ARGUMENT = "env_kwargs."

@@ -23,8 +23,8 @@ from kraal.experiments.space import MOST_TRIALS, read_seeds, read_space
 from kraal.experiments.text import counted, printable
 from kraal.experiments.trial import LOG, Trial
 from kraal.recipes import find_recipe
+from kraal.store import folder as run_folder
 from kraal.training import console, process
-from kraal.training import folder as run_folder
 from kraal.training.callbacks import Callback
 from kraal.training.own_code import check_picklable
 from kraal.training.recipe import Recipe

@@ -14,12 +14,12 @@ from typing import Any
 
 import cloudpickle
 
+from kraal._types import Row
 from kraal.experiments.plan import Candidate
 from kraal.experiments.runs import STEPS, TRIAL_FILE, read_trial
-from kraal.training.folder import METRICS
-from kraal.training.history import read_history
-from kraal.training.metrics import Row
-from kraal.training.settings import RunSettings
+from kraal.settings.run import RunSettings
+from kraal.store.folder import METRICS
+from kraal.store.history import read_history
 from kraal.training.start import disk_errors
 
 LOG = "trial.log"

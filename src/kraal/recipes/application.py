@@ -17,7 +17,7 @@ from kraal._environ import environ
 from kraal.errors import RunError
 
 if TYPE_CHECKING:
-    from kraal.training.folder import Description
+    from kraal.store.folder import Description
 
 __all__ = ["has_own_model"]
 

@@ -11,7 +11,7 @@ from kraal._environ import environ
 from kraal._names import is_own_encoder
 from kraal.envs import Spaces
 from kraal.recipes.impala_scaling import SCALED_KEYS, scaled
-from kraal.training.settings import Problem, RunSettings
+from kraal.settings.run import Problem, RunSettings
 
 __all__ = ["ImpalaSettings", "schema_for", "using"]
 

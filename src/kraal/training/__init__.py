@@ -14,7 +14,7 @@ _HOMES = {
     "Recipe": "recipe",
     "Run": "recipe",
     "RunError": "..errors",
-    "RunSettings": "settings",
+    "RunSettings": "..settings.run",
     "SampleStream": "..collect.stream",
     "Stopwatch": "..collect.stopwatch",
     "main": "loop",
@@ -27,11 +27,11 @@ if TYPE_CHECKING:
     from kraal.collect.stopwatch import Stopwatch as Stopwatch
     from kraal.collect.stream import SampleStream as SampleStream
     from kraal.errors import RunError as RunError
+    from kraal.settings.run import RunSettings as RunSettings
     from kraal.training.loop import main as main
     from kraal.training.loop import train as train
     from kraal.training.recipe import Learner as Learner
     from kraal.training.recipe import Recipe as Recipe
     from kraal.training.recipe import Run as Run
-    from kraal.training.settings import RunSettings as RunSettings
 else:
     __getattr__ = _lazy.attributes(__name__, _HOMES)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from kraal._types import Row
 from kraal.collect.pool import POLL_S
 from kraal.errors import RunError
-from kraal.training.metrics import Row
 from kraal.training.recipe import Recipe, Run
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from kraal._cores import available_memory
 from kraal.envs import Spaces
 from kraal.errors import SettingsError
-from kraal.training.settings import RunSettings
+from kraal.settings.run import RunSettings
 
 # Private memory, as measured on Linux.
 PYTHON_BYTES, TORCH_BYTES, ATARI_BYTES = 35 * 10**6, 125 * 10**6, 6 * 10**5

@@ -19,11 +19,11 @@ from kraal.collect.stop import StopOverdue, WaitAbandonedError, stop_on_signals
 from kraal.errors import ActorsFailedError, RunError, SettingsError, StoppedError
 from kraal.models import backend
 from kraal.remote import _session, _status
+from kraal.store.checkpoints import Merit
 from kraal.trackers._tracker import follow
 from kraal.training import console, process
 from kraal.training.bottleneck import TimeUse
 from kraal.training.callbacks import Callback, Progress
-from kraal.training.checkpoints import Merit
 from kraal.training.evaluator import build_policy, evaluate_greedily
 from kraal.training.footprint import require_room
 from kraal.training.own_code import files_to_ship

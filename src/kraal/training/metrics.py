@@ -7,13 +7,12 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
+from kraal._types import Row
 from kraal.collect.pool import ActorPool
 from kraal.collect.stopwatch import Stopwatch
 from kraal.training.bottleneck import TimeUse
 
 EPISODE_WINDOW = 20
-
-Row = dict[str, float | None]
 
 
 def as_row(values: Mapping[str, Any]) -> Row:

@@ -12,9 +12,9 @@ from kraal.collect.pool import ActorPool
 from kraal.collect.setup import ActorSetup
 from kraal.collect.stop import StopRequest
 from kraal.envs import EnvOptions, Spaces, describe
+from kraal.settings.run import RunSettings
 from kraal.training.footprint import Need
 from kraal.training.metrics import Metrics
-from kraal.training.settings import RunSettings
 
 
 class Learner(Protocol):

@@ -10,14 +10,14 @@ from kraal.envs import EnvOptions, Spaces
 from kraal.envs._spaces import differences
 from kraal.errors import SettingsError
 from kraal.models import backend
+from kraal.settings.checker import Checker
+from kraal.settings.inputs import read_file, read_flags
+from kraal.settings.run import RunSettings
+from kraal.store.folder import Description, holds_run, read_description
 from kraal.trackers._tracker import chosen_tracker, missing_tracker
-from kraal.training.checker import Checker
-from kraal.training.folder import Description, holds_run, read_description
 from kraal.training.footprint import Need, require_room
-from kraal.training.inputs import read_file, read_flags
 from kraal.training.own_code import SETTINGS, OwnCode, check_picklable
 from kraal.training.recipe import Recipe
-from kraal.training.settings import RunSettings
 
 ENV_SETTINGS = {field.name for field in fields(EnvOptions)}
 

@@ -15,9 +15,9 @@ from kraal.collect.stop import StopRequest
 from kraal.envs._kinds import explain
 from kraal.errors import RunError, SettingsError
 from kraal.models import backend
-from kraal.training import folder
-from kraal.training.checkpoints import Checkpoints
-from kraal.training.history import History
+from kraal.store import folder
+from kraal.store.checkpoints import Checkpoints
+from kraal.store.history import History
 from kraal.training.metrics import Metrics
 from kraal.training.recipe import Learner, Recipe, Run
 from kraal.training.resolve import Resolved

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kraal.training.events import EventWriter
+from kraal.store.events import EventWriter
 from parl._backend import framework_of
 from parl.utils import logger
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field, PositiveInt
 
 from kraal.envs import Spaces
-from kraal.training.settings import Problem, RunSettings
+from kraal.settings.run import Problem, RunSettings
 
 ENV_NAME = "pathfinding"
 MAX_BATCH_AGENTS = 2**15 - 1  # neighbours are 16-bit indices

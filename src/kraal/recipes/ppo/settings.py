@@ -7,7 +7,7 @@ from pydantic import Field
 
 from kraal._cores import available_cores
 from kraal.envs import Spaces
-from kraal.training.settings import Problem, RunSettings
+from kraal.settings.run import Problem, RunSettings
 
 
 class PpoSettings(RunSettings):

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from kraal._cores import available_memory
 from kraal.envs import Spaces
-from kraal.training.settings import Problem, RunSettings
+from kraal.settings.run import Problem, RunSettings
 
 REPLAY_BYTES = 4 * 10**9  # by default, large observations get fewer rows than a million
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kraal.errors import RunError, require_numbers
-from kraal.training.folder import CHECKPOINTS, POLICY
-from kraal.training.storage import (
+from kraal.store.folder import CHECKPOINTS, POLICY
+from kraal.store.storage import (
     DamagedFileError,
     load_state,
     save_arrays,

@@ -12,7 +12,7 @@ from typing import Any, get_args, get_origin
 from pydantic import ValidationError
 
 from kraal.envs import Spaces
-from kraal.training.settings import RunSettings
+from kraal.settings.run import RunSettings
 
 _brief = reprlib.Repr()
 _brief.maxstring, _brief.maxlevel = 100, 2

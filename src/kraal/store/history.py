@@ -4,10 +4,10 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from kraal.training.events import EventWriter
-from kraal.training.folder import METRICS
-from kraal.training.metrics import Row
-from kraal.training.storage import write_atomically
+from kraal._types import Row
+from kraal.store.events import EventWriter
+from kraal.store.folder import METRICS
+from kraal.store.storage import write_atomically
 
 UNDONE = "metrics.undone.jsonl"
 

@@ -19,7 +19,7 @@ from pydantic.dataclasses import dataclass
 
 from kraal.envs import Spaces
 from kraal.errors import RunError
-from kraal.training.storage import DamagedFileError, load_arrays, load_state, write_atomically
+from kraal.store.storage import DamagedFileError, load_arrays, load_state, write_atomically
 
 log = logging.getLogger("kraal")
 

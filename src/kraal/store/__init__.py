@@ -1,0 +1,1 @@
+"""Run folders: their description, checkpoints and metrics, in every format."""
