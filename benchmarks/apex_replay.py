@@ -9,12 +9,11 @@ import argparse
 import tracemalloc
 
 from kraal.envs.pathfinding import OBSERVATION_SHAPE
-from kraal.recipes.apex import ApexSettings
-from kraal.recipes.apex.curriculum import Level
-from kraal.recipes.apex.replay import Replay
-from kraal.recipes.apex.settings import PRESETS
-from kraal.recipes.apex.update import QLearning
-from kraal.recipes.apex.worker import Worker
+from kraal.pathfinding.curriculum import Level
+from kraal.pathfinding.replay import Replay
+from kraal.pathfinding.settings import PRESETS, ApexSettings
+from kraal.pathfinding.update import QLearning
+from kraal.pathfinding.worker import Worker
 from kraal.training import ActorSetup
 
 # The convolutions' width does not change what is stored, and at full width they need a GPU.

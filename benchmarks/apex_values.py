@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from kraal.envs.pathfinding import random_instance, score
-from kraal.recipes.apex.curriculum import Level
-from kraal.recipes.apex.settings import PRESETS
+from kraal.pathfinding.curriculum import Level
+from kraal.pathfinding.settings import PRESETS
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.apex.support import PUBLISHED, QUICK, WORTH, System, values_by_distance

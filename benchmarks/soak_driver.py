@@ -111,7 +111,7 @@ def train(folder: Path, recipe: str, flags: list[str], fork_actors: bool) -> Non
 
     subprocess.Popen = start
     if recipe == "apex":  # its game cannot be made to sleep
-        from kraal.recipes.apex.learner import ApexLearner
+        from kraal.pathfinding.learner import ApexLearner
 
         step = ApexLearner.step
         ApexLearner.step = lambda self: (time.sleep(0.1), step(self))

@@ -9,8 +9,8 @@ import torch
 from safetensors.numpy import load_file
 
 from kraal.algorithms.graphs import graphed_objective
-from kraal.recipes.apex.curriculum import Level
-from kraal.recipes.apex.update import QLearning
+from kraal.pathfinding.curriculum import Level
+from kraal.pathfinding.update import QLearning
 from kraal.store.history import read_history
 from tests.apex.support import SMALL_DHC, System
 from tests.cluster.support import ROOT

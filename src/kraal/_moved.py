@@ -17,14 +17,10 @@ MODULES = {
     "kraal.learning.sac": "kraal._retired.sac",
     "kraal.learning.squashed_policy": "kraal._retired.squashed_policy",
     "kraal.learning.stacked_mlp": "kraal._retired.stacked_mlp",
-    "kraal.learning.sum_tree": "kraal.replay.sum_tree",
-    "kraal.learning.team_networks": "kraal.models.team_networks",
     "kraal.learning.torch_backend": "kraal.models.torch_backend",
     "kraal.learning.uniform_replay": "kraal.replay.uniform",
     "kraal.learning.unrolls": "kraal.collect.unrolls",
     "kraal.training.errors": "kraal.errors",
-    "kraal.vector": "kraal._retired.vector",
-    "kraal.vector.memory": "kraal.collect.memory",
 }
 
 

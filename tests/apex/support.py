@@ -4,11 +4,11 @@ import numpy as np
 import torch
 
 from kraal.envs.pathfinding import HeuristicPolicy, Worlds, score
-from kraal.recipes.apex import ApexSettings, build_policy
-from kraal.recipes.apex.replay import Replay
-from kraal.recipes.apex.settings import PRESETS
-from kraal.recipes.apex.update import QLearning
-from kraal.recipes.apex.worker import Worker
+from kraal.pathfinding.policy import build_policy
+from kraal.pathfinding.replay import Replay
+from kraal.pathfinding.settings import PRESETS, ApexSettings
+from kraal.pathfinding.update import QLearning
+from kraal.pathfinding.worker import Worker
 from kraal.training import ActorSetup
 
 SMALL = {"hidden_size": 32, "state_size": 16, "env_num": 8, "sample_batch_actions": 200}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kraal.envs.pathfinding import HeuristicPolicy, Instance, random_instance, score
-from kraal.recipes.apex.curriculum import Level
+from kraal.pathfinding.curriculum import Level
 from tests.apex.support import PUBLISHED, QUICK, WORTH, System, first_values, values_by_distance
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from kraal.learning.n_step import n_step_returns, share_with_neighbours
-from kraal.models.team_networks import ConvNetwork, DenseNetwork
-from kraal.replay.sum_tree import SumTree, importance_weights
+from kraal.pathfinding.networks import ConvNetwork, DenseNetwork
+from kraal.replay.n_step import n_step_returns, share_with_neighbours
+from kraal.replay.priorities import SumTree, importance_weights
 from tests.apex.support import chi_squared
 
 each_library = pytest.mark.parametrize("array", [np.array, torch.tensor], ids=["numpy", "torch"])

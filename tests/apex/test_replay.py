@@ -3,9 +3,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from kraal.recipes.apex.curriculum import Curriculum, Level
-from kraal.recipes.apex.replay import Replay
-from kraal.recipes.apex.sequences import Episode, frame_type
+from kraal.pathfinding.curriculum import Curriculum, Level
+from kraal.pathfinding.replay import Replay
+from kraal.pathfinding.sequences import Episode, frame_type
 from tests.apex.support import chi_squared, make_settings
 
 

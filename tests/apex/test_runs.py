@@ -11,7 +11,9 @@ from safetensors.numpy import load_file
 
 from kraal import remote
 from kraal.envs.pathfinding import random_instance, score
-from kraal.recipes.apex import RECIPE, build_policy, learner
+from kraal.pathfinding import learner
+from kraal.pathfinding.policy import build_policy
+from kraal.pathfinding.recipe import RECIPE
 from kraal.store.folder import read_description
 from kraal.store.history import read_history
 from kraal.store.storage import load_state

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from kraal.recipes.apex import worker
-from kraal.recipes.apex.curriculum import Level
-from kraal.recipes.apex.policy import input_count
-from kraal.recipes.apex.sequences import Sample, bounds, make_batch, make_episode
-from kraal.recipes.apex.update import DeviceBatch, QLearning
+from kraal.pathfinding import worker
+from kraal.pathfinding.curriculum import Level
+from kraal.pathfinding.policy import input_count
+from kraal.pathfinding.sequences import Sample, bounds, make_batch, make_episode
+from kraal.pathfinding.update import DeviceBatch, QLearning
 from tests.apex.support import SMALL_DHC, System, make_settings, make_worker
 
 LEVELS = [Level(1, 2), Level(2, 3), Level(5, 6)]

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from kraal.envs.pathfinding import Instance, Worlds, random_instance
-from kraal.recipes.apex import progress, views
-from kraal.recipes.apex.worker import delay_rewards
+from kraal.pathfinding import progress, views
+from kraal.pathfinding.worker import delay_rewards
 
 STEPS = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])
 

@@ -5,9 +5,10 @@ import pytest
 import torch
 
 from kraal.errors import RunError
-from kraal.recipes.apex import RECIPE, export, replay
-from kraal.recipes.apex.curriculum import Level
-from kraal.recipes.apex.policy import QPolicy
+from kraal.pathfinding import export, replay
+from kraal.pathfinding.curriculum import Level
+from kraal.pathfinding.policy import QPolicy
+from kraal.pathfinding.recipe import RECIPE
 from kraal.store.history import read_history
 from kraal.store.storage import load_state, save_state
 from kraal.training import train

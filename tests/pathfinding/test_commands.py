@@ -8,11 +8,12 @@ from PIL import Image
 from kraal import load_policy, plot
 from kraal.envs import Spaces
 from kraal.envs.pathfinding import HeuristicPolicy, Instance, score, unseen_instances
-from kraal.policies import pathfinding as _paths
-from kraal.recipes.apex import ApexSettings
-from kraal.recipes.apex.policy import make_network
+from kraal.pathfinding import evaluation as _paths
+from kraal.pathfinding.policy import make_network
+from kraal.pathfinding.settings import ApexSettings
 from kraal.store.checkpoints import Checkpoints
 from kraal.store.folder import METRICS, Description, write_description
+from kraal.training.checkpoints import Checkpoints
 from tests.cli.support import edit_description, evaluate, fail, kraal, make_run, succeed
 from tests.pathfinding.test_files import MAP, SCEN
 

@@ -181,7 +181,7 @@ def _find_paths(
     fps: int = 8,
 ) -> Result:
     from kraal.envs.pathfinding import HeuristicPolicy
-    from kraal.policies import pathfinding as _paths
+    from kraal.pathfinding import evaluation as _paths
     from kraal.policies import video as _video
 
     source: _paths.RandomMaps | _paths.Files = _paths.RandomMaps(*size, density)

@@ -14,7 +14,7 @@ RECIPES = {
     APPLICATION: "kraal._app.torch_train",
     "ppo": "kraal.recipes.ppo",
     "sac": "kraal.recipes.sac",
-    PATH_FINDING: "kraal.recipes.apex",
+    PATH_FINDING: "kraal.pathfinding.recipe",
 }
 
 

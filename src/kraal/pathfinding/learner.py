@@ -10,11 +10,11 @@ import numpy as np
 
 from kraal.errors import ActorsFailedError
 from kraal.learning.schedules import linear_decay
-from kraal.recipes.apex.curriculum import Curriculum
-from kraal.recipes.apex.replay_client import ReplayClient
-from kraal.recipes.apex.settings import ApexSettings
-from kraal.recipes.apex.update import QLearning
-from kraal.recipes.apex.worker import Rollout, Worker
+from kraal.pathfinding.curriculum import Curriculum
+from kraal.pathfinding.replay_client import ReplayClient
+from kraal.pathfinding.settings import ApexSettings
+from kraal.pathfinding.update import QLearning
+from kraal.pathfinding.worker import Rollout, Worker
 from kraal.training import Run, SampleStream
 
 log = logging.getLogger("kraal")

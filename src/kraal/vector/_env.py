@@ -15,8 +15,8 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 
 from kraal import remote
 from kraal._cores import available_cores
-from kraal._retired.vector._group import EnvGroup, map_leaves
 from kraal.collect.memory import SharedArray
+from kraal.vector._group import EnvGroup, map_leaves
 
 _CLOSE_S = 5.0
 _MIN_START_S = 120.0  # imports can take far longer than a step

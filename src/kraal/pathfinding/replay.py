@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from kraal.recipes.apex.sequences import Batch, Episode, Sample, make_batch
-from kraal.recipes.apex.settings import ApexSettings
-from kraal.replay.sum_tree import SumTree, importance_weights
+from kraal.pathfinding.sequences import Batch, Episode, Sample, make_batch
+from kraal.pathfinding.settings import ApexSettings
+from kraal.replay.priorities import SumTree, importance_weights
 
 EPISODE_OVERHEAD = 1000  # bytes, for Python's objects around the arrays
 PAGE_BYTES = 16 * 10**6  # a checkpoint fetches the replay in messages of about this size

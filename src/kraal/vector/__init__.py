@@ -1,5 +1,5 @@
 """A Gymnasium vector environment whose workers each step many environments into shared memory."""
 
-from kraal._retired.vector._env import SharedVectorEnv
+from kraal.vector._env import SharedVectorEnv
 
 __all__ = ["SharedVectorEnv"]

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from kraal.envs.pathfinding import ACTIONS, OBSERVATION_SHAPE
-from kraal.models.team_networks import ConvNetwork, DenseNetwork
 from kraal.models.weights import load_weights
+from kraal.pathfinding import progress, views
+from kraal.pathfinding.networks import ConvNetwork, DenseNetwork
+from kraal.pathfinding.settings import ApexSettings
 from kraal.policies.output import writing
-from kraal.recipes.apex import progress, views
-from kraal.recipes.apex.settings import ApexSettings
 
 
 def make_network(settings: ApexSettings) -> torch.nn.Module:
@@ -88,7 +88,7 @@ class QPolicy:
 
     def export(self, path: str | PathLike[str]) -> float:
         """Write `act` to an `.onnx` file, and return the largest difference that a check found."""
-        from kraal.recipes.apex.export import to_onnx  # it imports ONNX Runtime
+        from kraal.pathfinding.export import to_onnx  # it imports ONNX Runtime
 
         with writing(Path(path).expanduser(), [".onnx"]) as partial:
             graph, difference = to_onnx(self)

@@ -7,14 +7,14 @@ import numpy as np
 
 from kraal import remote
 from kraal.envs.pathfinding import ACTIONS, OBSERVATION_SHAPE, Instance, Worlds, random_instance
-from kraal.models.team_networks import FORBIDDEN
 from kraal.models.weights import load_weights
-from kraal.recipes.apex import progress
-from kraal.recipes.apex.curriculum import Level
-from kraal.recipes.apex.policy import QPolicy, input_count
-from kraal.recipes.apex.sequences import Episode, frame_type, make_episode
-from kraal.recipes.apex.settings import ApexSettings
-from kraal.recipes.apex.views import HEARD
+from kraal.pathfinding import progress
+from kraal.pathfinding.curriculum import Level
+from kraal.pathfinding.networks import FORBIDDEN
+from kraal.pathfinding.policy import QPolicy, input_count
+from kraal.pathfinding.sequences import Episode, frame_type, make_episode
+from kraal.pathfinding.settings import ApexSettings
+from kraal.pathfinding.views import HEARD
 from kraal.training import ActorSetup, Stopwatch
 
 COUNTED_FROM = 0.6  # the curriculum counts episodes from this far down the list of epsilons

@@ -4,7 +4,7 @@ from collections import deque
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from kraal.recipes.apex.settings import ApexSettings
+from kraal.pathfinding.settings import ApexSettings
 
 SIDE_STEP = 5
 

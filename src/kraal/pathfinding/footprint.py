@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from kraal.envs import Spaces
-from kraal.recipes.apex.policy import input_count, make_network
-from kraal.recipes.apex.sequences import frame_type
-from kraal.recipes.apex.settings import ApexSettings
-from kraal.recipes.apex.views import HEARD
+from kraal.pathfinding.policy import input_count, make_network
+from kraal.pathfinding.sequences import frame_type
+from kraal.pathfinding.settings import ApexSettings
+from kraal.pathfinding.views import HEARD
 from kraal.training import footprint
 from kraal.training.footprint import Need
 

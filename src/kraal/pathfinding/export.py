@@ -13,9 +13,9 @@ from torch import Tensor
 
 from kraal.envs.pathfinding import ACTIONS, OBSERVATION_SHAPE, Worlds, random_instance
 from kraal.models._ort import cpu_session
-from kraal.models.team_networks import FORBIDDEN, DenseNetwork
+from kraal.pathfinding import progress, views
+from kraal.pathfinding.networks import FORBIDDEN, DenseNetwork
 from kraal.policies.export import convert, require_close
-from kraal.recipes.apex import progress, views
 
 CHECKED_TEAMS, CHECKED_STEPS, CHECKED_SIDE = (1, 2, 33), 12, 12
 _table = torch.as_tensor

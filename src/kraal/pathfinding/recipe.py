@@ -5,10 +5,10 @@ from typing import Any
 
 from kraal.envs import Spaces
 from kraal.envs.pathfinding import ACTIONS, OBSERVATION_SHAPE
-from kraal.recipes.apex.learner import ApexLearner
-from kraal.recipes.apex.memory import memory_needs
-from kraal.recipes.apex.policy import build_policy
-from kraal.recipes.apex.settings import DEFAULTS, ENV_NAME, PRESETS, ApexSettings
+from kraal.pathfinding.footprint import memory_needs
+from kraal.pathfinding.learner import ApexLearner
+from kraal.pathfinding.policy import build_policy
+from kraal.pathfinding.settings import DEFAULTS, ENV_NAME, PRESETS, ApexSettings
 from kraal.training import Recipe
 
 

@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from kraal.algorithms.optimisers import make_optimiser
-from kraal.learning.n_step import value_of
 from kraal.models.weights import copy_weights, load_weights
-from kraal.recipes.apex.policy import input_count, make_network
-from kraal.recipes.apex.sequences import Batch, sequence_priorities, td_errors
-from kraal.recipes.apex.settings import ApexSettings
+from kraal.pathfinding.policy import input_count, make_network
+from kraal.pathfinding.sequences import Batch, sequence_priorities, td_errors
+from kraal.pathfinding.settings import ApexSettings
+from kraal.replay.n_step import value_of
 
 
 class DeviceBatch:

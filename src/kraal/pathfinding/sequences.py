@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kraal.learning.n_step import Array, n_step_returns, share_with_neighbours, value_of
-from kraal.recipes.apex.settings import ApexSettings
+from kraal.pathfinding.settings import ApexSettings
+from kraal.replay.n_step import Array, n_step_returns, share_with_neighbours, value_of
 
 MIN_PRIORITY = 1e-4
 

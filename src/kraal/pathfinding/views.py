@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kraal.envs.pathfinding import ACTIONS, OBSERVATION_SHAPE
-from kraal.recipes.apex import progress
+from kraal.pathfinding import progress
 
 HEARD = 3  # an agent hears itself and its two nearest neighbours
 
