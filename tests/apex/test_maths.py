@@ -3,8 +3,9 @@ import pytest
 import torch
 
 from kraal.pathfinding.networks import ConvNetwork, DenseNetwork
-from kraal.replay.n_step import n_step_returns, share_with_neighbours
-from kraal.replay.priorities import SumTree, importance_weights
+from kraal.pathfinding.sequences import share_with_neighbours
+from kraal.replay.n_step import n_step_returns
+from kraal.replay.priorities import SumTree
 from tests.apex.support import chi_squared
 
 each_library = pytest.mark.parametrize("array", [np.array, torch.tensor], ids=["numpy", "torch"])
@@ -48,10 +49,6 @@ def test_the_tree_draws_in_proportion_and_never_an_empty_slot(capacity):
 def test_an_empty_tree_says_so():
     with pytest.raises(ValueError, match="nothing to draw"):
         SumTree(9).sample(2, np.random.default_rng(0))
-
-
-def test_importance_weights():
-    np.testing.assert_allclose(importance_weights(np.array([8.0, 2, 32]), 0.5), [0.5, 1, 0.25])
 
 
 @pytest.mark.parametrize(

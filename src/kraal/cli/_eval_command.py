@@ -181,16 +181,16 @@ def _find_paths(
     fps: int = 8,
 ) -> Result:
     from kraal.envs.pathfinding import HeuristicPolicy
-    from kraal.pathfinding import evaluation as _paths
+    from kraal.pathfinding import evaluation
     from kraal.policies import video as _video
 
-    source: _paths.RandomMaps | _paths.Files = _paths.RandomMaps(*size, density)
+    source: evaluation.RandomMaps | evaluation.Files = evaluation.RandomMaps(*size, density)
     if map_file or scen_file:
         if not (map_file and scen_file and _typed(["agents"])):
             raise click.UsageError("Give --map FILE, --scen FILE and --agents N together.")
         _refuse(["size", "density"], "a map from a file")
-        source, episodes = _paths.Files(map_file, scen_file), episodes or 1
-    trial = _paths.Trial(source, agents, episodes or 200, seed, max_steps, contest)
+        source, episodes = evaluation.Files(map_file, scen_file), episodes or 1
+    trial = evaluation.Trial(source, agents, episodes or 200, seed, max_steps, contest)
 
     with _video.recording(video, fps) as recording:
         try:
@@ -198,17 +198,19 @@ def _find_paths(
 
             policy = kraal.load_policy(run_dir, best=best)
             score = trial.play(policy, trial.instances(), record=recording is not None)
-            report = trial.facts() | {"best": best} | _paths.summarise(score)
+            report = trial.facts() | {"best": best} | evaluation.summarise(score)
+            scores = {"Best policy" if best else "Newest policy": score}
             if baseline:
                 followers = trial.play(HeuristicPolicy(seed), trial.instances())
-                report["baseline"] = _paths.summarise(followers)
+                report["baseline"] = evaluation.summarise(followers)
+                scores["Heuristic baseline"] = followers
         except ValueError as error:
             raise click.ClickException(str(error)) from error
         if recording is not None:
-            _paths.animate(recording, first, score.paths[0], fps)
+            evaluation.animate(recording, first, score.paths[0], fps)
 
     outcome = "solved in" if score.solved[0] else "unsolved after"
-    return Result(report, _paths.as_text(trial, report), f"{outcome} {score.steps[0]} steps")
+    return Result(report, evaluation.as_text(trial, scores), f"{outcome} {score.steps[0]} steps")
 
 
 def _typed(names: Sequence[str]) -> list[str]:

@@ -2,11 +2,13 @@
 
 from collections import deque
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kraal.pathfinding.settings import ApexSettings
 
 SIDE_STEP = 5
+
+LevelState = tuple[int, int, bool, list[bool]]  # agents, side, whether passed, and recent results
 
 
 class Level(NamedTuple):
@@ -57,9 +59,14 @@ class Curriculum:
             "worst_success_rate": min(rates, default=None),
         }
 
-    def get_state(self) -> list[Any]:
-        return [[*level, level in self._passed, [*past]] for level, past in self._results.items()]
+    def get_state(self) -> list[LevelState]:
+        return [
+            (level.agents, level.side, level in self._passed, list(results))
+            for level, results in self._results.items()
+        ]
 
-    def set_state(self, state: list[Any]) -> None:
-        self._results = {Level(a, side): deque(past, self._window) for a, side, _, past in state}
+    def set_state(self, state: list[LevelState]) -> None:
+        self._results = {
+            Level(agents, side): deque(results, self._window) for agents, side, _, results in state
+        }
         self._passed = {Level(agents, side) for agents, side, passed, _ in state if passed}

@@ -2,10 +2,10 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class RandomMaps:
             count, self.height, self.width, agents, self.density, seed
         )
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> dict[str, object]:
         return {"size": [self.height, self.width], "density": self.density}
 
     def __str__(self) -> str:
@@ -46,7 +46,7 @@ class Files:
         except OSError as error:
             raise RunError(f"{error.filename} cannot be read ({error.strerror}).") from error
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> dict[str, object]:
         return {"map": str(self.map), "scen": str(self.scen)}
 
     def __str__(self) -> str:
@@ -78,7 +78,7 @@ class Trial:
             keep_paths=int(record),
         )
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> dict[str, object]:
         return self.source.facts() | {k: v for k, v in vars(self).items() if k != "source"}
 
 
@@ -88,7 +88,7 @@ class _Progress:
     def __init__(self, policy: Policy, episodes: int) -> None:
         self._policy, self._episodes = policy, episodes
         self._read = self._step = 0
-        self._said_at = time.monotonic()
+        self._noticed_at = time.monotonic()
 
     def count(self, instances: Iterable[Instance]) -> Iterator[Instance]:
         for instance in instances:
@@ -103,8 +103,8 @@ class _Progress:
         self, obs: np.ndarray, neighbours: np.ndarray, state: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         self._step += 1
-        if time.monotonic() - self._said_at >= NOTICE_INTERVAL_S:
-            self._said_at = time.monotonic()
+        if time.monotonic() - self._noticed_at >= NOTICE_INTERVAL_S:
+            self._noticed_at = time.monotonic()
             place = f"Episodes up to {self._read} of {self._episodes}, step {self._step:,}."
             print(place, file=sys.stderr)
         return self._policy.act(obs, neighbours, state)
@@ -112,11 +112,11 @@ class _Progress:
 
 def animate(video: Video, instance: Instance, path: np.ndarray, fps: int) -> None:
     """Show each step, and hold the last for a second so that a looping video can be read."""
-    for positions in [*path, *[path[-1]] * fps]:
+    for positions in [*path, *repeat(path[-1], fps)]:
         video.add(pathfinding.draw(instance, positions))
 
 
-def summarise(score: Score) -> dict[str, Any]:
+def summarise(score: Score) -> dict[str, object]:
     return {
         "success_rate": score.success_rate,
         "mean_steps": score.mean_steps,
@@ -126,17 +126,14 @@ def summarise(score: Score) -> dict[str, Any]:
     }
 
 
-def as_text(trial: Trial, report: dict[str, Any]) -> str:
-    results = {f"{'Best' if report['best'] else 'Newest'} policy": report}
-    if "baseline" in report:
-        results["Heuristic baseline"] = report["baseline"]
-    lines = [
-        f"{trial.source}: {trial.agents} agent{'s' * (trial.agents > 1)}, "
-        f"{trial.episodes} episode{'s' * (trial.episodes > 1)} of at most {trial.max_steps} steps"
-    ]
-    lines += [
-        f"{name}: success rate {result['success_rate']:.3f}, "
-        f"mean steps {result['mean_steps']:.1f}, agents on goal {result['arrival_rate']:.1%}"
-        for name, result in results.items()
-    ]
+def as_text(trial: Trial, scores: Mapping[str, Score]) -> str:
+    """`scores` has each policy's result under the name to show."""
+    agents = "1 agent" if trial.agents == 1 else f"{trial.agents} agents"
+    episodes = "1 episode" if trial.episodes == 1 else f"{trial.episodes} episodes"
+    lines = [f"{trial.source}: {agents}, {episodes} of at most {trial.max_steps} steps"]
+    for name, score in scores.items():
+        lines.append(
+            f"{name}: success rate {score.success_rate:.3f}, "
+            f"mean steps {score.mean_steps:.1f}, agents on goal {score.arrived.mean():.1%}"
+        )
     return "\n".join(lines)

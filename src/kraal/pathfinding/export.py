@@ -5,11 +5,11 @@ steps are restated here on tensors, and every export is checked against them in 
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, as_tensor
 
 from kraal.envs.pathfinding import ACTIONS, OBSERVATION_SHAPE, Worlds, random_instance
 from kraal.models._ort import cpu_session
@@ -17,8 +17,10 @@ from kraal.pathfinding import progress, views
 from kraal.pathfinding.networks import FORBIDDEN, DenseNetwork
 from kraal.policies.export import convert, require_close
 
+if TYPE_CHECKING:
+    from kraal.pathfinding.policy import QPolicy
+
 CHECKED_TEAMS, CHECKED_STEPS, CHECKED_SIDE = (1, 2, 33), 12, 12
-_table = torch.as_tensor
 
 
 def _first(flags: Tensor) -> Tensor:  # [A, N] bool -> [A], 0 if none is set
@@ -27,7 +29,7 @@ def _first(flags: Tensor) -> Tensor:  # [A, N] bool -> [A], 0 if none is set
 
 def _after_observing(record: Tensor, obs: Tensor) -> Tensor:
     action, _, behind, stalled_for, gain, last_sum = record.unbind(1)
-    view_sum = obs[:, 1:].flatten(1).float() @ _table(progress.CHECKSUM)
+    view_sum = obs[:, 1:].flatten(1).float() @ as_tensor(progress.CHECKSUM)
     crowded = obs[:, 0, progress.NEARBY, progress.NEARBY].flatten(1).any(1)
     cancelled = (action != 0) & (view_sum == last_sum) & crowded
     behind = behind - gain * ~cancelled
@@ -45,19 +47,19 @@ def _after_acting(record: Tensor, obs: Tensor, actions: Tensor) -> Tensor:
 
 def _as_bits(record: Tensor) -> Tensor:
     _, cancelled, behind, stalled, _, _ = record.split(1, 1)
-    marks = behind >= _table(progress.BEHIND_MARKS), stalled >= _table(progress.STALLED_MARKS)
-    return torch.cat([cancelled != 0, *marks, stalled // _table(progress.CLOCK) % 2 == 1], 1)
+    marks = behind >= as_tensor(progress.BEHIND_MARKS), stalled >= as_tensor(progress.STALLED_MARKS)
+    return torch.cat([cancelled != 0, *marks, stalled // as_tensor(progress.CLOCK) % 2 == 1], 1)
 
 
 def _places(others: Tensor) -> Tensor:
-    order = _table(views.NEAREST_FIRST)
+    order = as_tensor(views.NEAREST_FIRST)
     counts = others[:, order].long().cumsum(1)
     return order[torch.stack([_first(counts == slot) for slot in range(views.HEARD)], 1)]
 
 
 def _routes(heuristic: Tensor) -> Tensor:
     cells = torch.arange(views.AREA + 1)
-    arrivals = _table(views.cell(views.CELLS + views.STEPS[1:, None])).flatten()  # [4 * 81]
+    arrivals = as_tensor(views.cell(views.CELLS + views.STEPS[1:, None])).flatten()  # [4 * 81]
     moves = ((arrivals[:, None] == cells) & (cells < views.AREA)).float()
     reached = (cells == views.CENTRE)[None]
     for _ in range(views.ROUTE_STEPS):
@@ -70,14 +72,14 @@ def _turned_view(obs: Tensor, neighbours: Tensor, record: Tensor) -> tuple[Tenso
     planes, present = obs.flatten(2), neighbours[:, :, None] >= 0
     heard, heuristic = neighbours.clamp(min=0), planes[:, views.HEURISTIC :]
     places = _places(planes[:, views.OTHERS])
-    routes = _routes(heuristic)[heard].gather(2, _table(views.SEEN_FROM)[places]) & present
+    routes = _routes(heuristic)[heard].gather(2, as_tensor(views.SEEN_FROM)[places]) & present
     marks = (places[:, 1:, None] == torch.arange(views.AREA)) & present[:, 1:]
 
-    nearer, by_facing = heuristic[:, :, views.CENTRE], _table(views.MAP_ACTION)
+    nearer, by_facing = heuristic[:, :, views.CENTRE], as_tensor(views.MAP_ACTION)
     wishes = torch.cat([~nearer.any(1, keepdim=True), nearer], 1)
-    free = ~planes[:, views.WALLS][:, _table(views.cell(views.STEPS))]
+    free = ~planes[:, views.WALLS][:, as_tensor(views.cell(views.STEPS))]
     ups, rights = by_facing[:, views.UP], by_facing[:, views.RIGHT]
-    fit = 64 * wishes[:, ups] + 32 * wishes[:, rights] + _table(views.AHEAD)[places[:, 1]]
+    fit = 64 * wishes[:, ups] + 32 * wishes[:, rights] + as_tensor(views.AHEAD)[places[:, 1]]
     facing = (4 * fit + 2 * free[:, ups] + free[:, rights]).float().argmax(1)
     map_actions = by_facing[facing]
 
@@ -86,7 +88,7 @@ def _turned_view(obs: Tensor, neighbours: Tensor, record: Tensor) -> tuple[Tenso
         wishes[heard].gather(2, map_actions[:, None].expand(-1, views.HEARD, -1)) & present,
         (record[:, progress.ACTION][heard][:, :, None] == map_actions[:, None]) & present,
         _as_bits(record)[heard] & present,
-        torch.cat([planes, routes, marks], 1).flatten(1).gather(1, _table(views.PLANES)[facing]),
+        torch.cat([planes, routes, marks], 1).flatten(1).gather(1, as_tensor(views.PLANES)[facing]),
         facing[:, None] == torch.arange(len(by_facing)),
     ]
     return torch.cat([part.flatten(1) for part in parts], 1), map_actions
@@ -97,9 +99,9 @@ class TeamStep(torch.nn.Module):
 
     outputs = ("action", "q", "next_state")
 
-    def __init__(self, policy: Any) -> None:
+    def __init__(self, policy: "QPolicy") -> None:
         super().__init__()
-        self.network: Any = policy.network
+        self.network = policy.network
         self._initial_state = policy.initial_state
 
     def blank_inputs(self, count: int) -> dict[str, np.ndarray]:
@@ -123,13 +125,13 @@ class TeamStep(torch.nn.Module):
         return action, q, torch.cat([hidden, _after_acting(record, obs, action)], 1)
 
 
-def to_onnx(policy: Any) -> tuple[bytes, float]:
+def to_onnx(policy: "QPolicy") -> tuple[bytes, float]:
     """Return a `QPolicy`'s graph, and the largest relative difference that its check found."""
     graph = convert(TeamStep(policy).eval())
     return graph, max(differences(graph, policy))
 
 
-def differences(graph: bytes, policy: Any, steps: int = CHECKED_STEPS) -> Iterator[float]:
+def differences(graph: bytes, policy: "QPolicy", steps: int = CHECKED_STEPS) -> Iterator[float]:
     """Play the graph's actions, and raise RunError where the policy would disagree."""
     session, rng = cpu_session(graph), np.random.default_rng(0)
     for agents in CHECKED_TEAMS:

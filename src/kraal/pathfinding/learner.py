@@ -50,8 +50,9 @@ class ApexLearner:
             self._learn()
             return
         with self._metrics.stopwatch("transfer"):
-            arguments = self._curriculum.levels, self._replay.actor, self._replay.restarts
-            self._stream.publish(self.policy_weights(), self._algorithm.updates, *arguments)
+            weights, version, replay = self.policy_weights(), self._algorithm.updates, self._replay
+            levels = self._curriculum.levels
+            self._stream.publish(weights, version, levels, replay.actor, replay.restarts)
         if (sample := self._stream.get()) is not None:
             self._metrics.add(policy_lag=self._algorithm.updates - sample.version)
             self._record(sample.data)
@@ -135,12 +136,8 @@ class ApexLearner:
     def policy_weights(self) -> Mapping[str, np.ndarray]:
         return self._algorithm.policy_weights()
 
-    def start_from(
-        self, weights: Mapping[str, np.ndarray], state: Mapping[str, Any] | None
-    ) -> None:
-        self._algorithm.set_state(
-            self._algorithm.get_state() | {"network": weights, "target": weights}
-        )
+    def start_from(self, weights: Mapping[str, np.ndarray], state: object) -> None:
+        self._algorithm.start_from(weights)
 
     def get_state(self) -> dict[str, Any]:
         return {

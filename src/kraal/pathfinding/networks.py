@@ -13,8 +13,6 @@ from torch.nn.utils.rnn import PackedSequence
 
 from kraal.learning.soap import LONGEST_AXIS
 
-__all__ = ["FORBIDDEN", "ConvNetwork", "DenseNetwork", "NeighbourAttention"]
-
 FORBIDDEN = -1e9  # the value of an action that is not allowed
 HEADS = 2
 
@@ -143,7 +141,9 @@ class ConvNetwork(nn.Module):
             nn.Unflatten(1, picture),
             nn.Conv2d(picture[0], width, 3),
             nn.ReLU(),
-            *(_Residual(width) for _ in range(3)),
+            _Residual(width),
+            _Residual(width),
+            _Residual(width),
             nn.Conv2d(width, 16, 1),
             nn.ReLU(),
             nn.Flatten(),
@@ -183,3 +183,6 @@ class ConvNetwork(nn.Module):
             message = self.message(self.attention(state, heard))
             state = torch.where(in_company, self.listener(message, state), state)
         return state
+
+
+QNetwork = DenseNetwork | ConvNetwork

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,12 +11,12 @@ import torch
 from kraal.envs.pathfinding import ACTIONS, OBSERVATION_SHAPE
 from kraal.models.weights import load_weights
 from kraal.pathfinding import progress, views
-from kraal.pathfinding.networks import ConvNetwork, DenseNetwork
+from kraal.pathfinding.networks import ConvNetwork, DenseNetwork, QNetwork
 from kraal.pathfinding.settings import ApexSettings
 from kraal.policies.output import writing
 
 
-def make_network(settings: ApexSettings) -> torch.nn.Module:
+def make_network(settings: ApexSettings) -> QNetwork:
     sizes = ACTIONS, settings.hidden_size, settings.state_size, views.HEARD
     if settings.network == "conv":
         return ConvNetwork(OBSERVATION_SHAPE, *sizes)
@@ -60,8 +60,9 @@ class QPolicy:
         neighbours: np.ndarray,  # [A, 3], as from `Worlds.neighbours`
         state: np.ndarray,  # [A, S]
     ) -> PolicyOutput:
-        shapes = [(len(obs), *rest) for rest in (OBSERVATION_SHAPE, [views.HEARD], [self._width])]
-        if not len(obs) or [obs.shape, neighbours.shape, state.shape] != shapes:
+        agents = len(obs)
+        shapes = [(agents, *OBSERVATION_SHAPE), (agents, views.HEARD), (agents, self._width)]
+        if not agents or [obs.shape, neighbours.shape, state.shape] != shapes:
             raise ValueError(
                 f"obs, neighbours and state have shapes {obs.shape}, {neighbours.shape} and "
                 f"{state.shape}. For one or more agents, pass Worlds.observe(), "
@@ -74,7 +75,7 @@ class QPolicy:
             q, hidden = self.network(
                 torch.from_numpy(view.inputs.astype(np.float32)),
                 torch.tensor(neighbours, dtype=torch.int64),
-                [len(obs)],
+                [agents],
                 torch.tensor(state[:, : -progress.COLUMNS], dtype=torch.float32),
             )
         return PolicyOutput(obs, view, q.numpy(), hidden.numpy(), record)
@@ -96,9 +97,9 @@ class QPolicy:
         return difference
 
 
-def build_policy(config: Mapping[str, Any], weights: Mapping[str, np.ndarray]) -> QPolicy:
+def build_policy(config: Mapping[str, object], weights: Mapping[str, np.ndarray]) -> QPolicy:
     """Return the greedy policy of a run, from its settings and the arrays of its policy file."""
     shape = {key: config[key] for key in ("network", "hidden_size", "state_size")}
-    policy = QPolicy(ApexSettings(**shape))
+    policy = QPolicy(ApexSettings.model_validate(shape))
     load_weights(policy.network, weights)
     return policy

@@ -1,5 +1,6 @@
-"""Prioritised replay. It runs as an actor, which workers and learner both call."""
+"""Ape-X's replay of whole episodes. It runs as an actor, which workers and learner both call."""
 
+import math
 from collections import deque
 from collections.abc import Mapping, Sequence
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from kraal.pathfinding.sequences import Batch, Episode, Sample, make_batch
 from kraal.pathfinding.settings import ApexSettings
-from kraal.replay.priorities import SumTree, importance_weights
+from kraal.replay.priorities import PrioritisedSampler
 
 EPISODE_OVERHEAD = 1000  # bytes, for Python's objects around the arrays
 PAGE_BYTES = 16 * 10**6  # a checkpoint fetches the replay in messages of about this size
@@ -38,54 +39,50 @@ def from_page(page: Page, frame_type: np.dtype) -> list[Episode]:
     sizes = {"frames": times * agents, "states": sequences * agents}
     sizes |= {"learns": agents, "priorities": sequences}
     pieces = (np.split(page[key], counts.cumsum()[:-1]) for key, counts in sizes.items())
-    return [
-        Episode(
-            frames.view(frame_type).reshape(-1, len(learns)),
-            states.reshape(len(priorities), len(learns), -1),
-            *(learns, bool(was_solved), priorities),
-        )
-        for frames, states, learns, priorities, was_solved in zip(*pieces, solved, strict=True)
-    ]
+    episodes = []
+    for frames, states, learns, priorities, was_solved in zip(*pieces, solved, strict=True):
+        frames = frames.view(frame_type).reshape(-1, len(learns))
+        states = states.reshape(len(priorities), len(learns), -1)
+        episodes.append(Episode(frames, states, learns, bool(was_solved), priorities))
+    return episodes
 
 
 class Replay:
     """The newest episodes that fit `replay_episodes` and `replay_mb`, and always the very newest.
 
-    Sequences are numbered in order of arrival and no number is used twice, so a priority that
-    comes back for an evicted sequence cannot land on another.
+    What is drawn is a sequence, which has an id and a priority of its own.
     """
 
     def __init__(self, settings: ApexSettings, seed: Sequence[int]) -> None:
-        self._settings, self._alpha = settings, settings.priority_alpha
-        self._rng = np.random.default_rng(seed)
+        self._settings, self._rng = settings, np.random.default_rng(seed)
         self._most_episodes, self._most_bytes = settings.replay_episodes, settings.replay_mb * 1e6
-        longest = -(-settings.max_episode_steps // settings.sequence_steps)
-        # The second limit keeps the index, at 16 bytes a slot, to an eighth of the memory.
-        self._slots = max(longest, min(self._most_episodes * longest, int(self._most_bytes / 128)))
-        self._tree = SumTree(self._slots)
-        self._owners: list[tuple[Episode, int] | None] = [None] * self._slots  # and its first id
+        longest = math.ceil(settings.max_episode_steps / settings.sequence_steps)
+        # The second limit keeps the index, at 16 bytes a slot, to an eighth of `replay_mb`.
+        slots = max(longest, min(self._most_episodes * longest, int(self._most_bytes / 128)))
+        self._sampler = PrioritisedSampler(slots, settings.priority_alpha)
+        self._owners: list[tuple[Episode, int] | None] = [None] * slots  # and its first id
         self._episodes: deque[Episode] = deque()
-        self._oldest_id = self._next_id = self._transitions = self._stale_updates = 0
-        self._bytes = self._tree.nbytes + 8 * self._slots
+        self._transitions = self._stale_updates = 0
+        self._bytes = self._sampler.nbytes + 8 * slots
         self._frame_type: np.dtype | None = None
 
     def add(self, episodes: Sequence[Episode]) -> None:
-        for episode in episodes:
+        sampler = self._sampler
+        for episode in map(self._copy, episodes):
             count, size = len(episode.priorities), episode_bytes(episode)
             while self._episodes and (
                 len(self._episodes) >= self._most_episodes
                 or self._bytes + size > self._most_bytes
-                or self._next_id + count - self._oldest_id > self._slots
+                or sampler.next_id + count - sampler.oldest_id > sampler.capacity
             ):
                 self._evict()
-            episode = self._own(episode)
-            self._place(self._next_id, episode.priorities**self._alpha, (episode, self._next_id))
+            self._set_owner(sampler.next_id, count, (episode, sampler.next_id))
+            sampler.add(episode.priorities)
             self._episodes.append(episode)
-            self._next_id += count
             self._bytes += size
             self._transitions += episode.transitions
 
-    def _own(self, episode: Episode) -> Episode:
+    def _copy(self, episode: Episode) -> Episode:
         """Copy the arrays, which would otherwise keep their whole message alive."""
         if self._frame_type is None:
             self._frame_type = episode.frames.dtype
@@ -95,35 +92,34 @@ class Replay:
 
     def _evict(self) -> None:
         episode = self._episodes.popleft()
-        self._place(self._oldest_id, np.zeros_like(episode.priorities), None)
-        self._oldest_id += len(episode.priorities)
+        self._set_owner(self._sampler.oldest_id, len(episode.priorities), None)
+        self._sampler.evict(len(episode.priorities))
         self._bytes -= episode_bytes(episode)
         self._transitions -= episode.transitions
 
-    def _place(self, first: int, chances: np.ndarray, owner: tuple[Episode, int] | None) -> None:
-        slots = np.arange(first, first + len(chances)) % self._slots
-        self._tree.set(slots, chances)
-        for slot in slots.tolist():
-            self._owners[slot] = owner
+    def _set_owner(self, first_id: int, count: int, owner: tuple[Episode, int] | None) -> None:
+        for sequence_id in range(first_id, first_id + count):
+            self._owners[sequence_id % len(self._owners)] = owner
+
+    def _owner(self, sequence_id: int) -> tuple[Episode, int]:
+        owner = self._owners[sequence_id % len(self._owners)]
+        assert owner is not None  # the sampler has only the ids of episodes that are here
+        return owner
 
     def sample(self) -> Batch:
         """Draw `train_batch_sequences` sequences, with replacement."""
-        slots = self._tree.sample(self._settings.train_batch_sequences, self._rng)
-        weights = importance_weights(self._tree.get(slots), self._settings.priority_beta)
-        samples = []
-        for slot, weight in zip(slots.tolist(), weights.tolist(), strict=True):
-            owner = self._owners[slot]
-            assert owner is not None  # an empty slot has no chance
-            episode, first = owner
-            number = (slot - first) % self._slots
-            samples.append(Sample(episode, number, first + number, weight))
-        return make_batch(self._settings, samples)
+        settings, samples = self._settings, []
+        ids, weights = self._sampler.sample(
+            settings.train_batch_sequences, self._rng, settings.priority_beta
+        )
+        for sequence_id, weight in zip(ids.tolist(), weights.tolist(), strict=True):
+            episode, first_id = self._owner(sequence_id)
+            samples.append(Sample(episode, sequence_id - first_id, sequence_id, weight))
+        return make_batch(settings, samples)
 
     def update(self, ids: np.ndarray, priorities: np.ndarray) -> None:
         """Set the priorities of those sequences that are still here."""
-        fresh = ids >= self._oldest_id
-        self._stale_updates += int((~fresh).sum())
-        self._tree.set(ids[fresh] % self._slots, priorities[fresh] ** self._alpha)
+        self._stale_updates += self._sampler.update(ids, priorities)
 
     def exchange(self, ids: np.ndarray, priorities: np.ndarray) -> tuple[Batch, dict[str, float]]:
         """All that the learner needs for an update, in one call."""
@@ -135,15 +131,14 @@ class Replay:
 
         Start with (0, None), and go on until there is no page. Later arrivals are left out.
         """
-        first_id, episodes, size = max(first_id, self._oldest_id), [], 0
-        end_id = self._next_id if end_id is None else end_id
+        first_id, episodes, size = max(first_id, self._sampler.oldest_id), [], 0
+        end_id = self._sampler.next_id if end_id is None else end_id
         while first_id < end_id and size < PAGE_BYTES:
-            owner = self._owners[first_id % self._slots]
-            assert owner is not None
-            count = len(owner[0].priorities)
-            chances = self._tree.get(np.arange(first_id, first_id + count) % self._slots)
-            episodes.append(owner[0]._replace(priorities=chances ** (1 / (self._alpha or 1))))
-            first_id, size = first_id + count, size + episode_bytes(owner[0])
+            episode, _ = self._owner(first_id)
+            ids = first_id + np.arange(len(episode.priorities))
+            episodes.append(episode._replace(priorities=self._sampler.priorities(ids)))
+            first_id += len(ids)
+            size += episode_bytes(episode)
         return to_page(episodes) if episodes else None, first_id, end_id
 
     def add_page(self, page: Page, frame_type: np.dtype) -> None:

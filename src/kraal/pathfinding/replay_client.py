@@ -3,9 +3,8 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -22,6 +21,11 @@ log = logging.getLogger("kraal")
 BATCHES_AHEAD = 2
 PAGE_S = 5.0  # how long a checkpoint waits for each page of the replay
 STOPPING_S = 4.0  # and for all of them, once the run has been told to stop
+
+
+class ReplayState(TypedDict):
+    pages: list[Page]
+    stored: int  # the transitions that the replay had ever been given
 
 
 class ReplayClient:
@@ -62,15 +66,15 @@ class ReplayClient:
         if self._pages_sent == len(self._pages):
             self._pages, self.stored = [], self._pages_stored
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> ReplayState:
         """Return the replay's episodes, or none if it would hold the checkpoint up."""
         if self._pages or not self._member.alive:
             return {"pages": self._pages, "stored": self._pages_stored}
         pages: list[Page] = []
-        place, started = [0, None], time.monotonic()
+        first_id, end_id, started = 0, None, time.monotonic()
         try:
             while not (self._run.stop.signal and time.monotonic() - started > STOPPING_S):
-                page, *place = self.actor.submit("page", *place).get(PAGE_S)
+                page, first_id, end_id = self.actor.submit("page", first_id, end_id).get(PAGE_S)
                 if page is None:
                     return {"pages": pages, "stored": self.stored}
                 pages.append(page)
@@ -80,7 +84,7 @@ class ReplayClient:
         log.warning("This checkpoint goes without the replay, which a resume refills: %s.", cause)
         return {"pages": [], "stored": 0}
 
-    def set_state(self, state: Mapping[str, Any]) -> None:
+    def set_state(self, state: ReplayState) -> None:
         self._pages, self._pages_stored = list(state["pages"]), state["stored"]
 
     @property

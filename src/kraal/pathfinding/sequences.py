@@ -4,13 +4,14 @@ A frame is one agent's row at one time. An episode of T steps has T + 1 frames f
 since the last observation bootstraps a time-out.
 """
 
+import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from kraal.pathfinding.settings import ApexSettings
-from kraal.replay.n_step import Array, n_step_returns, share_with_neighbours, value_of
+from kraal.replay.n_step import Array, library_of, n_step_returns, value_of
 
 MIN_PRIORITY = 1e-4
 
@@ -18,7 +19,7 @@ MIN_PRIORITY = 1e-4
 def frame_type(inputs: int, heard: int) -> np.dtype:
     return np.dtype(
         [
-            ("inputs", np.uint8, (-(-inputs // 8),)),  # packed bits
+            ("inputs", np.uint8, (math.ceil(inputs / 8),)),  # packed bits
             ("neighbours", np.int16, (heard,)),  # the mask, as indices in the team; -1 for none
             ("action", np.uint8),
             ("reward", np.float32),
@@ -58,11 +59,31 @@ class Sample(NamedTuple):
     weight: float
 
 
-def bounds(settings: ApexSettings, number: Any, steps: int) -> tuple[Any, Any, Any]:
-    """The first frame, first learnt frame and last frame of a sequence, or of an array."""
-    start = number * settings.sequence_steps
-    last = np.minimum(start + max(settings.sequence_steps, settings.n_step), steps)
-    return np.maximum(start - settings.burn_in_steps, 0), start, last
+def bounds(
+    settings: ApexSettings,
+    numbers: np.ndarray,  # of sequences, each within its episode
+    steps: np.ndarray | int,  # of those episodes
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The first frame, first learnt frame and last frame of each sequence."""
+    starts = numbers * settings.sequence_steps
+    lasts = np.minimum(starts + max(settings.sequence_steps, settings.n_step), steps)
+    return np.maximum(starts - settings.burn_in_steps, 0), starts, lasts
+
+
+def share_with_neighbours(
+    errors: Array,  # [T, A]
+    neighbours: Array,  # [T, A, K], indices on the agent axis, -1 for none
+    weight: float,
+) -> Array:  # [T, A]
+    """Add the mean error of each agent's neighbours to its own.
+
+    An action that leaves a neighbour better off than it expected thus gains value. For a pair and
+    a weight of 1, this is value decomposition (Sunehag et al., 2018). Above 1 it would diverge.
+    """
+    present, xp = neighbours >= 0, library_of(errors)
+    times = xp.arange(len(errors), device=errors.device)[:, None, None]
+    theirs = errors[times, neighbours] * present
+    return errors + weight * theirs.sum(-1) / present.sum(-1, dtype=xp.float32).clip(1)
 
 
 def td_errors(
@@ -102,7 +123,8 @@ def make_episode(
     numbers = np.arange(steps) // settings.sequence_steps
     firsts, _, lasts = bounds(settings, numbers, steps)
     values = q.max(axis=-1)
-    values[-1] *= not solved
+    if solved:
+        values[-1] = 0
     actions, rewards, neighbours = (frames[key][:-1] for key in ("action", "reward", "neighbours"))
     taken = value_of(q[:-1], actions)
     errors = td_errors(settings, taken, rewards, values, lasts[:, None], neighbours)[:, learns]
@@ -112,9 +134,12 @@ def make_episode(
 
 
 def make_batch(settings: ApexSettings, samples: Sequence[Sample]) -> Batch:
-    spans = np.array([bounds(settings, s.number, len(s.episode.frames) - 1) for s in samples])
-    order = np.argsort(spans[:, 0] - spans[:, 2], kind="stable")
-    samples, (firsts, starts, lasts) = [samples[index] for index in order], spans[order].T
+    numbers = np.array([sample.number for sample in samples])
+    lengths = np.array([len(sample.episode.frames) - 1 for sample in samples])
+    firsts, starts, lasts = bounds(settings, numbers, lengths)
+    order = np.argsort(firsts - lasts, kind="stable")
+    samples = [samples[index] for index in order]
+    firsts, starts, lasts, lengths = firsts[order], starts[order], lasts[order], lengths[order]
     teams = np.array([len(sample.episode.learns) for sample in samples])
     offsets, steps = teams.cumsum() - teams, lasts - firsts
 
@@ -124,12 +149,11 @@ def make_batch(settings: ApexSettings, samples: Sequence[Sample]) -> Batch:
         part = sample.episode.frames[first : last + 1].view(whole)
         frames.view(whole)[: len(part), offset : offset + part.shape[1]] = part
     neighbours = frames["neighbours"]
-    neighbours += (neighbours >= 0) * offsets.repeat(teams)[:, None]
+    neighbours += np.where(neighbours >= 0, offsets.repeat(teams)[:, None], 0)
 
     now = np.arange(steps[0])[:, None] + firsts
     learnt = (now >= starts) & (now < np.minimum(starts + settings.sequence_steps, lasts))
-    ends = lasts == [len(sample.episode.frames) - 1 for sample in samples]
-    solved = ends & [sample.episode.solved for sample in samples]
+    solved = (lasts == lengths) & [sample.episode.solved for sample in samples]
     return Batch(
         frames,
         np.concatenate([sample.episode.states[sample.number] for sample in samples]),

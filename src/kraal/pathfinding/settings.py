@@ -1,7 +1,7 @@
 """Ape-X's settings. The defaults suit two CPU cores."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field, PositiveInt
 
@@ -29,6 +29,10 @@ class ApexSettings(RunSettings):
 
     env_name: str = Field(ENV_NAME, min_length=1)
     """Always pathfinding."""
+    env_num: int = Field(64, ge=1, le=65536)
+    """Episodes that each worker plays at once."""
+    total_steps: int = Field(12_000_000, ge=1)
+    """Stop after this many actions, of all agents together."""
     density: float | None = Field(None, ge=0, le=0.7)
     """Share of cells that are blocked. none: drawn for each map from triangular(0, 0.33, 0.5)."""
     contest: Literal["random", "lowest_index"] = "random"
@@ -67,7 +71,7 @@ class ApexSettings(RunSettings):
     """The smallest is epsilon to the power of one plus this."""
 
     replay_mb: float = Field(128.0, ge=1, le=1_000_000)
-    """The replay's memory cap. The oldest episodes go first."""
+    """The most RAM for the replay and its index. The oldest episodes go, but never the newest."""
     replay_episodes: int = Field(8192, ge=1, le=10_000_000)
     """The most episodes that the replay keeps."""
     checkpoint_replay: bool = False
@@ -98,7 +102,7 @@ class ApexSettings(RunSettings):
     gamma: float = Field(0.97, ge=0, le=1)
     """Discount."""
     n_step: int = Field(3, ge=1, le=1024)
-    """Rewards in a target, before it bootstraps."""
+    """Rewards in a target before it bootstraps, or fewer at the end of a sequence."""
     double_q: bool = True
     """The online network picks the action that the target network values."""
     team_weight: float = Field(0.6, ge=0, le=1)
@@ -115,6 +119,12 @@ class ApexSettings(RunSettings):
     """Halve it after each of these numbers of updates."""
     max_grad_norm: float = Field(40.0, gt=0)
     """Longer gradients are scaled down to this."""
+
+    def time_limit(self, side: int) -> int:
+        """The steps after which an episode on a map of this side times out."""
+        if self.steps_per_side is None:
+            return self.max_episode_steps
+        return min(self.max_episode_steps, self.steps_per_side * side)
 
     def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
         if self.deterministic:
@@ -144,10 +154,7 @@ class ApexSettings(RunSettings):
             )
 
 
-# Over the defaults that all recipes share.
-DEFAULTS: dict[str, Any] = {"env_num": 64, "total_steps": 12_000_000}
-
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, dict[str, object]] = {
     # The published system (Ma, Luo and Ma, 2021). It needs a GPU, and a core for each worker.
     "dhc": {
         "actor_num": 20,

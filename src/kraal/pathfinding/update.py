@@ -10,6 +10,7 @@ from torch.nn.functional import huber_loss
 
 from kraal.algorithms.optimisers import make_optimiser
 from kraal.models.weights import copy_weights, load_weights
+from kraal.pathfinding.networks import QNetwork
 from kraal.pathfinding.policy import input_count, make_network
 from kraal.pathfinding.sequences import Batch, sequence_priorities, td_errors
 from kraal.pathfinding.settings import ApexSettings
@@ -37,14 +38,14 @@ class DeviceBatch:
         self.learnt = tensor(times), tensor(agents)  # [N] each
         self.weights = tensor(batch.weights.repeat(batch.teams)[agents], torch.float32)  # [N]
 
-    def q_values(self, network: torch.nn.Module) -> Tensor:  # [T + 1, A, actions]
+    def q_values(self, network: QNetwork) -> Tensor:  # [T + 1, A, actions]
         return network(*self._inputs)[0][self._rows]
 
 
 class Update(NamedTuple):
     priorities: np.ndarray  # [B], from before the step
     transitions: int
-    metrics: dict[str, Any]  # 0-d tensors
+    metrics: dict[str, Tensor]  # each 0-d
 
 
 class QLearning:
@@ -53,8 +54,9 @@ class QLearning:
         self.network = make_network(settings).to(device)
         self.target = make_network(settings).to(device).requires_grad_(False)
         self.target.load_state_dict(self.network.state_dict())
-        kind, epsilon, max_norm = settings.optimizer, 1e-8, settings.max_grad_norm
-        self._optimiser = make_optimiser(kind, self.network, epsilon, max_norm)
+        self._optimiser = make_optimiser(
+            settings.optimizer, self.network, epsilon=1e-8, max_grad_norm=settings.max_grad_norm
+        )
         self.updates = 0
 
     def loss(self, batch: DeviceBatch) -> tuple[Tensor, Tensor, Tensor]:
@@ -85,6 +87,10 @@ class QLearning:
 
     def policy_weights(self) -> dict[str, np.ndarray]:
         return copy_weights(self.network)
+
+    def start_from(self, weights: Mapping[str, np.ndarray]) -> None:
+        load_weights(self.network, weights)
+        load_weights(self.target, weights)
 
     def get_state(self) -> dict[str, Any]:
         return {

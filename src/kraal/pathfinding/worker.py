@@ -1,7 +1,7 @@
 """A worker plays many episodes at once, and sends each finished one straight to the replay."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,8 @@ COLLISION_COST = 0.05
 
 def spread_epsilons(count: int, largest: float, spread: float) -> np.ndarray:
     """From `largest` down to `largest ** (1 + spread)`. A single one lies halfway."""
-    return largest ** (1 + spread * (np.linspace(0, 1, count) if count > 1 else np.array([0.5])))
+    shares = np.linspace(0, 1, count) if count > 1 else np.array([0.5])
+    return largest ** (1 + spread * shares)
 
 
 def delay_rewards(
@@ -38,8 +39,9 @@ def delay_rewards(
     depend only on the traffic nearby, which an agent can see.
     """
     nearer = obs[:, 2:, OBSERVATION_SHAPE[1] // 2, OBSERVATION_SHAPE[2] // 2]
-    lost = np.where(moved, 2 * ~nearer[np.arange(len(obs)), actions - 1], nearer.any(axis=1))
-    return -DELAY_COST * lost - COLLISION_COST * ((actions != 0) & ~moved)
+    lost_by_moving = np.where(nearer[np.arange(len(obs)), actions - 1], 0, 2)
+    lost = np.where(moved, lost_by_moving, nearer.any(axis=1))
+    return -DELAY_COST * lost - np.where((actions != 0) & ~moved, COLLISION_COST, 0)
 
 
 class Rollout(NamedTuple):
@@ -55,11 +57,11 @@ class Rollout(NamedTuple):
 class _Buffer:
     """One episode under way."""
 
-    def __init__(self, level: Level, learns: np.ndarray, cap: int, frame: np.dtype, size: int):
-        self.level, self.learns, self.cap = level, learns, cap
-        self.frames = np.empty((cap + 1, len(learns)), f"V{frame.itemsize}")
-        self.q = np.empty((cap + 1, len(learns), ACTIONS), np.float32)
-        self.states = np.empty((cap + 1, len(learns), size), np.float32)
+    def __init__(self, level: Level, learns: np.ndarray, limit: int, frame: np.dtype, size: int):
+        self.level, self.learns = level, learns
+        self.frames = np.empty((limit + 1, len(learns)), f"V{frame.itemsize}")
+        self.q = np.empty((limit + 1, len(learns), ACTIONS), np.float32)
+        self.states = np.empty((limit + 1, len(learns), size), np.float32)
 
 
 class Worker:
@@ -83,7 +85,7 @@ class Worker:
         self._state = self._policy.initial_state(0)
         self._learns = np.zeros(0, bool)  # [A]
         self._solved, self._over = np.zeros((2, count), bool)
-        self._caps, self._scores = np.zeros(count, np.int64), np.zeros(count)
+        self._limits, self._scores = np.zeros(count, np.int64), np.zeros(count)
         self._results: list[tuple[Level, bool]] = []
         self._report: dict[str, list[float]] = {"episode_rewards": [], "episode_steps": []}
         self._stopwatch = Stopwatch()
@@ -129,12 +131,13 @@ class Worker:
             obs, neighbours, before = worlds.observe(), worlds.neighbours(HEARD), worlds.positions
         with self._stopwatch("inference"):
             output = self._policy.forward(obs, neighbours, state)
-            choices = self._choose(output.q, self.epsilons.repeat(teams) * self._learns)
+            choices = self._choose(output.q, np.where(self._learns, self.epsilons.repeat(teams), 0))
             actions, self._state = output.act(choices)
         with self._stopwatch("environment"):
             rewards, self._solved, _ = worlds.step(actions)
-            self._scores += ~self._over * np.add.reduceat(rewards, offsets[:-1]) / teams
-            self._over = self._solved | (worlds.steps >= self._caps)
+            team_means = np.add.reduceat(rewards, offsets[:-1]) / teams
+            self._scores += np.where(self._over, 0, team_means)
+            self._over = self._solved | (worlds.steps >= self._limits)
             if self._settings.reward == "delay":
                 rewards = delay_rewards(obs, actions, (worlds.positions != before).any(axis=1))
             theirs = (rewards[neighbours[:, 1:]] * (neighbours[:, 1:] >= 0)).sum(axis=1)
@@ -165,17 +168,15 @@ class Worker:
         settings, level = self._settings, levels[int(self._rng.integers(len(levels)))]
         learns = np.full(level.agents, settings.learn_from == "all")
         learns[self._rng.integers(level.agents)] = True
-        cap = settings.max_episode_steps
-        if settings.steps_per_side is not None:
-            cap = min(cap, settings.steps_per_side * level.side)
+        limit = settings.time_limit(level.side)
 
         first, last = self._worlds.offsets[index : index + 2]
         self._worlds.load(index, self.draw_instance(level))
         fresh = self._policy.initial_state(level.agents)
         self._state = np.concatenate([self._state[:first], fresh, self._state[last:]])
         self._learns = np.concatenate([self._learns[:first], learns, self._learns[last:]])
-        self._over[index], self._caps[index], self._scores[index] = False, cap, 0
-        self._buffers[index] = _Buffer(level, learns, cap, self._frame_type, settings.state_size)
+        self._over[index], self._limits[index], self._scores[index] = False, limit, 0
+        self._buffers[index] = _Buffer(level, learns, limit, self._frame_type, settings.state_size)
 
     def _finish(self, index: int, solved: bool) -> Episode:
         buffer, count = self._buffers[index], int(self._worlds.steps[index])
@@ -187,7 +188,7 @@ class Worker:
         q, states = buffer.q[:count], buffer.states[:count]
         return make_episode(self._settings, frames, q, states, buffer.learns, solved)
 
-    def get_metrics(self) -> dict[str, Any]:
+    def get_metrics(self) -> dict[str, list[float] | dict[str, float]]:
         """Return the scores and lengths of the episodes that ended since the last call."""
         report, self._report = self._report, {name: [] for name in self._report}
         return {**report, "seconds": self._stopwatch.take()}

@@ -1,5 +1,7 @@
-"""Replay buffers: uniform, and the sum tree of a prioritised one."""
+"""Replay buffers: a storage of rows, apart from the ways to draw from it."""
 
+from kraal.replay.priorities import PrioritisedSampler
+from kraal.replay.storage import RowStorage
 from kraal.replay.uniform import UniformReplay
 
-__all__ = ["UniformReplay"]
+__all__ = ["PrioritisedSampler", "RowStorage", "UniformReplay"]

@@ -1,8 +1,8 @@
 """Drawing in proportion to priority (Schaul et al., 2016), a whole batch at a time."""
 
-import numpy as np
+import math
 
-__all__ = ["SumTree", "importance_weights"]
+import numpy as np
 
 FAN_OUT = 64  # NumPy's calls cost more than their arithmetic, so the tree is wide and shallow
 
@@ -13,7 +13,7 @@ class SumTree:
     def __init__(self, capacity: int) -> None:
         self._levels: list[np.ndarray] = []  # each [nodes, FAN_OUT], from the leaves to the root
         while not self._levels or capacity > 1:
-            capacity = -(-capacity // FAN_OUT)
+            capacity = math.ceil(capacity / FAN_OUT)
             self._levels.append(np.zeros((capacity, FAN_OUT)))
 
     @property
@@ -46,6 +46,52 @@ class SumTree:
         return slots
 
 
-def importance_weights(priorities: np.ndarray, beta: float) -> np.ndarray:
-    """Undo the bias of drawing by priority, fully if `beta` is 1. The largest weight is 1."""
-    return ((priorities / priorities.min()) ** -beta).astype(np.float32)
+class PrioritisedSampler:
+    """Draws ids in proportion to their priorities to the power of `alpha`.
+
+    It numbers items as `RowStorage` does, and like it keeps the newest `capacity`. So if each
+    `add` goes to both, `storage.take(ids)` gives the rows that were drawn.
+    """
+
+    def __init__(self, capacity: int, alpha: float) -> None:
+        self.capacity, self._alpha = capacity, alpha
+        self.oldest_id = self.next_id = 0
+        self._tree = SumTree(capacity)
+
+    @property
+    def nbytes(self) -> int:
+        return self._tree.nbytes
+
+    def add(self, priorities: np.ndarray) -> None:  # [N], above zero
+        """Give these priorities to the next N ids."""
+        ids = np.arange(self.next_id, self.next_id + len(priorities))
+        self.next_id += len(priorities)
+        self.oldest_id = max(self.oldest_id, self.next_id - self.capacity)
+        self.update(ids, priorities)
+
+    def evict(self, count: int) -> None:
+        """Forget the `count` oldest ids, for a storage that drops items before it is full."""
+        self._tree.set(np.arange(self.oldest_id, self.oldest_id + count) % self.capacity, 0.0)
+        self.oldest_id += count
+
+    def update(self, ids: np.ndarray, priorities: np.ndarray) -> int:
+        """Set the priorities of the ids that are still here, and return how many are not."""
+        here = ids >= self.oldest_id
+        self._tree.set(ids[here] % self.capacity, priorities[here] ** self._alpha)
+        return len(ids) - int(here.sum())
+
+    def priorities(self, ids: np.ndarray) -> np.ndarray:
+        """Return priorities from which `add` gives these ids' chances again."""
+        return self._tree.get(ids % self.capacity) ** (1 / (self._alpha or 1))
+
+    def sample(
+        self, count: int, rng: np.random.Generator, beta: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw ids with replacement, and return them with their importance weights.
+
+        The weights undo the bias of the draw, fully if `beta` is 1. The largest is 1.
+        """
+        slots = self._tree.sample(count, rng)
+        ids = self.oldest_id + (slots - self.oldest_id) % self.capacity
+        chances = self._tree.get(slots)
+        return ids, ((chances / chances.min()) ** -beta).astype(np.float32)

@@ -1,32 +1,35 @@
 """The caller's side of `SharedVectorEnv`."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from contextlib import suppress
 from itertools import pairwise
 from operator import itemgetter
-from typing import Any
+from typing import Any, Self
 
 import cloudpickle
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from kraal import remote
 from kraal._cores import available_cores
 from kraal.collect.memory import SharedArray
-from kraal.vector._group import EnvGroup, map_leaves
+from kraal.envs._nests import leaves
+from kraal.vector._group import EnvGroup, Info, Nest, Reply, map_leaves
 
+_FIXED_SIZE = Box | Discrete | MultiDiscrete | MultiBinary
 _CLOSE_S = 5.0
 _MIN_START_S = 120.0  # imports can take far longer than a step
 
 
-class SharedVectorEnv(VectorEnv[Any, Any, np.ndarray]):
+class SharedVectorEnv(VectorEnv[Nest, Nest, np.ndarray]):
     """Gives what `gymnasium.vector.AsyncVectorEnv` gives, with one message a worker and step.
 
     Workers are remote actors, so after `kraal.connect` they run on that cluster. Those that cannot
-    reach this process's memory send their observations. An environment's exception arrives as
+    share this process's arrays send their observations. An environment's exception arrives as
     `kraal.remote.RemoteError`, and a worker's death as `ActorDiedError`.
 
     Args:
@@ -39,7 +42,7 @@ class SharedVectorEnv(VectorEnv[Any, Any, np.ndarray]):
 
     def __init__(
         self,
-        env_fns: Iterable[Callable[[], gymnasium.Env[Any, Any]]],
+        env_fns: Iterable[Callable[[], gymnasium.Env]],
         *,
         workers: int | None = None,
         copy: bool = True,
@@ -65,13 +68,10 @@ class SharedVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         try:
             registry = _registry()
             for share in self._shares:
-                self._workers.append(
-                    remote.spawn(
-                        EnvGroup, makers[share], share.start, self.autoreset_mode, registry
-                    )
-                )
+                mode, first = self.autoreset_mode, share.start
+                self._workers.append(remote.spawn(EnvGroup, makers[share], first, mode, registry))
             self._learn_spaces()
-            self._share_memory()
+            self._share_arrays()
         except BaseException:
             self.close()
             raise
@@ -92,49 +92,53 @@ class SharedVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         _, metadata, self.render_mode = described[0]
         self.metadata = {**metadata, "autoreset_mode": self.autoreset_mode}
 
-    def _share_memory(self) -> None:
+    def _share_arrays(self) -> None:
         """Spaces without a fixed size, such as Text or Graph, leave `_obs` as None."""
         space = self.single_observation_space
-        self._obs: Any = None
-        if _is_arrays(space):
-            memory = self._memory = create_empty_array(space, self.num_envs, fn=SharedArray)
-            self._obs = map_leaves(lambda shared: shared.array, memory)
-            self._ask("share", lambda share: (map_leaves(lambda m: m.window(share), memory),))
+        self._obs: Nest = None
+        if all(isinstance(leaf, _FIXED_SIZE) for _, leaf in leaves(space)):
+            shared = self._shared = create_empty_array(space, self.num_envs, fn=SharedArray)
+            self._obs = map_leaves(lambda each: each.array, shared)
+            self._ask("share", lambda share: (map_leaves(lambda each: each.window(share), shared),))
 
     def reset(
         self,
         *,
         seed: int | Sequence[int | None] | None = None,
         options: dict[str, Any] | None = None,
-    ) -> tuple[Any, dict[str, Any]]:
+    ) -> tuple[Nest, dict[str, Any]]:
         """An int seeds environment i with seed + i. `options["reset_mask"]` resets only some."""
         seeds: list[int | None] = [None] * self.num_envs
         if isinstance(seed, int | np.integer):
             seeds = [int(seed) + index for index in range(self.num_envs)]
         elif seed is not None:
-            seeds = self._one_each("seeds", list(seed))
+            seeds = list(seed)
+            self._require_one_each("seeds", seeds)
         chosen = [True] * self.num_envs
         if options is not None and "reset_mask" in options:
             options = dict(options)
-            chosen = self._one_each("reset_mask entries", list(options.pop("reset_mask")))
+            chosen = list(options.pop("reset_mask"))
+            self._require_one_each("reset_mask entries", chosen)
             if not self._was_reset and not all(chosen):
                 raise gymnasium.error.ResetNeeded("Reset every environment before using a mask.")
         replies = self._ask("reset", lambda share: (seeds[share], chosen[share], options))
         self._was_reset = True
         return self._observations(replies), self._infos(replies)
 
-    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+    def step(
+        self, actions: Nest
+    ) -> tuple[Nest, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         if not self._was_reset:
             raise gymnasium.error.ResetNeeded("Call reset() before step().")
         if not (isinstance(actions, np.ndarray) and actions.ndim):  # one array pickles far faster
             actions = list(iterate(self.action_space, actions))
-        self._one_each("actions", actions)
+        self._require_one_each("actions", actions)
         replies = self._ask("step", lambda share: (actions[share],))
-        outcomes = [outcome for reply in replies for outcome in reply[2]]
+        outcomes = [outcome for reply in replies for outcome in reply.outcomes]
         rewards, terminated, truncated = map(np.array, zip(*outcomes, strict=True))
         return self._observations(replies), rewards, terminated, truncated, self._infos(replies)
 
-    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    def call(self, name: str, *args: object, **kwargs: object) -> tuple[Any, ...]:
         """Call a method of every environment, or read an attribute."""
         replies = self._ask("call", lambda share: (name, args, kwargs))
         return tuple(value for reply in replies for value in reply)
@@ -142,10 +146,10 @@ class SharedVectorEnv(VectorEnv[Any, Any, np.ndarray]):
     def get_attr(self, name: str) -> tuple[Any, ...]:
         return self.call(name)
 
-    def set_attr(self, name: str, values: Any) -> None:
+    def set_attr(self, name: str, values: object) -> None:
         """A list or tuple gives each environment its own value."""
         each = values if isinstance(values, list | tuple) else [values] * self.num_envs
-        self._one_each("values", each)
+        self._require_one_each("values", each)
         self._ask("set_attr", lambda share: (name, each[share]))
 
     def render(self) -> tuple[Any, ...]:
@@ -159,7 +163,7 @@ class SharedVectorEnv(VectorEnv[Any, Any, np.ndarray]):
     def np_random(self) -> tuple[np.random.Generator, ...]:  # type: ignore[override]
         return self.call("np_random")
 
-    def close_extras(self, **kwargs: Any) -> None:
+    def close_extras(self, **kwargs: object) -> None:
         workers, self._workers = self._workers, []
         closing = []
         for worker in workers:
@@ -171,15 +175,15 @@ class SharedVectorEnv(VectorEnv[Any, Any, np.ndarray]):
                 future.get(max(0.0, deadline - time.monotonic()))
         for worker in workers:
             worker.kill()
-        self._obs = self._memory = None
+        self._obs = self._shared = None
 
-    def __enter__(self) -> "SharedVectorEnv":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _ask(self, method: str, arguments: Callable[[slice], tuple[Any, ...]]) -> list[Any]:
+    def _ask(self, method: str, arguments: Callable[[slice], tuple[object, ...]]) -> list[Any]:
         """Call every worker at once, with the arguments for its share of the environments."""
         if self.closed:
             raise gymnasium.error.ClosedEnvironmentError(f"{self} is closed. Build another.")
@@ -202,39 +206,27 @@ class SharedVectorEnv(VectorEnv[Any, Any, np.ndarray]):
                 raise TimeoutError(message) from None
         return replies
 
-    def _one_each(self, what: str, values: Any) -> Any:
+    def _require_one_each(self, what: str, values: Sized) -> None:
         if len(values) != self.num_envs:
             raise ValueError(f"Got {len(values)} {what}. Give {self.num_envs}, one for each.")
-        return values
 
-    def _observations(self, replies: Sequence[Any]) -> Any:
+    def _observations(self, replies: Sequence[Reply]) -> Nest:
         space = self.single_observation_space
         if self._obs is None:
-            sent = [obs for reply in replies for obs in reply[0]]
-            empty: Any = create_empty_array(space, self.num_envs)
+            sent = [obs for reply in replies for obs in reply.obs or ()]
+            empty: Nest = create_empty_array(space, self.num_envs)
             return concatenate(space, sent, empty)
         for share, reply in zip(self._shares, replies, strict=True):
-            if reply[0] is not None:
-                concatenate(space, reply[0], map_leaves(itemgetter(share), self._obs))
+            if reply.obs is not None:
+                concatenate(space, reply.obs, map_leaves(itemgetter(share), self._obs))
         return map_leaves(np.copy, self._obs) if self.copy else self._obs
 
-    def _infos(self, replies: Sequence[Any]) -> dict[str, Any]:
-        infos: dict[str, Any] = {}
+    def _infos(self, replies: Sequence[Reply]) -> Info:
+        infos: Info = {}
         for reply in replies:
-            for index, info in reply[1]:
+            for index, info in reply.infos:
                 infos = self._add_info(infos, info, index)
         return infos
-
-
-def _is_arrays(space: gymnasium.Space[Any]) -> bool:
-    spaces = gymnasium.spaces
-    if isinstance(space, spaces.Dict):
-        return all(map(_is_arrays, space.values()))
-    if isinstance(space, spaces.Tuple):
-        return all(map(_is_arrays, space))
-    return isinstance(
-        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-    )
 
 
 def _registry() -> dict[str, bytes]:

@@ -14,10 +14,10 @@ RADIUS = 4
 VIEW = 2 * RADIUS + 1
 CHANNELS = 6
 WALL = 1 << 1
-_HINTS = np.array([1 << 2, 1 << 3, 1 << 4, 1 << 5], np.uint8)  # up, down, left, right
+_HEURISTIC_BITS = np.array([1 << 2, 1 << 3, 1 << 4, 1 << 5], np.uint8)  # up, down, left, right
 
 _SMALL_CHART = 1 << 14  # up to this many cells, sweeping them all beats tracking a frontier
-# Cells searched at once: what stays in the cache, and what bounds the working memory.
+# Cells searched at once: what stays in the cache, and what bounds the RAM of a search.
 _BITSET_CELLS, _FRONTIER_CELLS = 1 << 16, 1 << 24
 
 
@@ -56,11 +56,11 @@ def _search_frontier(charts: NDArray[np.uint8], frontier: NDArray[np.int64], str
     while len(frontier):
         unseen[frontier] = False
         found = []
-        for hint, move in zip(_HINTS, (-stride, stride, -1, 1), strict=True):
+        for bit, move in zip(_HEURISTIC_BITS, (-stride, stride, -1, 1), strict=True):
             cells = frontier - move
             cells = cells[unseen[cells]]
             marks = charts[cells]
-            charts[cells] = marks | hint
+            charts[cells] = marks | bit
             found.append(cells[marks == 0])
         frontier = np.concatenate(found)
 
@@ -79,16 +79,16 @@ def _search_bitsets(charts: NDArray[np.uint8], sources: NDArray[np.int64], strid
         frontier = (
             frontier << stride | frontier >> stride | frontier << 1 | frontier >> 1
         ) & unseen
-    hints = (
+    nearer = (
         b & a << stride | c & b << stride | a & c << stride,
         b & a >> stride | c & b >> stride | a & c >> stride,
         b & a << 1 | c & b << 1 | a & c << 1,
         b & a >> 1 | c & b >> 1 | a & c >> 1,
     )
-    packed = b"".join(cells.to_bytes(charts.size // 8 + 1, "little") for cells in hints)
+    packed = b"".join(cells.to_bytes(charts.size // 8 + 1, "little") for cells in nearer)
     planes = np.frombuffer(packed, np.uint8).reshape(4, -1)
-    marks = np.unpackbits(planes, axis=1, count=charts.size, bitorder="little") * _HINTS[:, None]
-    charts |= np.bitwise_or.reduce(marks)
+    marks = np.unpackbits(planes, axis=1, count=charts.size, bitorder="little")
+    charts |= np.bitwise_or.reduce(marks * _HEURISTIC_BITS[:, None])
 
 
 class Atlas:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete, MultiBinary
@@ -13,7 +12,8 @@ from kraal.envs.pathfinding._instances import Instance, random_instance
 from kraal.envs.pathfinding._pictures import draw
 from kraal.envs.pathfinding._worlds import ACTIONS, OBSERVATION_SHAPE, Contest, Worlds
 
-ByAgent = dict[str, Any]
+Observations = dict[str, np.ndarray]
+Infos = dict[str, dict[str, object]]
 
 
 class PathFindingEnv(ParallelEnv):
@@ -53,14 +53,16 @@ class PathFindingEnv(ParallelEnv):
             raise ValueError(f"render_mode must be 'rgb_array' or None, not {render_mode!r}.")
         self.render_mode = render_mode
         height, width = np.broadcast_to(size, 2).tolist()
-        self._fixed, self._law = instance, (height, width, agents, density)
+        self._fixed, self._random_arguments = instance, (height, width, agents, density)
         self._rng = np.random.default_rng()
         self._worlds = Worlds(1, self._rng, max_steps=max_steps, contest=contest)
         self._start()  # so that impossible arguments fail here
         self.possible_agents = [f"agent_{index}" for index in range(self.instance.agents)]
         self.agents: list[str] = []
         self.observation_spaces = {a: MultiBinary(OBSERVATION_SHAPE) for a in self.possible_agents}
-        self.action_spaces: ByAgent = {name: Discrete(ACTIONS) for name in self.possible_agents}
+        self.action_spaces: dict[str, Discrete] = {
+            name: Discrete(ACTIONS) for name in self.possible_agents
+        }
 
     def observation_space(self, agent: str) -> MultiBinary:
         return self.observation_spaces[agent]
@@ -69,8 +71,8 @@ class PathFindingEnv(ParallelEnv):
         return self.action_spaces[agent]
 
     def reset(
-        self, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[ByAgent, ByAgent]:
+        self, seed: int | None = None, options: dict[str, object] | None = None
+    ) -> tuple[Observations, Infos]:
         if seed is not None:
             self._rng.bit_generator.state = np.random.default_rng(seed).bit_generator.state
         self._start()
@@ -79,7 +81,7 @@ class PathFindingEnv(ParallelEnv):
 
     def step(
         self, actions: Mapping[str, int]
-    ) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
+    ) -> tuple[Observations, dict[str, float], dict[str, bool], dict[str, bool], Infos]:
         names = self.agents
         if not names:
             raise RuntimeError("No episode is in progress. Call reset first.")
@@ -103,13 +105,13 @@ class PathFindingEnv(ParallelEnv):
         return draw(self.instance, self._worlds.positions) if self.render_mode else None
 
     def _start(self) -> None:
-        self.instance = self._fixed or random_instance(self._rng, *self._law)
+        self.instance = self._fixed or random_instance(self._rng, *self._random_arguments)
         self._worlds.load(0, self.instance)
 
-    def _observe(self) -> tuple[ByAgent, ByAgent]:
+    def _observe(self) -> tuple[Observations, Infos]:
         worlds, names = self._worlds, self.possible_agents
         facts = worlds.positions.tolist(), worlds.goals.tolist(), worlds.neighbours().tolist()
-        infos = {
+        infos: Infos = {
             name: {
                 "position": tuple(position),
                 "goal": tuple(goal),

@@ -22,7 +22,7 @@ class Policy(Protocol):
     """Acts for A agents at once, which may belong to several worlds."""
 
     def initial_state(self, agents: int) -> NDArray[np.float32]:  # [A, S]
-        """The memory of agents that start an episode."""
+        """The recurrent state of agents that start an episode."""
 
     def act(
         self,
@@ -77,7 +77,7 @@ def score(
     Args:
         policy: A run's policy from `kraal.load_policy`, or any other `Policy`.
         instances: One `Instance`, or any number of instances or (walls, starts, goals) tuples.
-            They are read a batch at a time, so a generator keeps memory low.
+            They are read a batch at a time, so a generator needs little RAM.
         max_steps: The step at which an episode has failed.
         contest: Who wins a cell that several agents move into.
         seed: Decides random contests.

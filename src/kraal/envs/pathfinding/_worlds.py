@@ -51,7 +51,7 @@ class Outcome(NamedTuple):
 
 
 def chart_bytes(instance: Instance) -> int:
-    """The memory that a loaded instance takes: about one byte for each agent and cell."""
+    """The RAM that a loaded instance takes: about one byte for each agent and cell."""
     rows, stride = chart_shape(*instance.walls.shape)
     return instance.agents * rows * stride
 

@@ -31,7 +31,7 @@ class SacLearner:
         self._sac = Sac(
             make_policy(settings, run.spaces, run.encoder), settings, self._rng, run.device
         )
-        self._replay = UniformReplay(settings.replay_size)
+        self._replay: UniformReplay | DeviceReplay = UniformReplay(settings.replay_size)
         if run.device != "cpu":
             self._replay = DeviceReplay(settings.replay_size, run.device, upload)
             if settings.cuda_graphs:

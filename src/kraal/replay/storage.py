@@ -1,0 +1,55 @@
+"""The rows of a replay. Which of them are drawn is for a sampler to say."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+
+class RowStorage:
+    """The newest `capacity` rows of named arrays. RAM is taken only as rows arrive.
+
+    A row's id is the number of rows that came before it. No id is used twice, and a row and
+    those that were added after it have ids in a run, so a sampler can look ahead in an episode.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.next_id = 0
+        self._columns: dict[str, np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return min(self.next_id, self.capacity)
+
+    @property
+    def oldest_id(self) -> int:
+        """The rows with ids from this up to `next_id` are here."""
+        return self.next_id - len(self)
+
+    def add(self, rows: Mapping[str, np.ndarray]) -> None:  # each [N, ...]
+        """Keep these rows, in place of the oldest if there is no room."""
+        count = len(next(iter(rows.values())))
+        slots = np.arange(self.next_id, self.next_id + count)[-self.capacity :] % self.capacity
+        for name, values in rows.items():
+            self._column_for(name, values)[slots] = values[-self.capacity :]
+        self.next_id += count
+
+    def take(self, ids: np.ndarray) -> dict[str, np.ndarray]:
+        """Return copies of the rows with these ids, which must still be here."""
+        slots = ids % self.capacity
+        return {name: column.take(slots, axis=0) for name, column in self._columns.items()}
+
+    def _column_for(self, name: str, values: np.ndarray) -> np.ndarray:
+        if name not in self._columns:
+            self._columns[name] = np.zeros((self.capacity, *values.shape[1:]), values.dtype)
+        return self._columns[name]
+
+    def get_state(self) -> dict[str, Any]:
+        """Return the filled rows without copying them, so store them before the next `add`."""
+        rows = {name: column[: len(self)] for name, column in self._columns.items()}
+        return {"added": self.next_id, "rows": rows}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self.next_id, self._columns = state["added"], {}
+        for name, values in state["rows"].items():
+            self._column_for(name, values)[: len(values)] = values
