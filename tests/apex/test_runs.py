@@ -71,6 +71,7 @@ def newest(folder):
     return load_state(max(folder.glob("checkpoints/step-*")))["learner"]
 
 
+@pytest.mark.slow
 def test_the_defaults_open_a_level_with_two_workers_and_a_resume_keeps_it(tmp_path):
     def until_a_level_opens(apex, run):
         while len(apex._curriculum.levels) == 1 and run.metrics.steps < 40_000:
@@ -113,6 +114,7 @@ def lose_a_worker_and_the_replay(apex, run):
         yield
 
 
+@pytest.mark.slow
 def test_a_run_outlives_its_actors_and_keeps_its_ratio(tmp_path):
     def script(apex, run):
         signal_actor(apex._replay.actor)  # before it has started
@@ -158,6 +160,7 @@ def test_on_a_cluster_the_replay_gets_a_slot_back_from_the_workers(tmp_path, mon
     assert read_history(tmp_path)[-1]["actors_alive"] == 1
 
 
+@pytest.mark.slow
 def test_the_published_form_runs_until_its_levels_are_passed(tmp_path):
     small = {
         "actor_num": 1,

@@ -69,6 +69,7 @@ def newest_steps(folder):
     return read_history(folder)[-1]["sample_steps"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", [{}, SMALL_DHC], ids=["dense", "conv"])
 def test_one_graph_plays_like_the_policy_for_any_team(changes, tmp_path):
     torch.manual_seed(0)

@@ -13,7 +13,6 @@ from kraal.pathfinding.policy import make_network
 from kraal.pathfinding.settings import ApexSettings
 from kraal.store.checkpoints import Checkpoints
 from kraal.store.folder import METRICS, Description, write_description
-from kraal.training.checkpoints import Checkpoints
 from tests.cli.support import edit_description, evaluate, fail, kraal, make_run, succeed
 from tests.pathfinding.test_files import MAP, SCEN
 

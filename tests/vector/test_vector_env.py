@@ -17,6 +17,8 @@ from kraal.vector import SharedVectorEnv
 from tests.ppo.envs import Nested, Witness
 from tests.probes import Counter, Faulty
 
+pytestmark = pytest.mark.slow  # each test starts workers
+
 
 @pytest.fixture(autouse=True)
 def engine():
