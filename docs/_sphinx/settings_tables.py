@@ -9,10 +9,10 @@ from kraal.training import Recipe, RunSettings
 
 # Defaults follow the kind of environment, so each column asks for those of one example.
 EXAMPLES = {
-    "Discrete": EnvOptions("CartPole-v1", encoding=2),
-    "Continuous": EnvOptions("Pendulum-v1", encoding=2),
-    "Pictures": EnvOptions("ALE/Pong-v5", encoding=2, wrappers=[lambda env: env]),
-    "Atari": EnvOptions("ALE/Pong-v5", encoding=2),
+    "Discrete": EnvOptions("CartPole-v1"),
+    "Continuous": EnvOptions("Pendulum-v1"),
+    "Pictures": EnvOptions("ALE/Pong-v5", wrappers=[lambda env: env]),
+    "Atari": EnvOptions("ALE/Pong-v5"),
 }
 
 

@@ -120,6 +120,7 @@ class StoredRun:
         """Return the run's environment, with `given` in place of what the run names."""
         code, settings = OwnCode.separate(given or {})
         config = self.run.config | settings
+        config.setdefault("encoding", 1)  # format 1 does not store it
         if not isinstance(name := config.get("env_name"), str):
             raise RunError("The run's config.json names no environment. Give one with --env-name.")
         for own in ("env", "wrappers", "env_kwargs"):

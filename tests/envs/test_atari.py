@@ -82,7 +82,7 @@ def test_the_frame_limit_is_a_truncation_with_a_final_observation():
 
 
 def test_a_policy_that_never_fires_still_loses_all_its_lives():
-    envs = make_envs(EnvOptions("BreakoutNoFrameskip-v4", encoding=2), 1, seed=0)
+    envs = make_envs(EnvOptions("BreakoutNoFrameskip-v4"), 1, seed=0)
     assert any(envs.step(np.array([0])).final_obs for _ in range(600))
 
 
@@ -90,12 +90,12 @@ def test_a_policy_that_never_fires_still_loses_all_its_lives():
     ("name", "frames"), [("PongNoFrameskip-v4", {4}), ("ALE/Pong-v5", {4}), ("Pong-v4", {2, 3, 4})]
 )
 def test_a_step_lasts_the_frames_that_the_id_asks_for(name, frames):
-    envs = make_envs(EnvOptions(name, encoding=2), 1, seed=0)
+    envs = make_envs(EnvOptions(name), 1, seed=0)
     counts = [envs._games[0].getEpisodeFrameNumber() for _ in play(envs, 40)]
     assert set(np.diff(counts)) == frames
 
 
 def test_the_step_limit_leaves_out_the_opening_frames():
-    envs = make_envs(EnvOptions("PongNoFrameskip-v4", max_episode_steps=30, encoding=2), 2, seed=0)
+    envs = make_envs(EnvOptions("PongNoFrameskip-v4", max_episode_steps=30), 2, seed=0)
     list(play(envs, 60))
     assert envs.scores.take()["episode_steps"] == [30] * 4

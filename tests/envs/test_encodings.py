@@ -56,14 +56,14 @@ def encoded(actions, rng, count, reach=1):
 
 @given(spaces)
 def test_every_decoded_action_is_in_its_space(space):
-    actions, rng = Actions(space, encoding=2), np.random.default_rng(0)
+    actions, rng = Actions(space), np.random.default_rng(0)
     for reach in (1, 1e6):
         assert all(each in space for each in actions.decode(encoded(actions, rng, 20, reach)))
 
 
 @given(leaf_spaces)
 def test_every_valid_action_is_reached_and_whole_numbers_equally_often(space):
-    actions = Actions(space, encoding=2)
+    actions = Actions(space)
     drawn = np.array(actions.decode(encoded(actions, np.random.default_rng(0), 3000)))
     drawn = drawn.reshape(3000, -1).astype(float)
     if not isinstance(space, Box):
@@ -101,9 +101,7 @@ class Fixed(gymnasium.Env):
 
 
 def options(*args, obs_kind=None, **kwargs):
-    return EnvOptions(
-        "own", env_source=lambda: Fixed(*args, **kwargs), encoding=2, obs_kind=obs_kind
-    )
+    return EnvOptions("own", env_source=lambda: Fixed(*args, **kwargs), obs_kind=obs_kind)
 
 
 @given(spaces)
@@ -212,7 +210,7 @@ def test_agents_with_differing_spaces_are_refused():
             return Discrete(3 if agent == "c" else 2)
 
     with pytest.raises(ValueError, match=r"differ: a has .* and c has"):
-        describe(EnvOptions("own", env_source=Unlike, encoding=2))
+        describe(EnvOptions("own", env_source=Unlike))
 
 
 def test_check_reports_the_reading_the_recipes_and_faults():

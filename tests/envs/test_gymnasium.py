@@ -4,6 +4,7 @@ from gymnasium import spaces
 
 from kraal.envs import EnvOptions, EnvOutputError, describe, make_envs
 from kraal.envs._actions import Actions
+from kraal.envs._format1 import Format1Actions
 from kraal.envs._observations import Observations
 
 ZEROS = np.zeros(2, int)
@@ -59,7 +60,7 @@ def test_spaces_of_every_kind_become_arrays():
     rows = Observations(mixed, {"a": "vector", "b": "vector"}, 1, max_side=42)
     rows.write(0, {"a": 1, "b": [4, 5]}, first=True)
     assert rows.obs.tolist() == [[0, 1, 0, 4, 5]]
-    pairs = Actions(spaces.MultiDiscrete([2, 3], start=[0, 10])).decode(np.arange(6))
+    pairs = Format1Actions(spaces.MultiDiscrete([2, 3], start=[0, 10])).decode(np.arange(6))
     assert {tuple(pair) for pair in pairs} == {(a, b) for a in (0, 1) for b in (10, 11, 12)}
 
 

@@ -4,7 +4,6 @@ import json
 import shlex
 import sys
 from contextlib import redirect_stdout
-from typing import Any
 
 import click
 
@@ -20,7 +19,7 @@ from kraal.cli import _options
 @_options.number("--steps", low=1, default=300, help="Random steps to play.")
 def check(
     env_name: str,
-    env_kwargs: dict[str, Any] | None,
+    env_kwargs: dict[str, object] | None,
     wrappers: str | None,
     obs_kind: str | None,
     steps: int,
@@ -38,26 +37,25 @@ def check(
     given = {"env_name": env_name, "env_kwargs": env_kwargs and json.dumps(env_kwargs)}
     given |= {"wrappers": wrappers, "obs_kind": obs_kind}
     flags = [word for key, value in given.items() if value for word in (f"--{key}", str(value))]
-    verdicts: dict[str, Any] = {}
+    fitting, refusals = {}, {}
     with redirect_stdout(sys.stderr):  # what an environment prints is no part of the report
         for name in ("ppo", "impala", "sac"):
             try:
-                verdicts[name] = resolve(recipes.find_recipe(name), flags)
+                fitting[name] = resolve(recipes.find_recipe(name), flags)
             except SettingsError as error:
-                verdicts[name] = error.problems[0]
+                refusals[name] = error.problems[0]
                 if name == "ppo":  # it takes whatever can be read at all
                     raise click.ClickException(" ".join(error.problems)) from error
-        trial = try_out(verdicts["ppo"].env, steps)
+        trial = try_out(fitting["ppo"].env, steps)
 
-    for line in [*explain(verdicts["ppo"].spaces), *trial.facts]:
+    for line in [*explain(fitting["ppo"].spaces), *trial.facts]:
         click.echo(line)
     for warning in trial.warnings:
         click.echo(f"Warning: {warning}")
     if trial.fault:
         raise click.ClickException(trial.fault)
     click.echo("No fault was found.")
-    fitting = [name for name, verdict in verdicts.items() if not isinstance(verdict, str)]
     click.echo(f"Recipes that fit: {', '.join(fitting)}.")
-    for name in verdicts.keys() - fitting:
-        click.echo(f"Not {name}: {verdicts[name].partition(': ')[2].partition('. ')[0]}.")
+    for name, refusal in refusals.items():
+        click.echo(f"Not {name}: {refusal.partition(': ')[2].partition('. ')[0]}.")
     click.echo(f"To train: kraal train ppo {shlex.join(flags)}")

@@ -23,7 +23,7 @@ PATH_FLAGS = ("size", "agents", "density", "map_file", "scen_file", "contest", "
 
 
 class Result(NamedTuple):
-    report: dict[str, Any]
+    report: dict[str, object]
     text: str
     recorded: str  # what a video of the first episode shows
 
@@ -113,7 +113,7 @@ def _play_games(
     encoder: str | None = None,
     epsilon: float | None = None,
     env_name: str | None = None,
-    env_kwargs: dict[str, Any] | None = None,
+    env_kwargs: dict[str, object] | None = None,
     wrappers: str | None = None,
 ) -> Result:
     from kraal.policies import video as _video
@@ -145,16 +145,17 @@ def _play_games(
 def _as_text(report: dict[str, Any]) -> str:
     count = report["episodes"]
     spread = "" if report["std"] is None else f" (standard deviation {report['std']:.2f})"
-    random = f" with epsilon {report['epsilon']:g}" * bool(report["epsilon"])
+    random = f" with epsilon {report['epsilon']:g}" if report["epsilon"] else ""
+    episodes = "1 episode" if count == 1 else f"{count} episodes"
     lines = [
-        f"{report['env_name']}: {count} episode{'s' * (count > 1)}, "
+        f"{report['env_name']}: {episodes}, "
         f"{'sampled' if report['sample'] else 'greedy'} actions{random}, "
         f"the {'best' if report['best'] else 'newest'} policy",
         f"Mean score: {report['mean']:.2f}{spread}",
         ", ".join(f"{key} {report[key]:.2f}" for key in ("min", "median", "max")).capitalize(),
         f"Mean length: {statistics.fmean(report['steps']):,.0f} steps",
-        *(f"{key}: {value:.3g}" for key, value in report.items() if key.startswith("mean_info_")),
     ]
+    lines += [f"{key}: {report[key]:.3g}" for key in report if key.startswith("mean_info_")]
     if report["cut_short"]:
         lines.append(
             f"{report['cut_short']} of {count} had not ended after {max(report['steps']):,} steps, "

@@ -3,14 +3,16 @@
 import json
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from kraal._paths import user_path
+
+Command = TypeVar("Command", bound=Callable[..., object])
 
 
 class UserPath(click.ParamType):
@@ -23,7 +25,7 @@ class UserPath(click.ParamType):
 class Size(click.ParamType):
     name = "size"
 
-    def convert(self, value: str, param: Any, ctx: Any) -> tuple[int, int]:
+    def convert(self, value: str, param: object, ctx: object) -> tuple[int, int]:
         if not (sides := re.fullmatch(r"([0-9]{1,9})(?:[xX]([0-9]{1,9}))?", value)):
             self.fail(f"{value!r} is not a side such as 40, or height x width such as 30x50.")
         return int(sides[1]), int(sides[2] or sides[1])
@@ -41,21 +43,23 @@ app = click.option(
 )
 
 
-def importable_here(context: object, parameter: object, value: Any) -> Any:
+def importable_here(context: object, parameter: object, value: str | None) -> str | None:
     if value:
         sys.path.append(str(Path.cwd()))
     return value
 
 
-def code(*names: str, **details: Any) -> Any:
+def code(*names: str, **details: Any) -> Callable[[Command], Command]:
     """A flag that may name a module of the working folder."""
     return click.option(*names, callback=importable_here, **details)
 
 
-def _json_table(context: object, parameter: object, value: str | None) -> Any:
+def _json_table(context: object, parameter: object, value: str | None) -> dict[str, object] | None:
+    if value is None:
+        return None
     with suppress(ValueError, RecursionError):
-        if value is None or isinstance(table := json.loads(value), dict):
-            return value and table
+        if isinstance(table := json.loads(value), dict):
+            return table
     raise click.BadParameter("""it is no JSON object. Write it as '{"size": 9}'.""")
 
 
@@ -75,7 +79,9 @@ def names(text: str | None) -> list[str] | None:
     return None if text is None else re.findall(r"[\w.:]+", text)
 
 
-def number(*names: str, low: int, high: int | None = None, **details: Any) -> Any:
+def number(
+    *names: str, low: int, high: int | None = None, **details: Any
+) -> Callable[[Command], Command]:
     return click.option(*names, type=click.IntRange(low, high), metavar="N", **details)
 
 

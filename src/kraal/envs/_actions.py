@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -10,7 +9,6 @@ from gymnasium import Space, spaces
 from kraal.envs._base import EnvOutputError
 from kraal.envs._nests import leaves, nest
 
-MAX_COMBINATIONS = 4096  # of a factored space, in encoding 1
 MAX_CHOICES = 2**20  # values of one whole number in an action; float32 tells these apart
 HUGE = 1e30  # a bound this large, such as the largest float32, stands for none
 
@@ -28,58 +26,49 @@ class Actions:
     Such a value is `centre + radius * value`, rounded where `whole`, and clipped to its bounds.
     """
 
-    def __init__(self, space: Space[Any], encoding: int = 1) -> None:
+    def __init__(self, space: Space[object]) -> None:
         self._space, self._leaves = space, [leaf for _, leaf in leaves(space)]
         boxes = [leaf for leaf in self._leaves if isinstance(leaf, spaces.Box)]
         discrete = [_factors(leaf) for leaf in self._leaves if not isinstance(leaf, spaces.Box)]
         self.factors = tuple(int(size) for sizes, _ in discrete for size in sizes.flat)
         self._starts = np.array([start for _, starts in discrete for start in starts.flat], int)
-        self.low, self.high = np.hstack([np.zeros((2, 0)), *(_bounds(b, encoding) for b in boxes)])
-        self.whole = np.array([b.dtype.kind != "f" for b in boxes for _ in b.low.flat], bool)
-        self.centre, self.radius = action_scale(tuple(self.low), tuple(self.high))
+        bounds = np.hstack([self._bounds(box) for box in boxes]) if boxes else np.zeros((2, 0))
+        self.low, self.high = bounds[0], bounds[1]
+        self.whole = np.array([self._is_rounded(box) for box in boxes for _ in box.low.flat], bool)
+        self._rounds = bool(self.whole.any())
+        self.centre, self.radius = self._scale()
         self.choices = () if isinstance(space, spaces.Discrete) else self.factors
         self.size = sum(self.factors) + len(self.low)
-        self._combined = encoding == 1 and bool(self.choices)
-        if encoding == 1:
-            self._keep_encoding_1()
-        else:
-            self._reach_every_value()
-        self._rounds = bool(self.whole.any())
         if not self.size:
             raise ValueError(f"its actions, {space}, are empty. Give it something to choose")
 
-    def _keep_encoding_1(self) -> None:
-        """A factored action is one index into all combinations, and whole numbers are cut off."""
-        if isinstance(self._space, spaces.Dict | spaces.Tuple):
-            raise ValueError(f"its actions, {self._space}, need encoding 2")
-        self.whole[:] = False
-        if self._combined:
-            self.choices, self.size = (), math.prod(self.factors)
-            if self.size > MAX_COMBINATIONS:
-                raise ValueError(
-                    f"its actions, {self._space}, make {self.size} combinations, and encoding 1 "
-                    f"takes {MAX_COMBINATIONS}. Use encoding 2"
-                )
+    def _bounds(self, box: spaces.Box) -> np.ndarray:  # [2, dimensions]
+        bounds = np.array([box.low.ravel(), box.high.ravel()], np.float64)
+        bounded = np.array([box.bounded_below.ravel(), box.bounded_above.ravel()])
+        return np.where(bounded & (abs(bounds) < HUGE), bounds, [[-np.inf], [np.inf]])
 
-    def _reach_every_value(self) -> None:
+    def _is_rounded(self, box: spaces.Box) -> bool:
+        return box.low.dtype.kind != "f"
+
+    def _scale(self) -> tuple[np.ndarray, np.ndarray]:
         """Whole numbers get equal shares of [-1, 1], and a lone bound lies at one end of it."""
-        above, below = np.isfinite(self.low), np.isfinite(self.high)
-        self.radius = self.radius + 0.5 * self.whole
-        reach = self.radius - 0.5 * self.whole
-        self.centre = np.where(above & ~below, self.low + reach, self.centre)
-        self.centre = np.where(below & ~above, self.high - reach, self.centre)
-        if max((*self.factors, *(2 * self.radius[self.whole]), 0)) > MAX_CHOICES:
+        centre, reach = action_scale(tuple(self.low), tuple(self.high))
+        has_low, has_high = np.isfinite(self.low), np.isfinite(self.high)
+        centre = np.where(has_low & ~has_high, self.low + reach, centre)
+        centre = np.where(has_high & ~has_low, self.high - reach, centre)
+        radius = np.where(self.whole, reach + 0.5, reach)
+        counts = np.concatenate([self.factors, 2 * radius[self.whole]])
+        if (counts > MAX_CHOICES).any():
             raise ValueError(
                 f"its actions, {self._space}, have over {MAX_CHOICES:,} values in one dimension. "
                 "Split that into several, or make it a Box of floats"
             )
+        return centre, radius
 
-    def decode(self, actions: np.ndarray) -> list[Any]:
+    def decode(self, actions: np.ndarray) -> list[object]:
         """Return each row's action as the environment's own space wants it."""
         if isinstance(self._space, spaces.Discrete):
             return (actions + self._starts[0]).tolist()
-        if self._combined:
-            actions = np.stack(np.unravel_index(actions, self.factors), axis=1)
         count = len(self.factors)
         values = self.centre + self.radius * actions[:, count:]
         if self._rounds:
@@ -87,7 +76,7 @@ class Actions:
         values = np.minimum(np.maximum(values, self.low), self.high)
 
         indices = actions[:, :count].astype(int) + self._starts if count else actions
-        columns = []
+        columns: list[list[object]] = []
         for leaf in self._leaves:
             size = math.prod(leaf.shape)
             if isinstance(leaf, spaces.Box):
@@ -102,7 +91,7 @@ class Actions:
             return columns[0]
         return [nest(self._space, iter(row).__next__) for row in zip(*columns, strict=True)]
 
-    def allowed(self, mask: Any, may_have_ended: bool = False) -> np.ndarray:  # [sum(factors)]
+    def allowed(self, mask: object, may_have_ended: bool = False) -> np.ndarray:  # [sum(factors)]
         """Flatten a mask, which has an entry for each choice of each factor, in any nesting.
 
         An episode's last mask often allows nothing. If it `may_have_ended`, any action will do.
@@ -128,7 +117,7 @@ class Actions:
         return allowed
 
 
-def _factors(leaf: Space[Any]) -> tuple[np.ndarray, np.ndarray]:
+def _factors(leaf: Space[object]) -> tuple[np.ndarray, np.ndarray]:
     """The size and first value of each choice."""
     if isinstance(leaf, spaces.Discrete):
         return np.asarray(leaf.n), np.asarray(leaf.start)
@@ -142,14 +131,6 @@ def _factors(leaf: Space[Any]) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def _bounds(box: spaces.Box, encoding: int) -> np.ndarray:  # [2, dimensions]
-    bounds = np.array([box.low.ravel(), box.high.ravel()], np.float64)
-    if encoding > 1:
-        bounded = np.array([box.bounded_below.ravel(), box.bounded_above.ravel()])
-        bounds = np.where(bounded & (abs(bounds) < HUGE), bounds, [[-np.inf], [np.inf]])
-    return bounds
-
-
 def _representable(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Keep an unbounded dimension from overflowing a narrow dtype."""
     if dtype.itemsize >= 4 or dtype.kind == "b":
@@ -158,13 +139,15 @@ def _representable(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return values.clip(float(limits.min), float(limits.max))
 
 
-def _arrays(rows: np.ndarray) -> list[np.ndarray]:
+def _arrays(rows: np.ndarray) -> list[object]:
     """Rows as arrays, also those of no dimensions."""
     return list(rows) if rows.ndim > 1 else [np.asarray(row) for row in rows]
 
 
-def _flatten(mask: Any, space: Any) -> np.ndarray:
+def _flatten(mask: object, space: Space[object] | None) -> np.ndarray:
     if isinstance(mask, Mapping):
+        if not isinstance(space, spaces.Dict):
+            raise TypeError("it is a dict, and the actions are not")
         parts = [_flatten(mask[key], part) for key, part in space.items() if key in mask]
     elif isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
         inner = space.spaces if isinstance(space, spaces.Tuple) else [None] * len(mask)

@@ -9,9 +9,11 @@ from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 from gymnasium.spaces import Box, Discrete
 
 from kraal.envs._base import EnvOptions, Scoreboard, Step
+from kraal.envs._encoding import Encoding
 from kraal.envs._nests import to_json
 from kraal.envs._spaces import STACKED_FRAMES, Part, Spaces
 
+FRAME_SKIP = 4  # DeepMind's
 MAX_NOOPS = 30
 SOLVED_SCORES = {"pong": 18.0}
 
@@ -48,11 +50,10 @@ def load_game(game: Mapping[str, Any], seed: int) -> tuple[ALEInterface, list[Ac
     return ale, ale.getLegalActionSet() if full else ale.getMinimalActionSet()
 
 
-def _frame_skips(options: EnvOptions, game: Mapping[str, Any]) -> list[int]:
-    """The frames that a step may last. An id that skips none gets DeepMind's 4."""
-    own = game.get("frameskip", 1) if options.encoding > 1 else 1
+def _frame_skips(options: EnvOptions, own: int | tuple[int, int]) -> list[int]:
+    """The frames that a step may last. `own` is the id's, and 1 there means FRAME_SKIP."""
     if options.frame_skip or own == 1:
-        return [options.frame_skip or 4]
+        return [options.frame_skip or FRAME_SKIP]
     return [own] if isinstance(own, int) else list(range(*own))
 
 
@@ -63,31 +64,35 @@ class AtariEnvs:
     """
 
     def __init__(
-        self, options: EnvOptions, game: Mapping[str, Any], count: int, rng: np.random.Generator
+        self,
+        options: EnvOptions,
+        encoding: Encoding,
+        game: Mapping[str, Any],
+        count: int,
+        rng: np.random.Generator,
     ) -> None:
         cv2.setNumThreads(1)
+        game = encoding.atari_game(game, options)
         self._rng = rng
         self._side = options.env_dim
-        self._frame_skips = _frame_skips(options, game)
+        self._frame_skips = _frame_skips(options, game.get("frameskip", 1))
         self._frame_skip = self._frame_skips[-1]
         self._life_loss_ends = options.life_loss_ends is not False
         self._clip_rewards = options.clip_rewards is not False
         self._stickiness = game.get("repeat_action_probability", 0.25)
         self._max_steps = options.max_episode_steps
-        if options.max_episode_steps and options.encoding == 1:  # its opening frames count too
-            frames = options.max_episode_steps * self._frame_skip
-            game = {**game, "max_num_frames_per_episode": frames}
         loaded = [load_game(game, int(rng.integers(2**31))) for _ in range(count)]
         self._games = [ale for ale, _ in loaded]
         self._actions = loaded[0][1]
         self._held = [0] * count
         self._screens = np.zeros((2, count, *self._games[0].getScreenDims()), np.uint8)
 
-        self._serves = options.encoding > 1 and Action.FIRE in self._actions
+        self._serves = encoding.serves_after_lost_life and Action.FIRE in self._actions
 
         shape = (STACKED_FRAMES, self._side, self._side)
         self.spaces = Spaces(
-            *(shape, len(self._actions)),
+            obs_shape=shape,
+            act_dim=len(self._actions),
             parts=(Part("", "frames", shape, "uint8"),) if options.raw_obs else (),
             raw=options.raw_obs,
             observation_space=to_json(Box(0, 255, shape, np.uint8)),
@@ -175,7 +180,7 @@ class AtariEnvs:
         self._held[index] = 0
         self.obs[index] = shrink(ale.getScreenGrayscale()[None], self._side)
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> dict[str, object]:
         return {
             "games": [ale.cloneState(include_rng=True).serialize() for ale in self._games],
             "held": list(self._held),

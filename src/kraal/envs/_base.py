@@ -6,8 +6,11 @@ from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from kraal.envs._spaces import Kind, Spaces
+
+EnvSource = EnvSpec | Callable[..., object]  # a registration, or a class or function to call
 
 
 class EnvOutputError(ValueError):
@@ -25,13 +28,13 @@ class EnvOptions:
     clip_rewards: bool | None = None  # on for Atari
     max_episode_steps: int | None = None  # a time limit in place of the registered one
 
-    env_source: Any = None  # a class, function or EnvSpec, in place of looking `env_name` up
-    env_kwargs: Mapping[str, Any] | None = None
-    wrappers: Sequence[str | Callable[[Any], Any]] = ()  # each as module:name, or itself
+    env_source: EnvSource | None = None  # in place of looking `env_name` up
+    env_kwargs: Mapping[str, object] | None = None
+    wrappers: Sequence[str | Callable[..., object]] = ()  # each as module:name, or itself
     info_metrics: Sequence[str] = ()
     first_env_index: int = 0  # the first copy's `env_index`
 
-    encoding: int = 1  # 1 reads spaces as run folders of format 1 do
+    encoding: int = 2  # 1 reads spaces as run folders of format 1 do
     obs_kind: Kind | Mapping[str, Kind] | None = None
     action_masks: bool = True
     raw_obs: bool = False  # an encoder of the user's reads the observations
@@ -94,7 +97,7 @@ class VectorEnv(Protocol):
         A finished environment resets at once, so `obs` then starts its next episode.
         """
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> dict[str, object]:
         """Return plain data from which `set_state` continues. Needs `restorable=True`."""
 
     def set_state(self, state: Mapping[str, Any]) -> bool:

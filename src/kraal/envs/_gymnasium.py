@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from kraal.envs._actions import Actions
+from kraal.envs._adapters import EnvAdapter, Info, PettingZooAdapter, Start, VectorAdapter
 from kraal.envs._base import EnvOptions, EnvOutputError, Scoreboard, Step
-from kraal.envs._copies import Batch, Copy, Start, Team
-from kraal.envs._kinds import choose_kinds
+from kraal.envs._encoding import Encoding
 from kraal.envs._nests import to_json
 from kraal.envs._observations import Observations
 from kraal.envs._spaces import MaskSource, Spaces
@@ -30,16 +29,18 @@ class GymnasiumEnvs:
     def __init__(
         self,
         options: EnvOptions,
-        copies: Sequence[Copy],
+        encoding: Encoding,
+        copies: Sequence[EnvAdapter],
         rng: np.random.Generator,
         restorable: bool,
     ) -> None:
         self._options, self._copies, self._rng, self._restorable = options, copies, rng, restorable
+        self._encoding = encoding
         self._seeds: list[int | None] = [None] * len(copies)
-        self._history: list[list[Any]] = [[] for _ in copies]
+        self._history: list[list[object]] = [[] for _ in copies]
         self._steps, self._warned = 0, set[str]()
-        self._rows, self._team = copies[0].rows, isinstance(copies[0], Team)
-        self._actions = Actions(copies[0].action_space, options.encoding)
+        self._rows, self._team = copies[0].rows, isinstance(copies[0], PettingZooAdapter)
+        self._actions = encoding.actions(copies[0].action_space)
         self.scores = Scoreboard(len(copies) * (1 if self._team else self._rows))
         self.active = np.zeros(len(copies) * self._rows, bool)
         self._index = 0  # of the copy at work
@@ -56,10 +57,10 @@ class GymnasiumEnvs:
     def _describe(self, start: Start) -> None:
         options, copy, actions = self._options, self._copies[0], self._actions
         space, known = copy.observation_space, options.known_spaces
-        kinds = choose_kinds(space, start[1], options.obs_kind, options.encoding)
+        kinds = self._encoding.kinds(space, start[1], options.obs_kind)
         self._mask_source = self._find_mask(*start)
         if known is not None and known.kinds.keys() == kinds.keys():
-            kinds = choose_kinds(space, None, known.kinds, options.encoding)
+            kinds = self._encoding.kinds(space, None, known.kinds)
             self._mask_source = known.mask_source and (self._mask_source or known.mask_source)
         self._observations = observations = Observations(
             space,
@@ -74,7 +75,11 @@ class GymnasiumEnvs:
             observations.masks[:] = True  # also for rows that have yet to play
         low, high = (tuple(bound.tolist()) or None for bound in (actions.low, actions.high))
         self.spaces = Spaces(
-            *(observations.shape, actions.size, low, high, actions.choices),
+            obs_shape=observations.shape,
+            act_dim=actions.size,
+            action_low=low,
+            action_high=high,
+            choices=actions.choices,
             parts=observations.parts,
             raw=options.raw_obs,
             observation_space=to_json(space),
@@ -86,10 +91,10 @@ class GymnasiumEnvs:
 
     @property
     def may_be_masked(self) -> bool:
-        options = self._options
-        return options.action_masks and options.encoding > 1 and bool(self._actions.factors)
+        obeyed = self._options.action_masks and self._encoding.obeys_masks
+        return obeyed and bool(self._actions.factors)
 
-    def _find_mask(self, row: int, obs: Any, info: Mapping[str, Any]) -> MaskSource | None:
+    def _find_mask(self, row: int, obs: object, info: Info) -> MaskSource | None:
         if not self.may_be_masked:
             return None
         if isinstance(obs, Mapping) and MASK in obs:
@@ -111,7 +116,7 @@ class GymnasiumEnvs:
         size, rows = len(self.active), self._rows
         step = Step(np.zeros(size, np.float32), ~self.active, np.zeros(size, bool), {})
         decoded = self._actions.decode(actions)
-        if self._restorable and not isinstance(self._copies[0], Batch):
+        if self._restorable and not isinstance(self._copies[0], VectorAdapter):
             taken = actions.reshape(-1, rows, *actions.shape[1:]) if self._team else actions
             for history, action in zip(self._history, taken.tolist(), strict=True):
                 history.append(action)
@@ -124,7 +129,9 @@ class GymnasiumEnvs:
             np.sign(step.rewards, out=step.rewards)
         return step
 
-    def _play(self, indices: range, actions: Sequence[Any], step: Step, reset: bool = True) -> None:
+    def _play(
+        self, indices: range, actions: Sequence[object], step: Step, reset: bool = True
+    ) -> None:
         """Step these copies with an action for each of their rows, and fill in `step`."""
         rows, team, masked = self._rows, self._team, self._mask_source
         write, score, rewards = self._observations.write, self.scores.add, step.rewards
@@ -173,7 +180,7 @@ class GymnasiumEnvs:
             if self._mask_source:
                 self._write_mask(place, obs, info, needed=True)
 
-    def _write_mask(self, place: int, obs: Any, info: Mapping[str, Any], needed: bool) -> None:
+    def _write_mask(self, place: int, obs: Any, info: Info, needed: bool) -> None:
         """An episode's last observation needs no mask, and often has one that allows nothing."""
         mask = None
         if needed and self._mask_source == "method":
@@ -184,7 +191,7 @@ class GymnasiumEnvs:
         allowed = True if mask is None else self._actions.allowed(mask)
         self._observations.masks[self._index * self._rows + place] = allowed
 
-    def _warn_of_late_mask(self, info: Mapping[str, Any]) -> None:
+    def _warn_of_late_mask(self, info: Info) -> None:
         if self.may_be_masked and info[MASK] is not None and MASK not in self._warned:
             self._warned.add(MASK)
             log.warning(
@@ -193,8 +200,11 @@ class GymnasiumEnvs:
                 self._steps,
             )
 
-    def _note_info(self, info: Mapping[str, Any]) -> None:
-        for key in {*self._options.info_metrics, *([SUCCESS] if SUCCESS in info else [])}:
+    def _note_info(self, info: Info) -> None:
+        keys = set(self._options.info_metrics)
+        if SUCCESS in info:
+            keys.add(SUCCESS)
+        for key in keys:
             try:
                 self.scores.infos[key].append(float(np.asarray(info[key]).item()))
             except (KeyError, TypeError, ValueError):
@@ -203,7 +213,9 @@ class GymnasiumEnvs:
                     log.warning(
                         "An episode ended without a number in info[%r], so mean_info_%s leaves it "
                         "out. Its info had: %s.",
-                        *(key, key, ", ".join(map(str, info)) or "nothing"),
+                        key,
+                        key,
+                        ", ".join(map(str, info)) or "nothing",
                     )
 
     def _check_finite(self) -> None:
@@ -217,7 +229,7 @@ class GymnasiumEnvs:
             f"{what}. Correct the environment; `kraal check` helps to find why."
         )
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> dict[str, object]:
         if not self._restorable:
             raise RuntimeError("No actions were recorded. Pass restorable=True to make_envs.")
         return {
@@ -261,14 +273,14 @@ class GymnasiumEnvs:
 
     def render(self) -> np.ndarray:
         picture = self._copies[0].env.render()
-        return np.asarray(picture[0] if isinstance(self._copies[0], Batch) else picture)
+        return np.asarray(picture[0] if isinstance(self._copies[0], VectorAdapter) else picture)
 
     def close(self) -> None:
         close_all([copy.env for copy in self._copies])
         self._copies = []
 
 
-def close_all(envs: Sequence[Any]) -> None:
+def close_all(envs: Sequence[object]) -> None:
     """Close every one, even if another fails to."""
     with ExitStack() as closing:
         for env in envs:

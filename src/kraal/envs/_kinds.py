@@ -4,16 +4,17 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import reduce
 from operator import getitem
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from kraal.envs._nests import from_json, leaves, name_of
+from kraal.envs._nests import Path, from_json, leaves, name_of
 from kraal.envs._spaces import SPATIAL, STACKED_FRAMES, Kind, Spaces
 
 SMALLEST_SIDE, SMALLEST_COLOUR_SIDE = 16, 8  # smaller arrays gain nothing from convolutions
 LARGEST_SYMBOL, LARGEST_BOARD = 31, 64  # bytes this low, on so few cells, are codes and not light
+WantedKinds = Kind | Mapping[str, Kind] | None  # for all parts, or by name
 MASK_SOURCES = {
     "info": 'info["action_mask"]',
     "observation": "the observation's action_mask",
@@ -30,22 +31,23 @@ def channels_first(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1, *array.shape[-2:])
 
 
-def is_text(leaf: Space[Any]) -> bool:
+def is_text(leaf: Space[object]) -> bool:
     return leaf.dtype is not None and leaf.dtype.kind == "U"
 
 
+def usual_kinds(space: Space[object], example: object) -> dict[str, Kind]:
+    """Guess each leaf's kind, by name. `example` is a first observation."""
+    return {
+        name_of(path): _usual_kind(leaf, value_at(example, path), alone=not path)
+        for path, leaf in leaves(space)
+    }
+
+
 def choose_kinds(
-    space: Space[Any], example: Any, wanted: Kind | Mapping[str, Kind] | None, encoding: int
+    space: Space[object], usual: Mapping[str, Kind], wanted: WantedKinds
 ) -> dict[str, Kind]:
-    """Return each leaf's kind by name, or raise ValueError. `example` is a first observation."""
-    if encoding == 1 and not wanted:
-        picture = isinstance(space, spaces.Box) and space.dtype == np.uint8
-        usual: Kind = "picture" if picture and len(space.shape or ()) in (2, 3) else "vector"
-        kinds = {name_of(path): usual for path, _ in leaves(space)}
-    else:
-        kinds = {}
-        for path, leaf in leaves(space):
-            kinds[name_of(path)] = _usual_kind(leaf, value_at(example, path), alone=not path)
+    """Return each leaf's kind, as `wanted` or else as `usual`, or raise ValueError."""
+    kinds = dict(usual)
     if isinstance(wanted, str):  # it is meant for the parts that could be read in several ways
         wanted = {
             name_of(path): wanted for path, leaf in leaves(space) if not path or _is_map(leaf)
@@ -60,17 +62,17 @@ def choose_kinds(
     return kinds
 
 
-def value_at(obs: Any, path: tuple[Any, ...]) -> Any:
+def value_at(obs: Any, path: Path) -> Any:
     with suppress(LookupError, TypeError):  # encoding it says what is wrong
         return reduce(getitem, path, obs)
     return None
 
 
-def _is_map(leaf: Any) -> bool:
+def _is_map(leaf: Space[object]) -> TypeGuard[spaces.Box | spaces.MultiBinary]:
     return isinstance(leaf, spaces.Box | spaces.MultiBinary) and len(leaf.shape) in (2, 3, 4)
 
 
-def _usual_kind(leaf: Any, example: Any, alone: bool) -> Kind:
+def _usual_kind(leaf: Space[object], example: np.ndarray, alone: bool) -> Kind:
     if is_text(leaf) and not alone:
         return "ignore"
     if not _is_map(leaf) or not all(leaf.shape):
@@ -79,11 +81,12 @@ def _usual_kind(leaf: Any, example: Any, alone: bool) -> Kind:
     large = min(sides) >= SMALLEST_SIDE
     if isinstance(leaf, spaces.MultiBinary):
         return "grid" if large else "vector"
-    if not leaf.is_bounded() or leaf.low.min() != leaf.low.max() or np.ptp(leaf.high * 1.0):
+    same_bounds = leaf.low.min() == leaf.low.max() and leaf.high.min() == leaf.high.max()
+    if not leaf.is_bounded() or not same_bounds:
         return "vector"  # its cells measure different things, as in a table
     colour = len(leaf.shape) > 2 and 3 in (leaf.shape[-1], leaf.shape[-3])
     top = leaf.high.max()
-    if leaf.dtype.kind == "f":
+    if leaf.high.dtype.kind == "f":
         light = large and top in (1, 255) and (colour or min(sides) > LARGEST_BOARD)
     else:
         light = top == 255 and (large or (colour and min(sides) >= SMALLEST_COLOUR_SIDE))
@@ -95,7 +98,7 @@ def _usual_kind(leaf: Any, example: Any, alone: bool) -> Kind:
     return "picture" if len(leaf.shape) < 4 and (channels in (1, 3) or rgba) else "frames"
 
 
-def _check(leaf: Space[Any], kind: Kind, name: str) -> None:
+def _check(leaf: Space[object], kind: Kind, name: str) -> None:
     part = f"its observation's part {name!r}" if name else "its observation"
     if kind in SPATIAL and not _is_map(leaf):
         raise ValueError(f"{part}, {leaf}, is no Box of 2 to 4 dimensions, so it is no {kind}")
@@ -134,7 +137,8 @@ def explain(described: Spaces) -> list[str]:
             f"{'is left out' if kind == 'ignore' else how}."
         )
     factors, count = described.factors, described.continuous_dim
-    forms = [f"{count} continuous value{'s' * (count > 1)}"] if count else []
+    noun = "value" if count == 1 else "values"
+    forms = [f"{count} continuous {noun}"] if count else []
     if len(factors) == 1:
         forms.insert(0, f"one of {factors[0]} choices")
     elif factors:

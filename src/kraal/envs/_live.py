@@ -1,6 +1,6 @@
 """Encoding and decoding for an environment that somebody else steps."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,17 +9,17 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
-from kraal.envs._actions import Actions
+from kraal.envs._adapters import Info, info_of_row
 from kraal.envs._base import EnvOptions, EnvOutputError
-from kraal.envs._copies import info_of_row
 from kraal.envs._gymnasium import MASK
 from kraal.envs._kinds import MASK_SOURCES, value_at
+from kraal.envs._make import find_encoding
 from kraal.envs._nests import from_json, leaves
 from kraal.envs._observations import Observations
 from kraal.envs._spaces import Spaces
 
 # From an agent, its encoded observation and its last reward, to an action. Both are batches of 1.
-Choose = Callable[[Any, np.ndarray, Any], np.ndarray]
+Choose = Callable[[Hashable, np.ndarray, float | None], np.ndarray]
 
 
 class LiveEnv:
@@ -30,36 +30,38 @@ class LiveEnv:
         self._spaces, self._options = described, options
         self._observation_space = from_json(described.observation_space)
         self._action_space = from_json(described.action_space)
-        self._actions = Actions(self._action_space, options.encoding)
-        self._episodes: dict[Any, Observations] = {}
+        self._actions = find_encoding(options.encoding).actions(self._action_space)
+        self._episodes: dict[Hashable, Observations] = {}
 
-    def reset(self, agents: Sequence[Any] | None = None) -> None:
+    def reset(self, agents: Sequence[Hashable] | None = None) -> None:
         for agent in list(self._episodes) if agents is None else agents:
             self._episodes.pop(agent, None)
 
-    def act(self, choose: Choose, obs: Any, info: Any, reward: Any, mask: Any) -> Any:
+    def act(self, choose: Choose, obs: object, info: Info | None, reward: Any, mask: Any) -> object:
         """Act for one agent, for a team by name, or for the rows of a vector environment."""
         space = self._observation_space
         if isinstance(obs, Mapping) and not (
             isinstance(space, spaces.Dict) and obs.keys() >= space.keys()
         ):
             if self._spaces.rows > 1 or not isinstance(space, spaces.Dict):
-                others = [
+                infos, rewards, masks = (
                     each if isinstance(each, Mapping) else {} for each in (info, reward, mask)
-                ]
+                )
                 return {
-                    agent: self._act(choose, agent, each, *(other.get(agent) for other in others))
+                    agent: self._act(
+                        choose, agent, each, infos.get(agent), rewards.get(agent), masks.get(agent)
+                    )
                     for agent, each in obs.items()
                 }
         elif self._is_batch(obs):
             return self._act_on_rows(choose, obs, info, reward, mask)
         return self._act(choose, None, obs, info, reward, mask)
 
-    def _is_batch(self, obs: Any) -> bool:
+    def _is_batch(self, obs: object) -> bool:
         """Whether it has one more axis, in front. A lone environment's spare axis of 1 is none."""
         parts = [pair for pair in leaves(self._observation_space) if pair[1].shape is not None]
         if not parts or self._spaces.atari:  # a colour screen has one more axis than a grey one
-            return self._spaces.atari and np.ndim(obs) == 4
+            return self._spaces.atari and np.asarray(obs).ndim == 4
         path, leaf = parts[0]
         with suppress(ValueError):  # it is ragged, and encoding it says so
             shape = np.shape(value_at(obs, path))
@@ -67,29 +69,50 @@ class LiveEnv:
                 return shape[0] > 1 or self._spaces.rows > 1
         return False
 
-    def _act_on_rows(self, choose: Choose, obs: Any, info: Any, reward: Any, mask: Any) -> Any:
+    def _act_on_rows(
+        self,
+        choose: Choose,
+        obs: Any,
+        info: Info | None,
+        rewards: Sequence[float] | None,
+        masks: Sequence[object] | None,
+    ) -> object:
         rows = obs if self._spaces.atari else iterate(batch_space(self._observation_space), obs)
         actions = [
             self._act(
-                *(choose, row, each, info and info_of_row(info, row)),
-                *(None if column is None else column[row] for column in (reward, mask)),
+                choose,
+                row,
+                each,
+                info=None if info is None else info_of_row(info, row),
+                reward=None if rewards is None else rewards[row],
+                mask=None if masks is None else masks[row],
             )
             for row, each in enumerate(rows)
         ]
         empty: Any = create_empty_array(self._action_space, len(actions))
         return concatenate(self._action_space, actions, empty)
 
-    def _act(self, choose: Choose, agent: Any, obs: Any, info: Any, reward: Any, mask: Any) -> Any:
+    def _act(
+        self,
+        choose: Choose,
+        agent: Hashable,
+        obs: Any,
+        info: Info | None,
+        reward: float | None,
+        mask: object,
+    ) -> object:
         described, first = self._spaces, agent not in self._episodes
         space, kinds = self._observation_space, described.kinds
         if described.atari and np.shape(obs) != described.obs_shape:  # the emulator's own screen
             obs = cv2.cvtColor(obs, cv2.COLOR_RGB2GRAY) if np.ndim(obs) == 3 else obs
             space, kinds = spaces.Box(0, 255, np.shape(obs), np.uint8), {"": "picture"}
         rows = self._episodes.get(agent) or Observations(
-            *(space, kinds, 1),
+            space,
+            kinds,
+            count=1,
             max_side=self._options.env_dim,
             raw=described.raw and not described.atari,
-            mask_size=sum(described.factors) * described.masked,
+            mask_size=sum(described.factors) if described.masked else 0,
         )
         try:
             rows.write(0, obs, first)
@@ -105,7 +128,9 @@ class LiveEnv:
         self._episodes[agent] = rows
         return self._actions.decode(choose(agent, rows.obs, reward))[0]
 
-    def _allowed(self, obs: Any, info: Any, mask: Any, may_have_ended: bool) -> Any:
+    def _allowed(
+        self, obs: Mapping[str, object], info: Info | None, mask: object, may_have_ended: bool
+    ) -> np.ndarray | bool:
         source = self._spaces.mask_source
         if mask is None:
             mask = obs.get(MASK) if source == "observation" else (info or {}).get(MASK)

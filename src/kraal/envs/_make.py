@@ -23,11 +23,18 @@ from gymnasium.envs.registration import (
 from gymnasium.wrappers import vector as vector_wrappers
 
 from kraal._names import find_object
+from kraal.envs._adapters import adapt
 from kraal.envs._atari import AtariEnvs
-from kraal.envs._base import EnvOptions, VectorEnv
-from kraal.envs._copies import as_copy
+from kraal.envs._base import EnvOptions, EnvSource, VectorEnv
+from kraal.envs._encoding import Encoding
+from kraal.envs._format1 import Format1Encoding
 from kraal.envs._gymnasium import GymnasiumEnvs, close_all
 from kraal.envs._spaces import Spaces
+
+
+def find_encoding(number: int) -> Encoding:
+    """Return what the setting `encoding` stands for."""
+    return Format1Encoding() if number == 1 else Encoding()
 
 
 def make_envs(
@@ -41,8 +48,9 @@ def make_envs(
     """Build and reset `count` copies. One seed always gives the same episodes."""
     source = find_source(options.env_name) if options.env_source is None else options.env_source
     rng, kwargs = np.random.default_rng(seed), dict(options.env_kwargs or {})
-    if _is_atari(source, kwargs) and not options.wrappers:
-        return AtariEnvs(options, source.kwargs | kwargs, count, rng)
+    encoding = find_encoding(options.encoding)
+    if isinstance(source, EnvSpec) and _is_atari(source, kwargs) and not options.wrappers:
+        return AtariEnvs(options, encoding, source.kwargs | kwargs, count, rng)
     if isinstance(source, EnvSpec) and options.max_episode_steps:
         source = replace(source, max_episode_steps=None)
     if render and (isinstance(source, EnvSpec) or _takes(source, "render_mode")):
@@ -58,14 +66,15 @@ def make_envs(
                 envs[-1] = wrapper(envs[-1])
         if options.first_env_index == 0:  # so not in every actor
             _warn_of_statistics(envs[0])
-        return GymnasiumEnvs(options, [as_copy(env, options) for env in envs], rng, restorable)
+        adapters = [adapt(env, options) for env in envs]
+        return GymnasiumEnvs(options, encoding, adapters, rng, restorable)
     except BaseException:
         with suppress(Exception):
             close_all(envs)
         raise
 
 
-def _build(source: Any, kwargs: dict[str, Any], index: int) -> Any:
+def _build(source: EnvSource, kwargs: dict[str, Any], index: int) -> object:
     maker = source.entry_point if isinstance(source, EnvSpec) else source
     if isinstance(maker, str):
         maker = load_env_creator(maker)
@@ -87,7 +96,7 @@ def _ask_for_pictures(env: Any) -> None:
         inner.render_mode = "rgb_array"
 
 
-def _warn_of_statistics(env: Any) -> None:
+def _warn_of_statistics(env: object) -> None:
     normalisers = gymnasium.wrappers.NormalizeObservation, vector_wrappers.NormalizeObservation
     while isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
         if isinstance(env, normalisers) and env.update_running_mean:
@@ -100,9 +109,9 @@ def _warn_of_statistics(env: Any) -> None:
         env = env.env
 
 
-def _takes(maker: Any, parameter: str) -> bool:
+def _takes(maker: object, parameter: str) -> bool:
     with suppress(TypeError, ValueError):  # some built-in classes have no signature
-        return parameter in inspect.signature(maker).parameters
+        return callable(maker) and parameter in inspect.signature(maker).parameters
     return False
 
 
@@ -153,11 +162,10 @@ def find_source(env_name: str) -> Any:
     raise ValueError(f"no such environment is registered. {remedy}")
 
 
-def _is_atari(source: Any, kwargs: dict[str, Any]) -> bool:
+def _is_atari(source: EnvSpec, kwargs: dict[str, object]) -> bool:
     """Whether this is a plain game on screen. RAM, continuous or wrapped ones go the usual way."""
     return (
-        isinstance(source, EnvSpec)
-        and source.entry_point == "ale_py.env:AtariEnv"
+        source.entry_point == "ale_py.env:AtariEnv"
         and (source.kwargs | kwargs).get("obs_type") != "ram"
         and not (source.kwargs | kwargs).get("continuous")
         and not source.additional_wrappers

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-Path = tuple[Any, ...]  # keys of Dicts and indices of Tuples
+Path = tuple[str | int, ...]  # keys of Dicts and indices of Tuples
+Bound = float | str | list[float | str]  # of a Box, in JSON
 
 
-def leaves(space: Space[Any], path: Path = ()) -> Iterator[tuple[Path, Any]]:
+def leaves(space: Space[object], path: Path = ()) -> Iterator[tuple[Path, Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
             yield from leaves(part, (*path, key))
@@ -21,7 +22,7 @@ def name_of(path: Path) -> str:
     return ".".join(map(str, path))
 
 
-def nest(space: Space[Any], leaf: Callable[[], Any]) -> Any:
+def nest(space: Space[object], leaf: Callable[[], object]) -> object:
     """Return dicts and tuples in the form of `space`, with a call of `leaf` for each leaf."""
     if isinstance(space, spaces.Dict):
         return {key: nest(part, leaf) for key, part in space.items()}
@@ -30,22 +31,32 @@ def nest(space: Space[Any], leaf: Callable[[], Any]) -> Any:
     return leaf()
 
 
-def replace_leaves(space: Any, replace: Callable[[Path, Any], Any], path: Path = ()) -> Any:
+def replace_leaves(
+    space: Space[object],
+    replace: Callable[[Path, Space[object]], Space[object] | None],
+    path: Path = (),
+) -> Space[object] | None:
     """Return `space` with other leaves. One that is replaced by None is left out."""
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         return replace(path, space)
-    pairs = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-    parts = [(key, replace_leaves(part, replace, (*path, key))) for key, part in pairs]
-    kept: Any = [(key, part) for key, part in parts if part is not None]
-    return spaces.Dict(kept) if isinstance(space, spaces.Dict) else spaces.Tuple(p for _, p in kept)
+    if isinstance(space, spaces.Dict):
+        named = [(key, replace_leaves(part, replace, (*path, key))) for key, part in space.items()]
+        return spaces.Dict([(key, part) for key, part in named if part is not None])
+    parts = [replace_leaves(part, replace, (*path, index)) for index, part in enumerate(space)]
+    return spaces.Tuple(part for part in parts if part is not None)
 
 
-def to_json(space: Any) -> dict[str, Any]:
+def to_json(space: Space[object]) -> dict[str, object]:
     """Describe a space in strict JSON. One of an unknown class is described as text."""
     match space:
         case spaces.Box():
             bounds = {"low": _bound(space, "low"), "high": _bound(space, "high")}
-            return {"type": "Box", **bounds, "shape": [*space.shape], "dtype": space.dtype.name}
+            return {
+                "type": "Box",
+                **bounds,
+                "shape": list(space.shape),
+                "dtype": space.low.dtype.name,
+            }
         case spaces.Discrete():
             return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
         case spaces.MultiDiscrete():
@@ -58,14 +69,14 @@ def to_json(space: Any) -> dict[str, Any]:
             return {"type": "Dict", "spaces": pairs}
         case spaces.Tuple() | spaces.OneOf():
             kind = "Tuple" if isinstance(space, spaces.Tuple) else "OneOf"
-            return {"type": kind, "spaces": [*map(to_json, space.spaces)]}
+            return {"type": kind, "spaces": [to_json(part) for part in space.spaces]}
         case spaces.Text():
             charset = "".join(space.character_list)
             return {"type": "Text", "max_length": space.max_length, "charset": charset}
     return {"type": "Text", "max_length": 1}
 
 
-def _bound(box: spaces.Box, side: str) -> Any:
+def _bound(box: spaces.Box, side: str) -> Bound:
     """One number if all agree. Strict JSON has no infinity, so that is text."""
     values = getattr(box, side)
     bounded = box.bounded_below if side == "low" else box.bounded_above
@@ -76,7 +87,7 @@ def _bound(box: spaces.Box, side: str) -> Any:
     return [value if finite else infinity for value, finite in pairs]
 
 
-def from_json(content: dict[str, Any]) -> Space[Any]:
+def from_json(content: dict[str, Any]) -> Space[object]:
     fields = dict(content)
     match kind := fields.pop("type"):
         case "Box":
@@ -84,14 +95,14 @@ def from_json(content: dict[str, Any]) -> Space[Any]:
         case "Dict":
             return spaces.Dict([(key, from_json(part)) for key, part in fields["spaces"]])
         case "Tuple" | "OneOf":
-            return getattr(spaces, kind)([*map(from_json, fields["spaces"])])
+            return getattr(spaces, kind)([from_json(part) for part in fields["spaces"]])
         case "Discrete" | "MultiDiscrete" | "MultiBinary" | "Text":
             return getattr(spaces, kind)(**fields)
     raise ValueError(f"{kind!r} is no kind of space")
 
 
-def _box(low: Any, high: Any, shape: list[int], dtype: str) -> spaces.Box:
-    def array(bound: Any) -> np.ndarray:
+def _box(low: Bound, high: Bound, shape: list[int], dtype: str) -> spaces.Box:
+    def array(bound: Bound) -> np.ndarray:
         values = np.asarray(bound, dtype if np.dtype(dtype).kind == "f" else object)
         if values.dtype == object:  # whole numbers, unless one is infinite
             values = values.astype(float if any(isinstance(v, str) for v in values.flat) else dtype)

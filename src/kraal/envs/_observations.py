@@ -30,10 +30,10 @@ class _Reader:
         self.name = f"an observation{f' {name_of(path)!r}' if path else ''}"
         self._warned = False
 
-    def write(self, place: np.ndarray, value: Any, first: bool) -> None:
+    def write(self, place: np.ndarray, value: object, first: bool) -> None:
         place[...] = self.array(value, place.dtype)
 
-    def array(self, value: Any, dtype: np.dtype) -> np.ndarray:
+    def array(self, value: object, dtype: np.dtype) -> np.ndarray:
         """Return `value` in the space's shape, if `dtype` can hold it."""
         array = np.asarray(value)
         if array.shape != self.space.shape:
@@ -64,7 +64,7 @@ class _Reader:
             self.warn_once(f"has fractions, which are cut off, as its space is {self.space.dtype}.")
         return array.astype(dtype)
 
-    def within_bounds(self, value: Any) -> bool:
+    def within_bounds(self, value: object) -> bool:
         if not isinstance(self.space, spaces.Box):
             return True
         array = self.array(value, np.dtype(np.float32)).astype(self.space.low.dtype, copy=False)
@@ -79,7 +79,7 @@ class _Reader:
 class _Flat(_Reader):
     """Writes numbers as they are, and discrete values one-hot."""
 
-    def write(self, place: np.ndarray, value: Any, first: bool) -> None:
+    def write(self, place: np.ndarray, value: object, first: bool) -> None:
         space = self.space
         if isinstance(space, spaces.Box | spaces.MultiBinary):
             place[:] = self.array(value, place.dtype).ravel()
@@ -97,7 +97,7 @@ class _Flat(_Reader):
 class _Spatial(_Reader):
     """Puts channels first, shrinks the sides to those of its place, and stacks what fits."""
 
-    def write(self, place: np.ndarray, value: Any, first: bool) -> None:
+    def write(self, place: np.ndarray, value: object, first: bool) -> None:
         frame = channels_first(self.array(value, place.dtype)).astype(place.dtype, copy=False)
         if frame.shape[1:] != place.shape[1:]:
             size = place.shape[2], place.shape[1]
@@ -110,9 +110,9 @@ class _Spatial(_Reader):
 class _Constant(_Reader):
     """Text that is left out, on the assumption that it never changes."""
 
-    _seen: Any = None
+    _seen: object = None
 
-    def write(self, place: np.ndarray, value: Any, first: bool) -> None:
+    def write(self, place: np.ndarray, value: object, first: bool) -> None:
         if self._seen is not None and value != self._seen:
             self.warn_once(
                 "changes, and the policy cannot see it. If it matters, wrap the environment to "
@@ -121,10 +121,10 @@ class _Constant(_Reader):
         self._seen = value
 
 
-def encoder_space(space: Space[Any], kinds: Mapping[str, Kind]) -> Any:
-    """Return `space` as an encoder of the user's is told of it: arrays, with nothing left out."""
+def encoder_space(space: Space[object], kinds: Mapping[str, Kind]) -> Any:
+    """Return `space` as the user's own encoder sees it: arrays, with nothing left out."""
 
-    def as_array(path: Path, leaf: Any) -> Any:
+    def as_array(path: Path, leaf: Space[object]) -> Space[object] | None:
         if kinds[name_of(path)] == "ignore":
             return None
         return leaf if isinstance(leaf, ARRAY_SPACES) else spaces.flatten_space(leaf)
@@ -137,7 +137,7 @@ class Observations:
 
     def __init__(
         self,
-        space: Space[Any],
+        space: Space[object],
         kinds: Mapping[str, Kind],
         count: int,
         *,
@@ -151,18 +151,21 @@ class Observations:
         for path, leaf in leaves(space):
             name = name_of(path)
             if (kind := kinds[name]) == "ignore":
-                places += [(_Constant(path, leaf), 0, slice(None))] if is_text(leaf) else []
+                if is_text(leaf):
+                    places.append((_Constant(path, leaf), 0, slice(None)))
             elif kind == "vector" and not raw:
                 flat.append((_Flat(path, leaf), slice(features, features + spaces.flatdim(leaf))))
                 features = flat[-1][1].stop
             else:
-                reader = _Spatial if not raw else _Reader if leaf.shape is not None else _Flat
+                reader: type[_Reader] = _Spatial
+                if raw:
+                    reader = _Flat if leaf.shape is None else _Reader
                 places.append((reader(path, leaf), len(parts), slice(None)))
                 parts.append(
                     _raw(name, kind, leaf) if raw else _spatial(name, kind, leaf, max_side)
                 )
         if flat:
-            places += [(reader, len(parts), columns) for reader, columns in flat]
+            places += [(each, len(parts), columns) for each, columns in flat]
             parts.append(Part("", "vector", (features,), "float32"))
         if mask_size:
             parts.append(Part("action_mask", "mask", (mask_size,), "bool"))
@@ -226,16 +229,17 @@ def _raw(name: str, kind: Kind, leaf: Any) -> Part:
     return Part(name, kind, tuple(map(int, leaf.shape)), dtype)
 
 
-def _spatial(name: str, kind: Kind, leaf: Any, max_side: int) -> Part:
+def _spatial(name: str, kind: Kind, leaf: spaces.Box | spaces.MultiBinary, max_side: int) -> Part:
     channels, *sides = channels_first(np.empty(leaf.shape, bool)).shape
     low, high = (leaf.low.min(), leaf.high.max()) if isinstance(leaf, spaces.Box) else (0, 1)
     span = float(high) - float(low)
     span = span if 0 < span < math.inf else 1.0
-    small = leaf.dtype.kind != "f" and low >= 0 and high <= 255
+    whole = np.dtype(leaf.dtype).kind != "f"
+    small = whole and low >= 0 and high <= 255
     if kind != "grid":
         sides = [min(side, max_side) for side in sides]
         span = 255.0 if leaf.dtype == np.uint8 else span
-    elif leaf.dtype.kind != "f":
+    elif whole:
         span = min(span, SYMBOL_SPAN)
     channels *= STACKED_FRAMES if kind == "picture" else 1
     return Part(name, kind, (channels, *sides), "uint8" if small else "float32", span)

@@ -51,8 +51,8 @@ class Spaces:
     raw: bool = False  # the parts are the environment's own arrays, for an encoder of the user's
 
     # The environment's own description, which folders of format 1 lack.
-    observation_space: dict[str, Any] | None = field(default=None, compare=False, repr=False)
-    action_space: dict[str, Any] | None = field(default=None, compare=False, repr=False)
+    observation_space: dict[str, object] | None = field(default=None, compare=False, repr=False)
+    action_space: dict[str, object] | None = field(default=None, compare=False, repr=False)
     kinds: dict[str, Kind] = field(default_factory=dict, compare=False, repr=False)
     mask_source: MaskSource | None = field(default=None, compare=False, repr=False)
     rows: int = field(default=1, compare=False, repr=False)  # agents or sub-environments a copy
@@ -116,16 +116,20 @@ def differences(before: Spaces, now: Spaces) -> str:
     """Say how `now` differs for a network that was trained on `before`. Empty if it does not."""
 
     def observation(spaces: Spaces) -> str:
-        parts = (f"{p.name or p.kind} {p.dtype}{[*p.shape]}" for p in spaces.layout)
-        return " and ".join(parts) + " for an own encoder" * spaces.raw
+        parts = (f"{p.name or p.kind} {p.dtype}{list(p.shape)}" for p in spaces.layout)
+        text = " and ".join(parts)
+        return f"{text} for an own encoder" if spaces.raw else text
 
     def action(spaces: Spaces) -> str:
-        bounds = f"values from {spaces.action_low} to {spaces.action_high}"
-        forms = [f"choices of {[*spaces.factors]}"] * bool(spaces.factors)
-        return " and ".join(forms + [bounds] * spaces.continuous)
+        forms = []
+        if spaces.factors:
+            forms.append(f"choices of {list(spaces.factors)}")
+        if spaces.continuous:
+            forms.append(f"values from {spaces.action_low} to {spaces.action_high}")
+        return " and ".join(forms)
 
     def names(spaces: Spaces) -> str:
-        return str([*spaces.kinds])
+        return str(list(spaces.kinds))
 
     aspects = {"observations": observation, "actions": action}
     if before.kinds and now.kinds:

@@ -5,7 +5,6 @@ import time
 import traceback
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -31,10 +30,8 @@ def random_actions(envs: VectorEnv, rng: np.random.Generator) -> np.ndarray:
     if spaces.masked:
         scores += spaces.split(envs.obs)[-1]
     factors = np.split(scores, np.cumsum(spaces.factors, dtype=int), axis=1)[:-1]
-    columns = [
-        *(f.argmax(axis=1) for f in factors),
-        *rng.uniform(-1, 1, (spaces.continuous_dim, rows)),
-    ]
+    columns = [factor.argmax(axis=1) for factor in factors]
+    columns.extend(rng.uniform(-1, 1, (spaces.continuous_dim, rows)))
     return (
         np.stack(columns, axis=1)
         .astype(spaces.action_type.base)
@@ -65,7 +62,7 @@ def try_out(options: EnvOptions, steps: int) -> Trial:
 def _play(envs: VectorEnv, steps: int, trial: Trial) -> list[np.ndarray]:
     """Add what is seen to `trial`, and return the first few observations."""
     rng, seen, rewards = np.random.default_rng(0), [envs.obs.copy()], []
-    outside: list[Any] = []
+    outside: list[str] = []
     if isinstance(envs, GymnasiumEnvs):
         envs.watch_bounds(outside)
     seconds, taken, varied = 0.0, 0, False
@@ -75,7 +72,8 @@ def _play(envs: VectorEnv, steps: int, trial: Trial) -> list[np.ndarray]:
         rewards.append(envs.step(actions).rewards)
         seconds += time.perf_counter() - started
         varied = varied or not np.array_equal(envs.obs, seen[0])
-        seen += [envs.obs.copy()] * (len(seen) <= REPEATED_STEPS)
+        if len(seen) <= REPEATED_STEPS:
+            seen.append(envs.obs.copy())
         if seconds > LONGEST_S:
             break
 
@@ -83,7 +81,7 @@ def _play(envs: VectorEnv, steps: int, trial: Trial) -> list[np.ndarray]:
     trial.facts.append(f"{taken:,} random steps ran at {taken / seconds:,.0f} steps a second.")
     trial.facts.append(f"Rewards ranged from {low:g} to {high:g}.")
     if scores:
-        ended = f"{len(scores)} episode{'s' * (len(scores) > 1)} ended"
+        ended = "1 episode ended" if len(scores) == 1 else f"{len(scores)} episodes ended"
         trial.facts.append(f"{ended}, scoring {statistics.fmean(scores):.3g} on average.")
     else:
         trial.facts.append("No episode ended. If none ever does, set max_episode_steps.")

@@ -9,10 +9,14 @@ import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kraal._allocator import keep_freed_memory
 from kraal.errors import RunError
+
+if TYPE_CHECKING:
+    from kraal.training.callbacks import Callback
+    from kraal.training.recipe import Recipe
 
 GRACE_S = 60.0  # for a checkpoint, once the sweep has gone or has said stop
 
@@ -49,7 +53,11 @@ def _kill_after_grace() -> None:
 
 
 def _train(
-    recipe: Any, callbacks: list[Any], arguments: dict[str, Any], registration: Any, script: Any
+    recipe: "str | Recipe",
+    callbacks: "list[Callback]",
+    arguments: dict[str, Any],
+    registration: object,
+    script: str | None,
 ) -> None:
     import gymnasium
 

@@ -62,13 +62,16 @@ class Comparison:
     def write_csv(self, path: str | PathLike[str]) -> None:
         """Write the rows. Text that a spreadsheet would run gets an apostrophe in front."""
         columns = list(dict.fromkeys(key for row in self.rows for key in row))
+        lines = [[row.get(column) for column in columns] for row in self.rows]
         with writing(user_path(path), [".csv"]) as partial:
-            text.write_csv(partial, [columns, *([r.get(c) for c in columns] for r in self.rows)])
+            text.write_csv(partial, [columns, *lines])
 
     def _table(self) -> str:
         timed = any(row["target"] is not None for row in self.rows)
         titles = ["Settings", "Seeds", "IQM", f"{CONFIDENCE:.0%} interval"]
-        lines = [titles + ["Target", "Reached", "Steps to it", "Time to it"] * timed]
+        if timed:
+            titles += ["Target", "Reached", "Steps to it", "Time to it"]
+        lines = [titles]
         for row in self.rows:
             ends = None if row["low"] is None else [score_text(row[k]) for k in ("low", "high")]
             cells = [row["label"], str(row["runs"]), score_text(row["iqm"])]
@@ -80,7 +83,7 @@ class Comparison:
                 "-" if steps is None else f"{steps:,.0f}",
                 "-" if seconds is None else clock_time(seconds),
             ]
-            lines.append(cells + speed * timed)
+            lines.append(cells + speed if timed else cells)
         return f"The last {text.printable(self.metric)} of each run:\n{text.table(lines)}"
 
 
@@ -102,7 +105,7 @@ class Goal(NamedTuple):
     def score(self, rows: Sequence[Row]) -> float | None:
         return next((r[self.metric] for r in reversed(rows) if is_number(r.get(self.metric))), None)
 
-    def first_row_at(self, target: float, rows: Sequence[Any]) -> Row | None:
+    def first_row_at(self, target: float, rows: Sequence[Row]) -> Row | None:
         """As in training, a mean over episodes counts once its window is full."""
         windowed = self.metric == SCORE or self.metric.startswith("mean_info_")
         for row in rows:
@@ -187,7 +190,7 @@ class _Standing(NamedTuple):
         firsts = [None if target is None else goal.first_row_at(target, r.rows) for r in runs]
 
         def until(key: str) -> list[float]:
-            values: list[Any] = [row and row.get(key) for row in firsts]
+            values = [row.get(key) if row else None for row in firsts]
             return [value if is_number(value) else math.inf for value in values]
 
         def median(key: str) -> float | None:
@@ -228,7 +231,9 @@ def _verdict(rivals: Sequence[_Standing], race: bool) -> list[str]:
         return []
     first, second = rivals[:2]
     raced = race and first.stopped_at_target and second.stopped_at_target
-    notes = ["Groups whose runs all stopped at target_reward are ranked by steps."] * raced
+    notes = []
+    if raced:
+        notes.append("Groups whose runs all stopped at target_reward are ranked by steps.")
     if first.row["too_few_seeds"] or second.row["too_few_seeds"]:
         return notes
     (low, high), (other_low, other_high) = (

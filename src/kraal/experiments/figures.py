@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 from matplotlib import rc_context
@@ -40,8 +40,19 @@ PANELS = ((STEPS, SCORE), (TIME, SCORE), (STEPS, "steps_per_second"), (STEPS, "p
 # Under a curriculum the score falls as the task grows, so these are drawn too.
 CURRICULUM_PANELS = ((STEPS, "success_rate"), (STEPS, "levels_open"))
 BAND_POINTS, BAND_RESAMPLES = 300, 2000
+
+
+class Style(TypedDict, total=False):
+    """How one group's line is drawn."""
+
+    color: str
+    linestyle: Literal["-", "--"]
+    linewidth: float
+    zorder: float
+
+
 MOST_NAMED, COLOURS = 20, 10
-UNNAMED: dict[str, Any] = {"color": "0.8", "linewidth": 0.6, "zorder": 1}
+UNNAMED: Style = {"color": "0.8", "linewidth": 0.6, "zorder": 1}
 # Words are never read as TeX. They stay words in an SVG, and in a PDF as publishers require.
 TEXT: Any = {
     "text.parse_math": False,
@@ -130,8 +141,8 @@ def _draw(groups: Sequence[Group], panels: Sequence[tuple[str, str]]) -> Figure:
     units = (("Hours", 3600), ("Minutes", 60))
     unit, seconds = next((each for each in units if longest_s >= 3 * each[1]), ("Seconds", 1))
     groups, unnamed = _split_crowd(groups)
-    styles: list[dict[str, Any]] = [
-        {"color": f"C{i % COLOURS}", "linestyle": ("-", "--")[i // COLOURS]}
+    styles: list[Style] = [
+        {"color": f"C{i % COLOURS}", "linestyle": "-" if i < COLOURS else "--"}
         for i in range(len(groups))
     ]
     counts = [_counted_runs(group) for group in groups]
@@ -156,7 +167,8 @@ def _draw(groups: Sequence[Group], panels: Sequence[tuple[str, str]]) -> Figure:
         (_label(group, len(counting)), style | {"linewidth": 2})
         for group, counting, style in zip(groups, counts, styles, strict=True)
     ]
-    entries += [(f"{len(unnamed)} settings that scored less", UNNAMED)] * bool(unnamed)
+    if unnamed:
+        entries.append((f"{len(unnamed)} settings that scored less", UNNAMED))
     kinds = {f"{group.recipe} on {group.env_name}" for group in (*groups, *unnamed)}
     heading = [printable(*kinds)] if len(kinds) == 1 and len(groups) > 1 else []
     if any(len(counting) > 1 for counting in counts):
@@ -189,7 +201,7 @@ def _label(group: Group, count: int) -> str:
     return group.label + f" ({counted(count, 'run')}{others})" * (len(group.runs) > 1)
 
 
-def _add_legend(figure: Figure, entries: Sequence[tuple[str, Any]], heading: str) -> float:
+def _add_legend(figure: Figure, entries: Sequence[tuple[str, Style]], heading: str) -> float:
     """Put it above the panels, in as many columns as fit, and return its height in inches."""
     letters, longest = int(10 * figure.get_figwidth()), max(len(label) for label, _ in entries)
     legend = figure.legend(
@@ -205,7 +217,7 @@ def _add_legend(figure: Figure, entries: Sequence[tuple[str, Any]], heading: str
     return box.height / figure.dpi
 
 
-def _draw_middle(axes: Axes, curves: Sequence[Curve], style: dict[str, Any]) -> None:
+def _draw_middle(axes: Axes, curves: Sequence[Curve], style: Style) -> None:
     if not curves:
         return
     grid, middle = curves[0]

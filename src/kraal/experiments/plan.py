@@ -29,8 +29,8 @@ class Candidate:
     """One choice of settings, which is trained once for each seed."""
 
     name: str  # the start of its trials' folder names
-    values: dict[str, Any]  # of the varied settings, typed, and with a label for any object
-    arguments: dict[str, Any]  # for `kraal.train`
+    values: dict[str, object]  # of the varied settings, typed, and with a label for any object
+    arguments: dict[str, object]  # for `kraal.train`
     resolved: Resolved | None  # None if a search drew settings that do not go together
 
     def folder(self, sweep_dir: Path, seed: int) -> Path:
@@ -40,7 +40,9 @@ class Candidate:
 class Plan:
     """What all of a sweep's trials share."""
 
-    def __init__(self, recipe: Recipe, arguments: Mapping[str, Any], varied: Iterable[str]) -> None:
+    def __init__(
+        self, recipe: Recipe, arguments: Mapping[str, object], varied: Iterable[str]
+    ) -> None:
         self.recipe, self.varied = recipe, list(varied)
         given = recipe.schema.renamed(arguments)
         problems = [
@@ -56,7 +58,7 @@ class Plan:
         ]
         if "env" in given and "env_name" in given:
             problems.append("env and env_name both name the environment. Leave one out")
-        self._file: dict[str, Any] = {}
+        self._file: dict[str, object] = {}
         if (file := given.pop("config", None)) is not None:  # read once, in case it is edited
             try:
                 content = read_file(user_path(str(file)))
@@ -69,12 +71,12 @@ class Plan:
         self._given = given
         self.settings = self.typed(self.arguments_for({}))
 
-    def typed(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    def typed(self, arguments: Mapping[str, object]) -> dict[str, Any]:
         """Return those that are valid, as `config.json` would have them."""
         values = Checker(self.recipe.schema, []).valid(OwnCode.separate(arguments)[1])
         return dict(json.loads(json.dumps(values, default=_as_json)))
 
-    def arguments_for(self, point: Mapping[str, Any]) -> dict[str, Any]:
+    def arguments_for(self, point: Mapping[str, object]) -> dict[str, object]:
         arguments = self._given | {k: v for k, v in point.items() if not _is_env_argument(k)}
         if own := {
             k.removeprefix(ENV_ARGUMENT): v for k, v in point.items() if _is_env_argument(k)
@@ -85,18 +87,18 @@ class Plan:
         overridden = self.typed(arguments)  # with any shorthand spelt out
         return {k: v for k, v in self._file.items() if k not in overridden} | arguments
 
-    def values_of(self, point: Mapping[str, Any]) -> dict[str, Any]:
+    def values_of(self, point: Mapping[str, object]) -> dict[str, object]:
         typed = self.typed(self.arguments_for(point))
         typed |= flattened(typed)
         return {(name := SETTINGS.get(k, k)): typed.get(name, _raw(v)) for k, v in point.items()}
 
-    def candidate(self, point: Mapping[str, Any], name: str | None = None) -> Candidate:
+    def candidate(self, point: Mapping[str, object], name: str | None = None) -> Candidate:
         """Check the settings as training would, or raise SettingsError."""
         arguments, values = self.arguments_for(point), self.values_of(point)
         resolved = resolve_arguments(self.recipe, arguments)
         return Candidate(_name(values) if name is None else name, values, arguments, resolved)
 
-    def candidates(self, points: Iterable[Mapping[str, Any]]) -> list[Candidate]:
+    def candidates(self, points: Iterable[Mapping[str, object]]) -> list[Candidate]:
         """Check them all, and report every problem once."""
         found, problems = [], dict[str, None]()
         for point in points:
@@ -127,17 +129,17 @@ def _is_env_argument(key: str) -> bool:
     return key.startswith(ENV_ARGUMENT)
 
 
-def _raw(value: Any) -> Any:
+def _raw(value: object) -> object:
     """A value that no setting keeps: a config file, or shorthand such as SAC's lr."""
     parsed = _parsed(value) if isinstance(value, str) else value
     return parsed if is_number(parsed) else str(value)
 
 
-def _as_json(value: Any) -> Any:
+def _as_json(value: object) -> object:
     return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
 
 
-def _name(values: Mapping[str, Any]) -> str:
+def _name(values: Mapping[str, object]) -> str:
     """A digest keeps apart values that a file system, which may ignore case, would confuse."""
     exact = ",".join(f"{key}={value_text(values[key])}" for key in sorted(values))
     name = re.sub(r"[^A-Za-z0-9_.,=+-]+", "_", exact)[:NAME_LENGTH]
@@ -160,7 +162,7 @@ def require_distinct(candidates: Sequence[Candidate]) -> None:
 class Record:
     """`sweep.json`: the shared settings, and for a search its ranges and what it has drawn."""
 
-    def __init__(self, folder: Path, plan: Plan, search: Mapping[str, Any]) -> None:
+    def __init__(self, folder: Path, plan: Plan, search: Mapping[str, object]) -> None:
         self._path = folder / SWEEP_FILE
         settings = {k: v for k, v in plan.settings.items() if k not in INCIDENTAL}
         self._content = {"format_version": FORMAT_VERSION, "recipe": plan.recipe.name}
@@ -193,7 +195,7 @@ def _terms(content: Mapping[str, Any]) -> dict[str, Any]:
 def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     """Trials must be comparable, so all that may change is that total_steps rises."""
 
-    def told(terms: Mapping[str, Any], key: str) -> str:
+    def shown(terms: Mapping[str, object], key: str) -> str:
         return repr(terms[key]) if key in terms else "not given"
 
     changed = [
@@ -201,4 +203,4 @@ def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     ]
     if now.get("total_steps", 0) > before.get("total_steps", float("inf")):
         changed.remove("total_steps")
-    return [f"{key} is {told(now, key)}, and was {told(before, key)}" for key in changed]
+    return [f"{key} is {shown(now, key)}, and was {shown(before, key)}" for key in changed]

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -28,9 +28,16 @@ SWEEP_FILE, TRIAL_FILE = "sweep.json", "trial.json"
 # Runs that differ only in these repeat one experiment.
 INCIDENTAL = frozenset(
     {
-        *("seed", "run_dir", "tracker", "master_address", "actor_timeout_s", "info_metrics"),
-        *("log_metrics_interval_s", "log_metrics_interval_steps"),
-        *("checkpoint_interval_s", "keep_checkpoints"),
+        "seed",
+        "run_dir",
+        "tracker",
+        "master_address",
+        "actor_timeout_s",
+        "info_metrics",
+        "log_metrics_interval_s",
+        "log_metrics_interval_steps",
+        "checkpoint_interval_s",
+        "keep_checkpoints",
     }
 )
 LABEL_KEYS = 6
@@ -52,7 +59,7 @@ class Run:
         """Whether it has taken its total_steps, or has reached its target_reward."""
         total, target = self.config.get("total_steps"), self.config.get("target_reward")
         score = self.rows[-1].get(SCORE)
-        if is_number(target) and is_number(score) and score >= target:  # type: ignore[operator]
+        if is_number(target) and is_number(score) and score >= target:
             return True
         return not isinstance(total, int) or self.steps >= total
 
@@ -70,12 +77,12 @@ class Run:
 class Group(NamedTuple):
     recipe: str
     env_name: str
-    settings: dict[str, Any]  # those that set it apart from others of its recipe
+    settings: dict[str, object]  # those that set it apart from others of its recipe
     label: str
     runs: list[Run]
 
 
-def is_number(value: object) -> bool:
+def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and math.isfinite(value)
 
 
@@ -151,7 +158,7 @@ def group(runs: Sequence[Run], varied: Iterable[str] = ()) -> list[Group]:
     """Gather runs whose settings are equal. Even incidental ones count if they are `varied`."""
     ignored = INCIDENTAL.difference(varied)
     members: dict[Hashable, list[Run]] = defaultdict(list)
-    configs: dict[Hashable, dict[str, Any]] = {}
+    configs: dict[Hashable, dict[str, object]] = {}
     for run in _in_todays_terms(runs):
         config = flattened({k: v for k, v in run.config.items() if k not in ignored})
         key: Hashable = run.recipe, _frozen(config)
@@ -175,20 +182,21 @@ def group(runs: Sequence[Run], varied: Iterable[str] = ()) -> list[Group]:
     return groups
 
 
-def flattened(config: Mapping[str, Any]) -> dict[str, Any]:
+def flattened(config: Mapping[str, object]) -> dict[str, object]:
     """Give each of the environment's arguments a key of its own, such as env_kwargs.size."""
     flat = dict(config)
-    if isinstance(flat.get("env_kwargs"), dict):
-        flat |= {f"env_kwargs.{key}": value for key, value in flat.pop("env_kwargs").items()}
+    if isinstance(arguments := flat.get("env_kwargs"), dict):
+        del flat["env_kwargs"]
+        flat |= {f"env_kwargs.{key}": value for key, value in arguments.items()}
     return flat
 
 
-def _differing(configs: Sequence[Mapping[str, Any]]) -> list[str]:
+def _differing(configs: Sequence[Mapping[str, object]]) -> list[str]:
     keys = dict.fromkeys(key for config in configs for key in config)
     return [k for k in keys if len({(k in c, _frozen(c.get(k))) for c in configs}) > 1]
 
 
-def _frozen(value: Any) -> Hashable:
+def _frozen(value: object) -> Hashable:
     if isinstance(value, dict):
         return frozenset((key, _frozen(each)) for key, each in value.items())
     return tuple(map(_frozen, value)) if isinstance(value, list) else value

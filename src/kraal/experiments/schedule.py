@@ -76,8 +76,9 @@ class Schedule:
         """Return when every trial has ended, or has been saved because of `stop`."""
         room, ended = self._room, len(self.trials) - len(self._waiting)
         where = counted(room.cores, "core")
-        where += f" and the cluster at {room.address}" * (room.address != "local")
-        earlier = f", of which {ended} ended earlier" * bool(ended)
+        if room.address != "local":
+            where += f" and the cluster at {room.address}"
+        earlier = f", of which {ended} ended earlier" if ended else ""
         log.info("%s%s, on %s.", counted(self._total, "trial"), earlier, where)
         logged = time.monotonic()
         try:
@@ -152,7 +153,8 @@ class Schedule:
         states = Counter(trial.state for trial in self.trials)
         ended = states["finished"] + states["failed"] + states["pruned"]
         parts = [f"{ended} of {self._total} trials ended"]
-        parts += [f"{states['failed']} failed"] * bool(states["failed"])
+        if states["failed"]:
+            parts.append(f"{states['failed']} failed")
         parts.append(clock_time(time.monotonic() - self._began))
         running = (
             f"{min(1, trial.steps / trial.total_steps):.0%} ({self._score(trial)})"

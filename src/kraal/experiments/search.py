@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
@@ -21,6 +21,11 @@ from kraal.experiments.plan import Candidate, Plan, Record
 from kraal.experiments.space import Range, Values
 from kraal.experiments.text import settings_text
 from kraal.experiments.trial import Trial
+
+if TYPE_CHECKING:
+    from optuna import Study
+    from optuna.distributions import BaseDistribution
+    from optuna.trial import FrozenTrial
 
 log = logging.getLogger("kraal")
 
@@ -38,7 +43,7 @@ def check_search(plan: Plan, space: Mapping[str, Values]) -> Candidate:
     return plan.candidates(points)[0]
 
 
-def describe(plan: Plan, space: Mapping[str, Values]) -> dict[str, Any]:
+def describe(plan: Plan, space: Mapping[str, Values]) -> dict[str, object]:
     return {
         key: values._asdict()
         if isinstance(values, Range)
@@ -64,10 +69,12 @@ class Search:
         self._seeds, self._goal, self._count = seeds, goal, count
         self._distributions = {key: self._distribution(key, v) for key, v in space.items()}
         self._trials: list[list[Trial]] = []
-        self._settled: dict[int, Any] = {}  # Optuna's form of the candidates that have ended
+        self._settled: dict[
+            int, FrozenTrial
+        ] = {}  # Optuna's form of the candidates that have ended
         self._judged: dict[Path, int] = {}  # the last rung of each running trial
 
-    def _distribution(self, key: str, values: Values) -> Any:
+    def _distribution(self, key: str, values: Values) -> "BaseDistribution":
         from optuna import distributions
 
         if not isinstance(values, Range):  # by index, since a choice may be any object
@@ -93,8 +100,8 @@ class Search:
         with _quiet():
             params = self._study().ask(self._distributions).params
         for key, value in params.items():
-            if isinstance(value, float):
-                low, high = self._space[key][:2]
+            if isinstance(values := self._space[key], Range) and isinstance(value, float):
+                low, high = values.low, values.high
                 params[key] = min(max(float(f"{value:.{DIGITS}g}"), low), high)
         self._record.drawn.append(entry := {"params": params, "pruned": False})
         self._record.save()
@@ -139,7 +146,7 @@ class Search:
                 each.note("pruned")
                 each.stop()
 
-    def _study(self) -> Any:
+    def _study(self) -> "Study":
         import optuna
 
         at_random = min(10, max(3, self._count // 3))
@@ -157,7 +164,7 @@ class Search:
             study.add_trial(frozen)
         return study
 
-    def _frozen(self, index: int, up_to: int = RUNGS) -> Any:
+    def _frozen(self, index: int, up_to: int = RUNGS) -> "FrozenTrial":
         from optuna.trial import TrialState, create_trial
 
         trials, goal = self._trials[index], self._goal

@@ -25,7 +25,7 @@ class Range(NamedTuple):
     log: bool
 
 
-Values = list[Any] | Range
+Values = list[object] | Range
 
 
 def split_values(text: str) -> list[str]:
@@ -41,7 +41,7 @@ def split_values(text: str) -> list[str]:
 
 
 def read_space(
-    given: Mapping[str, Any], schema: type[RunSettings], ranges: bool
+    given: Mapping[str, object], schema: type[RunSettings], ranges: bool
 ) -> dict[str, Values]:
     """Return each setting's values under its present name. Trials' settings type them later."""
     if not isinstance(given, Mapping):
@@ -60,7 +60,7 @@ def read_space(
     return space
 
 
-def _choices(key: str, values: Any) -> list[Any]:
+def _choices(key: str, values: object) -> list[object]:
     if isinstance(values, str):
         texts = split_values(values)
         values = map(_parsed, texts) if key.startswith(ENV_ARGUMENT) else texts
@@ -75,7 +75,7 @@ def _plain(value: Any) -> Any:
     return value.item() if getattr(value, "shape", None) == () else value  # NumPy's scalars
 
 
-def _range(values: Any) -> Range | None:
+def _range(values: object) -> Range | None:
     """Read LOW:HIGH or LOW:HIGH:log, or a tuple of those parts. Anything else is no range."""
     if isinstance(values, str):
         parts = [_parsed(part.strip()) for part in values.split(":")]

@@ -19,7 +19,7 @@ from kraal.experiments.plan import Candidate, Plan, Record, require_distinct
 from kraal.experiments.runs import SCORE
 from kraal.experiments.schedule import Room, Schedule
 from kraal.experiments.search import Search, check_search, describe
-from kraal.experiments.space import MOST_TRIALS, read_seeds, read_space
+from kraal.experiments.space import MOST_TRIALS, Values, read_seeds, read_space
 from kraal.experiments.text import counted, printable
 from kraal.experiments.trial import LOG, Trial
 from kraal.recipes import find_recipe
@@ -75,10 +75,10 @@ class Sweep:
 
 def sweep(
     recipe: str | Recipe,
-    env: Any = None,
+    env: object = None,
     *,
-    grid: Mapping[str, Any] | None = None,
-    search: Mapping[str, Any] | None = None,
+    grid: Mapping[str, object] | None = None,
+    search: Mapping[str, object] | None = None,
     seeds: int | Iterable[int] | None = None,
     trials: int | None = None,
     sweep_dir: str | PathLike[str] | None = None,
@@ -87,9 +87,9 @@ def sweep(
     target: float | None = None,
     minimise: bool = False,
     early_stopping: bool = True,
-    encoder: Any = None,
+    encoder: object = None,
     callbacks: Iterable[Callback] | Callback = (),
-    **settings: Any,
+    **settings: object,
 ) -> Sweep:
     """Train several settings with several seeds, side by side, and compare them.
 
@@ -113,7 +113,7 @@ def sweep(
         early_stopping: Whether a search stops trials that fall behind.
         encoder: As for `train`.
         callbacks: As for `train`. Each trial gets copies of them, in its own process.
-        **settings: Any other setting, for every trial.
+        **settings: object other setting, for every trial.
 
     Raises:
         RunError: If a setting is wrong, before any trial starts, or if no trial finishes.
@@ -142,7 +142,8 @@ def sweep(
         if count > QUICK_CHECKS and not search:
             log.info("Checking %s.", counted(count, "choice") + " of settings")
         candidates = [check_search(plan, space)] if search else _grid(plan, space)
-        first = _check_metric(candidates, metric)
+        _check_metric(candidates, metric)
+        first = next(each.resolved.settings for each in candidates if each.resolved)
         room = Room.find(first.master_address, parallel)
         folder = cleanup.enter_context(_claim(sweep_dir, found.name, first.env_name))
         with disk_errors():
@@ -157,7 +158,10 @@ def sweep(
         schedule = Schedule(
             searcher.earlier() if searcher else list(listing),
             lambda trial: trial.start(recipe, listed, place),
-            *(room, goal, searcher, early_stopping),
+            room,
+            goal,
+            searcher,
+            early_stopping,
         )
         again = f"give the same command with --sweep_dir {printable(folder)}"
         log.info("Sweeping %s in %s.", found.name, printable(folder))
@@ -171,7 +175,12 @@ def sweep(
 
 
 def _check_options(
-    grid: Any, search: Any, trials: Any, parallel: Any, callbacks: Sequence[Any], recipe: Any
+    grid: object,
+    search: object,
+    trials: object,
+    parallel: object,
+    callbacks: Sequence[Callback],
+    recipe: str | Recipe,
 ) -> None:
     problems = [
         f"{name} = {value!r}: give a whole number, 1 or more"
@@ -193,29 +202,28 @@ def _check_options(
         raise SettingsError(*problems)
 
 
-def _grid(plan: Plan, space: Mapping[str, Any]) -> list[Candidate]:
+def _grid(plan: Plan, space: Mapping[str, Values]) -> list[Candidate]:
     points = (dict(zip(space, each, strict=True)) for each in itertools.product(*space.values()))
     candidates = plan.candidates(points)
     require_distinct(candidates)
     return candidates
 
 
-def _check_metric(candidates: Sequence[Candidate], metric: str) -> Any:
-    """Return the first one's settings. Only a run can show which other metrics there are."""
+def _check_metric(candidates: Sequence[Candidate], metric: str) -> None:
+    """Only a run can show which other metrics there are."""
     settings = [candidate.resolved.settings for candidate in candidates if candidate.resolved]
     if metric == "eval_mean_reward" and not all(each.eval_interval_steps for each in settings):
         raise SettingsError(f"metric = {metric!r}: trials record it only with eval_interval_steps")
-    return settings[0]
 
 
 @contextmanager
-def _claim(sweep_dir: Any, recipe: str, env_name: str) -> Iterator[Path]:
+def _claim(sweep_dir: str | PathLike[str] | None, recipe: str, env_name: str) -> Iterator[Path]:
     with ExitStack() as claimed:
         with disk_errors():
-            new = sweep_dir is None
-            path = (
-                run_folder.new_folder(f"sweep-{recipe}", env_name) if new else user_path(sweep_dir)
-            )
+            if sweep_dir is None:
+                path = run_folder.new_folder(f"sweep-{recipe}", env_name)
+            else:
+                path = user_path(sweep_dir)
             if run_folder.holds_run(path):
                 raise SettingsError(f"sweep_dir = {str(path)!r}: it holds a run. Choose another")
             try:

@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from rich.cells import cell_len
 
@@ -15,19 +14,19 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
-def value_text(value: Any) -> str:
+def value_text(value: object) -> str:
     """A setting's value, as a flag would give it."""
     if value is None or isinstance(value, str):
         return "none" if value is None else value
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
-def settings_text(settings: Mapping[str, Any]) -> str:
+def settings_text(settings: Mapping[str, object]) -> str:
     return printable(", ".join(f"{key}={value_text(value)}" for key, value in settings.items()))
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
@@ -40,12 +39,12 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(lines)
 
 
-def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
+def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         csv.writer(file).writerows(map(_cell, row) for row in rows)
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> float | str | None:
     """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
     if value is None or isinstance(value, int | float):
         return value

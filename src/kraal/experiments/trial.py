@@ -10,7 +10,6 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
 import cloudpickle
 
@@ -63,7 +62,9 @@ class Trial:
     def steps(self) -> int:
         return int(rows[-1][STEPS] or 0) if (rows := self.rows) else 0
 
-    def start(self, recipe: Any, callbacks: Sequence[Any], overrides: Mapping[str, Any]) -> None:
+    def start(
+        self, recipe: object, callbacks: Sequence[object], overrides: Mapping[str, object]
+    ) -> None:
         own = {"seed": self.seed, "run_dir": str(self.folder.absolute()), "auto_resume": True}
         resolved = self.candidate.resolved
         job = {

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Discrete
 from torch import Tensor, nn
 
 from kraal.envs import Spaces
-from kraal.envs._actions import Actions
+from kraal.envs._make import find_encoding
 from kraal.envs._nests import from_json
 from kraal.errors import RunError
 from kraal.models.distributions import ActionHead
@@ -35,7 +35,7 @@ class Network(nn.Module):
             named = {"mask": "action_mask"}
             self.obs_names = [named.get(p.kind, f"obs.{p.name}".rstrip(".")) for p in spaces.parts]
 
-        actions = Actions(_action_space(spaces), config.get("encoding", 1))
+        actions = find_encoding(config.get("encoding", 1)).actions(_action_space(spaces))
         self.rounds = bool(actions.whole.any())
         self.whole = nn.Buffer(torch.tensor(actions.whole))
         self.centre, self.radius, self.low, self.high = (

@@ -67,7 +67,7 @@ class Policy:
         """
         if self._live is None:
             described = self.spaces if self.spaces.kinds else describe(self._env_options())
-            self._live = LiveEnv(described, EnvOptions.from_config(self.config))
+            self._live = LiveEnv(described, EnvOptions.from_config({"encoding": 1} | self.config))
         if reward is None and self._recalls and self.config.get("lstm_last_reward"):
             self._warn_of_reward()
 

@@ -15,5 +15,5 @@ class Job(NamedTuple):
     tracker: str
     folder: str
     steps: int  # the run goes on from here, so any later rows that were sent will come again
-    settings: dict[str, Any]
+    settings: dict[str, object]
     options: dict[str, Any]

@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from kraal.trackers._protocol import LONGEST_S, Job
 from kraal.trackers._services import SERVICES, VARIABLES, Service, locked
@@ -80,7 +80,7 @@ class Sender:
     def _send(self, service: Service) -> None:
         metrics = self._current_metrics()
         while True:
-            start, rows = metrics.tell(), list[dict[str, Any]]()
+            start, rows = metrics.tell(), list[dict[str, float]]()
             while len(rows) < BATCH_ROWS and (line := metrics.readline()):
                 if not line.endswith(b"\n"):  # it is being written
                     metrics.seek(-len(line), os.SEEK_CUR)
@@ -96,7 +96,7 @@ class Sender:
                 metrics.seek(start)
                 raise
             self._say("busy", "")
-            self._sent = rows[-1]["sample_steps"]
+            self._sent = int(rows[-1]["sample_steps"])
             self._save()
 
 

@@ -8,9 +8,12 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from filelock import FileLock
+
+if TYPE_CHECKING:
+    from mlflow.entities import Run
 
 STEPS, PROJECT, TIMEOUT_S = "sample_steps", "kraal", 15
 # The user's own variables override these.
@@ -21,7 +24,7 @@ VARIABLES = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # the sender tries again
     "MLFLOW_HTTP_REQUEST_TIMEOUT": str(TIMEOUT_S),
 }
-Rows = Sequence[Mapping[str, Any]]
+Rows = Sequence[Mapping[str, float]]
 
 
 class Service(Protocol):
@@ -30,7 +33,7 @@ class Service(Protocol):
     id: str
     place: str  # where people find the record
 
-    def describe(self, settings: Mapping[str, Any]) -> None: ...
+    def describe(self, settings: Mapping[str, object]) -> None: ...
 
     def send(self, rows: Rows) -> None: ...
 
@@ -54,7 +57,7 @@ class WandbService:
     def __init__(self, folder: Path, known_id: str | None, options: Mapping[str, Any]) -> None:
         import wandb
 
-        usual: dict[str, Any] = {"project": PROJECT, "name": folder.name, "dir": folder}
+        usual: dict[str, object] = {"project": PROJECT, "name": folder.name, "dir": folder}
         usual = {k: v for k, v in usual.items() if f"WANDB_{k.upper()}" not in os.environ}
         if "WANDB_RUN_GROUP" not in os.environ:
             usual["group"] = _sweep_of(folder)
@@ -68,7 +71,7 @@ class WandbService:
         self._run.define_metric("*", step_metric=STEPS)
         self.id, self.place = self._run.id, self._run.url or str(Path(self._run.dir).parent)
 
-    def describe(self, settings: Mapping[str, Any]) -> None:
+    def describe(self, settings: Mapping[str, object]) -> None:
         self._run.config.update(dict(settings), allow_val_change=True)
 
     def send(self, rows: Rows) -> None:
@@ -92,7 +95,7 @@ class MlflowService:
         self.id, self._params = run.info.run_id, run.data.params
         self.place = f"run {self.id} at {re.sub('//[^/]*@', '//', uri)}"
 
-    def _find(self, known_id: str | None) -> Any:
+    def _find(self, known_id: str | None) -> "Run | None":
         from mlflow.exceptions import MlflowException
 
         try:
@@ -103,7 +106,7 @@ class MlflowService:
             return None
         return run if run and run.info.lifecycle_stage == "active" else None
 
-    def _create(self, folder: Path, options: Mapping[str, Any]) -> Any:
+    def _create(self, folder: Path, options: Mapping[str, Any]) -> "Run":
         name = options.get("experiment") or os.environ.get("MLFLOW_EXPERIMENT_NAME")
         experiment = None if name else os.environ.get("MLFLOW_EXPERIMENT_ID")
         if not experiment:
@@ -113,7 +116,7 @@ class MlflowService:
         tags = {key: value for key, value in tags.items() if value is not None}
         return self._client.create_run(experiment, tags=tags, run_name=folder.name)
 
-    def describe(self, settings: Mapping[str, Any]) -> None:
+    def describe(self, settings: Mapping[str, object]) -> None:
         """A parameter cannot be changed, so a setting that a resume has changed becomes a tag."""
         from mlflow.entities import Param, RunTag
 

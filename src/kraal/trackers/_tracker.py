@@ -14,7 +14,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -36,7 +36,7 @@ TrackerName = Literal["wandb", "mlflow"] | None
 class Tracker:
     name: ClassVar[str]  # of the library, its extra and its files in the run folder
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
+    def __init__(self, options: Mapping[str, object]) -> None:
         if remedy := missing_tracker(self.name):
             raise SettingsError(f"tracker = {self.name!r}: {remedy}")
         self._options = {key: value for key, value in options.items() if value is not None}
@@ -83,7 +83,7 @@ class Wandb(Tracker):
 
     name = "wandb"
 
-    def __init__(self, project: str | None = None, **options: Any) -> None:
+    def __init__(self, project: str | None = None, **options: object) -> None:
         super().__init__({"project": project, **options})
 
 
@@ -120,7 +120,7 @@ def missing_tracker(name: str) -> str:
     return "" if installed(name) else remedy
 
 
-def follow(folder: Path, run: "Run", callbacks: Any) -> None:
+def follow(folder: Path, run: "Run", callbacks: Iterable[object]) -> None:
     """Start the trackers among `callbacks`, and then the one that the settings name."""
     named = [kind() for kind in (Wandb, Mlflow) if kind.name == chosen_tracker(run.settings)]
     for tracker in (*callbacks, *named):

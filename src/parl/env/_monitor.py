@@ -5,20 +5,20 @@ from collections.abc import Iterator
 from typing import Any
 
 from parl._checks import require
-from parl.env._wrapper import Step, Wrapper, get_wrapper_by_cls
+from parl.env._wrapper import Env, Step, Wrapper, get_wrapper_by_cls
 
 
 class MonitorEnv(Wrapper):
     """Sums each game's rewards and steps. A game is filed at the reset that follows it."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Env) -> None:
         super().__init__(env)
         self._rewards: list[float] = []
         self._lengths: list[int] = []
         self._reward, self._length = 0.0, 0
         self._total_steps = self._reported = 0
 
-    def reset(self, **kwargs: Any) -> Any:
+    def reset(self, **kwargs: object) -> Any:
         obs = super().reset(**kwargs)
         if self._length:
             self._rewards.append(self._reward)
@@ -26,7 +26,7 @@ class MonitorEnv(Wrapper):
         self._reward, self._length = 0.0, 0
         return obs
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: object) -> Step:
         obs, reward, done, info = super().step(action)
         self._reward += reward
         self._length += 1
@@ -56,7 +56,7 @@ class TestEnv(Wrapper):
 
     __test__ = False  # for pytest, which collects classes by this prefix
 
-    def __init__(self, env: Any, test_episodes: int = 3) -> None:
+    def __init__(self, env: Env, test_episodes: int = 3) -> None:
         super().__init__(env)
         monitor = get_wrapper_by_cls(env, MonitorEnv)
         if monitor is None:
@@ -67,7 +67,7 @@ class TestEnv(Wrapper):
         self._reported = len(self._scores)
         self._report: list[float] | None = None
 
-    def reset(self, **kwargs: Any) -> Any:
+    def reset(self, **kwargs: object) -> Any:
         obs = super().reset(**kwargs)
         end = self._reported + self._test_episodes
         self._report = None

@@ -1,13 +1,35 @@
 """The base of every wrapper here, and the translation of new-style results into old."""
 
-from collections.abc import Iterator
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol, Self, TypeVar
 
-Step = tuple[Any, Any, bool, dict[str, Any]]  # observation, reward, done, info
+Step = tuple[Any, float, bool, dict[str, Any]]  # observation, reward, done, info
 T = TypeVar("T")
 
 
-def reset(env: Any, **kwargs: Any) -> Any:
+class Env(Protocol):
+    """An environment of gym or Gymnasium, in the old style or the new, or a wrapper of one."""
+
+    @property
+    def observation_space(self) -> Any: ...
+
+    @property
+    def action_space(self) -> Any: ...
+
+    @property
+    def unwrapped(self) -> Any: ...
+
+    @property
+    def reset(self) -> Callable[..., Any]: ...
+
+    @property
+    def step(self) -> Callable[..., Any]: ...
+
+    @property
+    def render(self) -> Callable[..., object]: ...
+
+
+def reset(env: Env, **kwargs: object) -> Any:
     """Reset an environment of either style, and return the observation alone."""
     result = env.reset(**kwargs)
     if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict):
@@ -18,7 +40,7 @@ def reset(env: Any, **kwargs: Any) -> Any:
     return result
 
 
-def step(env: Any, action: Any) -> Step:
+def step(env: Env, action: object) -> Step:
     """Step an environment of either style. A time-out sets `info["TimeLimit.truncated"]`."""
     result = env.step(action)
     if len(result) == 4:
@@ -29,14 +51,14 @@ def step(env: Any, action: Any) -> Step:
     return obs, reward, bool(terminated or truncated), info
 
 
-def layers(env: Any) -> Iterator[Any]:
+def layers(env: object) -> Iterator[object]:
     """Yield `env` and everything that it wraps, outermost first."""
     while env is not None:
         yield env
         env = getattr(env, "__dict__", {}).get("env")
 
 
-def get_wrapper_by_cls(env: Any, cls: type[T]) -> T | None:
+def get_wrapper_by_cls(env: object, cls: type[T]) -> T | None:
     """Return the outermost wrapper of class `cls`, or None."""
     return next((layer for layer in layers(env) if isinstance(layer, cls)), None)
 
@@ -44,14 +66,14 @@ def get_wrapper_by_cls(env: Any, cls: type[T]) -> T | None:
 class Wrapper:
     """Presents `env` in the old style, and passes on every public attribute that it lacks."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Env) -> None:
         self.env = env
         self._next_seed: int | None = None
 
-    def reset(self, **kwargs: Any) -> Any:
+    def reset(self, **kwargs: object) -> Any:
         return reset(self.env, **self._seeded(kwargs))
 
-    def _seeded(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+    def _seeded(self, kwargs: dict[str, object]) -> dict[str, object]:
         """Add the seed that `seed` left for this reset."""
         seed, self._next_seed = self._next_seed, None
         return kwargs if seed is None else {"seed": seed, **kwargs}
@@ -59,14 +81,14 @@ class Wrapper:
     def step(self, action: Any) -> Step:
         return step(self.env, action)
 
-    def seed(self, seed: int | None = None) -> Any:
+    def seed(self, seed: int | None = None) -> list[int | None]:
         """Seed the next episode. Later ones carry on from the same stream of random numbers."""
-        if callable(getattr(self.env, "seed", None)):
-            return self.env.seed(seed)
+        if callable(own_seed := getattr(self.env, "seed", None)):
+            return own_seed(seed)
         self._next_seed = None if seed is None else int(seed)
         return [seed]
 
-    def render(self, *args: Any, **kwargs: Any) -> Any:
+    def render(self, *args: object, **kwargs: object) -> object:
         if hasattr(self.env, "render_mode") and not isinstance(self.env, Wrapper):
             return self.env.render()  # a new-style environment fixes its mode in `make`
         return self.env.render(*args, **kwargs)

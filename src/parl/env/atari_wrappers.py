@@ -4,14 +4,13 @@
 """
 
 from collections import deque
-from typing import Any
 
 import cv2
 import numpy as np
 
 from parl._checks import require
 from parl.env._monitor import MonitorEnv, TestEnv
-from parl.env._wrapper import Step, Wrapper, get_wrapper_by_cls
+from parl.env._wrapper import Env, Step, Wrapper, get_wrapper_by_cls
 from parl.env.compat_wrappers import CompatWrapper
 
 __all__ = [
@@ -30,7 +29,7 @@ __all__ = [
 
 
 def wrap_deepmind(
-    env: Any,
+    env: Env,
     dim: int = 84,
     framestack: bool = True,
     obs_format: str = "NHWC",
@@ -55,11 +54,11 @@ def wrap_deepmind(
 class NoopResetEnv(Wrapper):
     """Starts each game with 1 to `noop_max` no-ops."""
 
-    def __init__(self, env: Any, noop_max: int = 30) -> None:
+    def __init__(self, env: Env, noop_max: int = 30) -> None:
         super().__init__(env)
         self.noop_max = noop_max
 
-    def reset(self, **kwargs: Any) -> Any:
+    def reset(self, **kwargs: object) -> np.ndarray:
         obs = super().reset(**kwargs)
         for _ in range(1 + self.unwrapped.np_random.choice(self.noop_max)):
             obs, _, done, _ = self.step(0)
@@ -71,11 +70,11 @@ class NoopResetEnv(Wrapper):
 class MaxAndSkipEnv(Wrapper):
     """Repeats an action `skip` times, and gives the maximum of the last two frames."""
 
-    def __init__(self, env: Any, skip: int = 4) -> None:
+    def __init__(self, env: Env, skip: int = 4) -> None:
         super().__init__(env)
         self._skip = skip
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: object) -> Step:
         frames, total = [], 0.0
         for _ in range(self._skip):
             obs, reward, done, info = super().step(action)
@@ -89,18 +88,18 @@ class MaxAndSkipEnv(Wrapper):
 class EpisodicLifeEnv(Wrapper):
     """Reports done when a life is lost, but restarts the game only when it is over."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Env) -> None:
         super().__init__(env)
         self.lives = 0
         self.was_real_done = True
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: object) -> Step:
         obs, reward, self.was_real_done, info = super().step(action)
         before, self.lives = self.lives, self.unwrapped.ale.lives()
         # Some games show no lives for a few frames before they end; that is one loss, not two.
         return obs, reward, self.was_real_done or 0 < self.lives < before, info
 
-    def reset(self, **kwargs: Any) -> Any:
+    def reset(self, **kwargs: object) -> np.ndarray:
         restart = self.was_real_done or kwargs.get("seed") is not None
         if not restart:
             obs, _, restart, _ = super().step(0)
@@ -109,7 +108,7 @@ class EpisodicLifeEnv(Wrapper):
         self.lives, self.was_real_done = self.unwrapped.ale.lives(), False
         return obs
 
-    def seed(self, seed: int | None = None) -> Any:
+    def seed(self, seed: int | None = None) -> list[int | None]:
         self.was_real_done = True  # a seed takes effect only in a new game
         return super().seed(seed)
 
@@ -117,7 +116,7 @@ class EpisodicLifeEnv(Wrapper):
 class FireResetEnv(Wrapper):
     """Takes actions 1 and 2 after each reset, for games that wait for FIRE."""
 
-    def reset(self, **kwargs: Any) -> Any:
+    def reset(self, **kwargs: object) -> np.ndarray:
         super().reset(**kwargs)
         for action in (1, 2):
             obs, _, done, _ = self.step(action)
@@ -129,15 +128,15 @@ class FireResetEnv(Wrapper):
 class WarpFrame(Wrapper):
     """Turns frames grey, and shrinks them to (dim, dim)."""
 
-    def __init__(self, env: Any, dim: int = 84) -> None:
+    def __init__(self, env: Env, dim: int = 84) -> None:
         super().__init__(env)
         self._size = (dim, dim)
         self.observation_space = _frames(env, self._size)
 
-    def reset(self, **kwargs: Any) -> np.ndarray:
+    def reset(self, **kwargs: object) -> np.ndarray:
         return self.observation(super().reset(**kwargs))
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: object) -> Step:
         obs, reward, done, info = super().step(action)
         return self.observation(obs), reward, done, info
 
@@ -149,7 +148,7 @@ class WarpFrame(Wrapper):
 class ClipRewardEnv(Wrapper):
     """Replaces each reward by its sign."""
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: object) -> Step:
         obs, reward, done, info = super().step(action)
         return obs, np.sign(reward), done, info
 
@@ -157,7 +156,7 @@ class ClipRewardEnv(Wrapper):
 class FrameStack(Wrapper):
     """Gives the last `k` frames, oldest first. An episode's first frame fills the stack."""
 
-    def __init__(self, env: Any, k: int = 4, obs_format: str = "NHWC") -> None:
+    def __init__(self, env: Env, k: int = 4, obs_format: str = "NHWC") -> None:
         super().__init__(env)
         require(obs_format in ("NHWC", "NCHW"), f"obs_format is {obs_format!r}. Use NHWC or NCHW.")
         self.k = k
@@ -166,16 +165,16 @@ class FrameStack(Wrapper):
         shape = env.observation_space.shape
         self.observation_space = _frames(env, (k, *shape) if self._axis == 0 else (*shape, k))
 
-    def reset(self, **kwargs: Any) -> np.ndarray:
+    def reset(self, **kwargs: object) -> np.ndarray:
         self.frames.extend([super().reset(**kwargs)] * self.k)
         return np.stack(self.frames, self._axis)
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: object) -> Step:
         obs, reward, done, info = super().step(action)
         self.frames.append(obs)
         return np.stack(self.frames, self._axis), reward, done, info
 
 
-def _frames(env: Any, shape: tuple[int, ...]) -> Any:
+def _frames(env: Env, shape: tuple[int, ...]) -> object:
     """Return a Box of pixels, from the library that `env` takes its spaces from."""
     return type(env.observation_space)(low=0, high=255, shape=shape, dtype=np.uint8)

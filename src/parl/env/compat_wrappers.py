@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from parl import _old_gym
-from parl.env._wrapper import Step, Wrapper
+from parl.env._wrapper import Env, Step, Wrapper
 
 __all__ = ["V_GYM_CHANGED", "V_NPRANDOM_CHANGED", "CompatWrapper", "is_gym_version_ge"]
 
@@ -26,16 +26,16 @@ def _release(version: str) -> list[int]:
 class CompatWrapper(Wrapper):
     """Adds `seed`, counts each episode's steps, and reports done at `_max_episode_steps`."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Env) -> None:
         super().__init__(env)
         self._max_episode_steps: int | None = getattr(self, "_max_episode_steps", None)
         self._elapsed_steps = 0
 
-    def reset(self, **kwargs: Any) -> Any:
+    def reset(self, **kwargs: object) -> Any:
         self._elapsed_steps = 0
         return super().reset(**kwargs)
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: object) -> Step:
         # PPO's `predict` on PyTorch gives [1], which today's environments refuse for a Discrete.
         if isinstance(action, np.ndarray) and action.shape == (1,) and _is_discrete(self):
             action = action[0]
@@ -46,6 +46,6 @@ class CompatWrapper(Wrapper):
         return obs, reward, done, info
 
 
-def _is_discrete(env: Any) -> bool:
+def _is_discrete(env: object) -> bool:
     space = getattr(env, "action_space", None)
     return hasattr(space, "n") and getattr(space, "shape", None) == ()

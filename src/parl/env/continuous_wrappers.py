@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from parl._checks import require
-from parl.env._wrapper import Wrapper
+from parl.env._wrapper import Env, Wrapper
 
 __all__ = ["ActionMappingWrapper"]
 
@@ -16,7 +17,7 @@ class ActionMappingWrapper(Wrapper):
     `reset` and `step` return whatever the inner environment does, in the old style or the new.
     """
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Env) -> None:
         super().__init__(env)
         space = env.action_space
         require(
@@ -25,14 +26,14 @@ class ActionMappingWrapper(Wrapper):
         )
         self.low_bound, self.high_bound = space.low, space.high
 
-    def reset(self, **kwargs: Any) -> Any:
+    def reset(self, **kwargs: object) -> Any:
         return self.env.reset(**self._seeded(kwargs))
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: ArrayLike) -> Any:
         return self.env.step(stretch(action, self.low_bound, self.high_bound))
 
 
-def stretch(action: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def stretch(action: ArrayLike, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """Map [-1, 1] linearly onto the bounds. The result is shaped as `action` is."""
     action = np.asarray(action)
     if action.size == low.size:

@@ -1,12 +1,10 @@
 """Running normalisation of observations and rewards, for continuous control."""
 
-from typing import Any
-
 import numpy as np
 
 from kraal.learning.moments import Moments, add_batch, merge
 from parl.env._monitor import MonitorEnv
-from parl.env._wrapper import Step, Wrapper, get_wrapper_by_cls
+from parl.env._wrapper import Env, Step, Wrapper, get_wrapper_by_cls
 from parl.env.compat_wrappers import CompatWrapper
 
 __all__ = [
@@ -24,7 +22,7 @@ __all__ = [
 class TimeLimitMaskEnv(Wrapper):
     """Sets `info["bad_transition"]` when an episode ends at its step limit."""
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: object) -> Step:
         obs, reward, done, info = super().step(action)
         if done and (info.get("TimeLimit.truncated") or self._at_the_limit()):
             info = {**info, "bad_transition": True}
@@ -47,14 +45,16 @@ class RunningMeanStd:
         moments = Moments(self.mean, self.var, self.count)
         self.mean, self.var, self.count = add_batch(moments, np.asarray(batch))
 
-    def update_from_moments(self, batch_mean: Any, batch_var: Any, batch_count: float) -> None:
+    def update_from_moments(
+        self, batch_mean: np.ndarray, batch_var: np.ndarray, batch_count: float
+    ) -> None:
         """Take in a batch of which only the mean, the variance and the size are known."""
         batch = Moments(batch_mean, batch_var, batch_count)
         self.mean, self.var, self.count = merge(Moments(self.mean, self.var, self.count), batch)
 
 
 def wrap_rms(
-    env: Any, gamma: float | None, test: bool = False, ob_rms: RunningMeanStd | None = None
+    env: Env, gamma: float | None, test: bool = False, ob_rms: RunningMeanStd | None = None
 ) -> "VecNormalizeEnv":
     """Normalise `env`. With `test`, the statistics stay fixed and rewards stay as they are."""
     env = MonitorEnv(TimeLimitMaskEnv(CompatWrapper(env)))
@@ -65,7 +65,7 @@ def wrap_rms(
     return wrapped
 
 
-def get_ob_rms(env: Any) -> RunningMeanStd | None:
+def get_ob_rms(env: Env) -> RunningMeanStd | None:
     """Return the live statistics of an environment from `wrap_rms`, or None for any other."""
     normaliser = get_wrapper_by_cls(env, VecNormalizeEnv)
     return normaliser.ob_rms if normaliser else None
@@ -80,7 +80,7 @@ class VecNormalizeEnv(Wrapper):
 
     def __init__(
         self,
-        env: Any,
+        env: Env,
         ob: bool = True,
         ret: bool = True,
         clipob: float = 10.0,
@@ -95,11 +95,11 @@ class VecNormalizeEnv(Wrapper):
         self.ret_rms = RunningMeanStd() if ret else None
         self._return = 0.0
 
-    def reset(self, **kwargs: Any) -> np.ndarray:
+    def reset(self, **kwargs: object) -> np.ndarray:
         self._return = 0.0
         return self._standardised(super().reset(**kwargs))
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: object) -> Step:
         obs, reward, done, info = super().step(action)
         if self.ret_rms is not None and self.gamma is not None:
             self._return = self._return * self.gamma + reward
@@ -127,7 +127,9 @@ class VecNormalizeEnv(Wrapper):
             self.ob_rms.update(np.asarray(obs)[None])
         return self._scaled(obs - self.ob_rms.mean, self.ob_rms, self.clipob)
 
-    def _scaled(self, value: Any, statistics: RunningMeanStd, limit: float) -> np.ndarray:
+    def _scaled(
+        self, value: np.ndarray | float, statistics: RunningMeanStd, limit: float
+    ) -> np.ndarray:
         return np.clip(value / np.sqrt(statistics.var + self.epsilon), -limit, limit)
 
 

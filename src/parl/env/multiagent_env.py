@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from parl._checks import require
 from parl._imports import installed
@@ -56,18 +57,18 @@ class _Team(Wrapper):
         self.obs_shape_n = [_size(space) for space in self.observation_space]
         self.act_shape_n = [_size(space) for space in self.action_space]
 
-    def reset(self, **kwargs: Any) -> list[np.ndarray]:
+    def reset(self, **kwargs: object) -> list[np.ndarray]:
         observations, _ = self.env.reset(**self._seeded(kwargs))
         return [observations[name] for name in self.agents_name]
 
-    def step(self, actions: Sequence[Any]) -> Any:
+    def step(self, actions: Sequence[ArrayLike]) -> Any:
         """Take a vector for each member: in [-1, 1], or else scores, of which the best is played.
 
         Return lists of observations, rewards, dones and infos.
         """
         if len(actions) != self.n:
             raise ValueError(f"Got {len(actions)} actions. Give {self.n}, one for each member.")
-        if not self.env.agents:
+        if not self.agents:
             raise RuntimeError("The episode is over. Call reset() before the next step.")
         played = {name: self._played(i, actions[i]) for i, name in enumerate(self.agents_name)}
         observations, rewards, terminated, truncated, infos = (
@@ -76,7 +77,7 @@ class _Team(Wrapper):
         dones = [bool(end or cut) for end, cut in zip(terminated, truncated, strict=True)]
         return observations, rewards, dones, infos
 
-    def _played(self, member: int, action: Any) -> Any:
+    def _played(self, member: int, action: ArrayLike) -> np.ndarray | int:
         space, size = self.action_space[member], self.act_shape_n[member]
         if np.size(action) != size:
             raise ValueError(

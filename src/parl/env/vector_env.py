@@ -1,6 +1,6 @@
 """Several environments, stepped in turn."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from parl.env import _wrapper
@@ -11,14 +11,16 @@ __all__ = ["VectorEnv"]
 class VectorEnv:
     """An environment that finishes is reset at once, and gives the new episode's observation."""
 
-    def __init__(self, envs: Sequence[Any]) -> None:
+    def __init__(self, envs: Sequence[_wrapper.Env]) -> None:
         self.envs = envs
         self.envs_num = len(envs)
 
     def reset(self) -> list[Any]:
         return [_wrapper.reset(env) for env in self.envs]
 
-    def step(self, actions: Any) -> tuple[list[Any], list[Any], list[bool], list[dict[str, Any]]]:
+    def step(
+        self, actions: Collection[object]
+    ) -> tuple[list[Any], list[float], list[bool], list[dict[str, Any]]]:
         """Return lists of observations, rewards, dones and infos."""
         if len(actions) != self.envs_num:
             raise ValueError(f"Got {len(actions)} actions. Give {self.envs_num}, one for each env.")

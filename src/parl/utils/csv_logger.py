@@ -5,7 +5,6 @@ import os
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from parl._checks import require
 
@@ -18,10 +17,10 @@ class CSVLogger:
     def __init__(self, output_file: str | os.PathLike[str]) -> None:
         # Line buffering puts each row in the file at once, so a crash loses none.
         self._file = Path(output_file).open("w", 1, "utf-8", newline="")  # noqa: SIM115
-        self._writer: csv.DictWriter[Any] | None = None
+        self._writer: csv.DictWriter[str] | None = None
         self._lock = threading.Lock()
 
-    def log_dict(self, result: Mapping[Any, Any]) -> None:
+    def log_dict(self, result: Mapping[str, object]) -> None:
         """Write a row. The first one's keys are the header, and later ones need the same keys."""
         require(isinstance(result, Mapping), f"The result is {result!r}. Give a dict.")
         with self._lock:

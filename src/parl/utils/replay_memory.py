@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from parl._checks import require
 
@@ -27,7 +27,14 @@ class ReplayMemory:
         self.terminal = np.zeros(size, bool)
         self._curr_size = self._curr_pos = 0
 
-    def append(self, obs: Any, act: Any, reward: Any, next_obs: Any, terminal: Any) -> None:
+    def append(
+        self,
+        obs: ArrayLike,
+        act: ArrayLike,
+        reward: ArrayLike,
+        next_obs: ArrayLike,
+        terminal: ArrayLike,
+    ) -> None:
         row = self._curr_pos
         # A slice, unlike an index, takes a one-element array where a number belongs.
         for name, value in zip(_FIELDS, (obs, act, reward, next_obs, terminal), strict=True):
@@ -41,7 +48,7 @@ class ReplayMemory:
             raise ValueError("The replay memory is empty. Append a transition before sampling.")
         return np.random.randint(self._curr_size, size=batch_size)
 
-    def sample_batch_by_index(self, batch_idx: Any) -> tuple[np.ndarray, ...]:
+    def sample_batch_by_index(self, batch_idx: ArrayLike) -> tuple[np.ndarray, ...]:
         return tuple(getattr(self, name)[batch_idx] for name in _FIELDS)
 
     def sample_batch(self, batch_size: int) -> tuple[np.ndarray, ...]:

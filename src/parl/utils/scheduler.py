@@ -4,17 +4,19 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import pairwise
 from numbers import Integral
-from typing import Any
+from typing import Generic, TypeVar
 
 from parl._checks import require
 
 __all__ = ["LinearDecayScheduler", "PiecewiseScheduler"]
 
+Value = TypeVar("Value")
 
-class PiecewiseScheduler:
+
+class PiecewiseScheduler(Generic[Value]):
     """Each (step, value) pair holds from its step on. The first also holds before its step."""
 
-    def __init__(self, scheduler_list: Sequence[tuple[int, Any]]) -> None:
+    def __init__(self, scheduler_list: Sequence[tuple[int, Value]]) -> None:
         self._starts = [start for start, _ in scheduler_list]
         require(
             self._starts and all(a < b for a, b in pairwise(self._starts)),
@@ -24,7 +26,7 @@ class PiecewiseScheduler:
         self.cur_step = 0
         self.cur_value = scheduler_list[0][1]
 
-    def step(self, step_num: int = 1) -> Any:
+    def step(self, step_num: int = 1) -> Value:
         """Advance, then return the value."""
         self.cur_step += _checked(step_num)
         passed = bisect_right(self._starts, self.cur_step)

@@ -4,6 +4,7 @@ import threading
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kraal.store.events import EventWriter
 from parl._backend import framework_of
@@ -18,10 +19,10 @@ _folder: str | None = None
 
 def add_scalar(
     tag: str,
-    value: Any = None,
+    value: ArrayLike | None = None,
     step: int = 0,
     *,
-    scalar_value: Any = None,  # tensorboardX's name for `value`
+    scalar_value: ArrayLike | None = None,  # tensorboardX's name for `value`
     global_step: int | None = None,  # and for `step`
 ) -> None:
     number = _array(scalar_value if value is None else value)
@@ -32,7 +33,9 @@ def add_scalar(
         flush()
 
 
-def add_histogram(tag: str, values: Any, step: int = 0, *, global_step: int | None = None) -> None:
+def add_histogram(
+    tag: str, values: ArrayLike, step: int = 0, *, global_step: int | None = None
+) -> None:
     with _lock:
         _open().add_histogram(
             tag, _array(values), int(step if global_step is None else global_step)

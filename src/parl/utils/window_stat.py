@@ -1,7 +1,6 @@
 """Statistics of the latest values."""
 
 from collections import deque
-from typing import Any
 
 import numpy as np
 
@@ -15,22 +14,22 @@ class WindowStat:
 
     def __init__(self, window_size: int) -> None:
         require(window_size >= 1, f"window_size is {window_size}. Give 1 or more.")
-        self._window: deque[Any] = deque(maxlen=int(window_size))
+        self._window: deque[float] = deque(maxlen=int(window_size))
         self.count = 0
 
-    def add(self, obj: Any) -> None:
+    def add(self, obj: float) -> None:
         self._window.append(obj)
         self.count += 1
 
     # Each takes a list first, since a learner's thread may add while another thread reports.
     @property
-    def mean(self) -> Any:
+    def mean(self) -> np.number | None:
         return np.mean(list(self._window)) if self._window else None
 
     @property
-    def min(self) -> Any:
+    def min(self) -> np.number | None:
         return np.min(list(self._window)) if self._window else None
 
     @property
-    def max(self) -> Any:
+    def max(self) -> np.number | None:
         return np.max(list(self._window)) if self._window else None

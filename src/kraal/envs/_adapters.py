@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import gymnasium
 import numpy as np
@@ -13,60 +13,66 @@ from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from kraal.envs._base import EnvOptions, EnvOutputError
 
+if TYPE_CHECKING:
+    from pettingzoo import ParallelEnv  # type: ignore[import-untyped]
+
 NUMBERS, TRUTHS = (float, int, np.floating, np.integer), (bool, np.bool_)
 
-Start = tuple[int, Any, Mapping[str, Any]]  # a row, its first observation, and its info
+Info = Mapping[str, Any]
+Start = tuple[int, object, Info]  # a row, its first observation, and its info
 # A row, its observation, info and reward, and whether it is terminated, truncated and over. For
 # learning, a lost life may terminate it too. A row that is over is idle until it next starts.
-Outcome = tuple[int, Any, Mapping[str, Any], float, bool, bool, bool]
+Outcome = tuple[int, object, Info, float, bool, bool, bool]
 
 
-class Copy(Protocol):
+class EnvAdapter(Protocol):
     """`reset`, then `step` and `restart` in turn. When it has `ended`, `reset` comes next."""
 
-    env: Any
     rows: int
-    observation_space: gymnasium.Space[Any]  # of one row
-    action_space: gymnasium.Space[Any]
+    observation_space: gymnasium.Space[object]  # of one row
+    action_space: gymnasium.Space[object]
     ended: bool
     staggered: bool  # `restart` may have something to return
 
+    @property
+    def env(self) -> Any: ...
+
     def reset(self, seed: int | None) -> Sequence[Start]: ...
 
-    def step(self, actions: Sequence[Any]) -> Sequence[Outcome]:
+    def step(self, actions: Sequence[object]) -> Sequence[Outcome]:
         """Take an action for each row, and answer for those that are in an episode."""
 
     def restart(self) -> Sequence[Start]:
         """Return the rows that start an episode while others go on."""
 
-    def action_mask(self, row: int) -> Any:
+    def action_mask(self, row: int) -> object:
         """Ask the environment's `action_masks` method. None if it has none."""
 
 
-def as_copy(env: Any, options: EnvOptions) -> Copy:
+def adapt(env: Any, options: EnvOptions) -> EnvAdapter:
     """Adapt `env`, or raise ValueError if it is no environment that can be trained on."""
-    copy: Copy
+    adapter: EnvAdapter
     if isinstance(env, gymnasium.vector.VectorEnv):
-        copy = Batch(env, options)
+        adapter = VectorAdapter(env, options)
     elif hasattr(env, "agent_iter"):
         raise ValueError(
             "its agents take turns (PettingZoo's AEC interface). Use its parallel_env, or "
             "pettingzoo.utils.aec_to_parallel, or build the opponent into a Gymnasium environment"
         )
     elif hasattr(env, "possible_agents"):
-        copy = Team(env, options)
+        adapter = PettingZooAdapter(env, options)
     else:
-        copy = Single(env, options)
-    for space in (copy.observation_space, copy.action_space):
+        adapter = GymnasiumAdapter(env, options)
+    for space in (adapter.observation_space, adapter.action_space):
         if not isinstance(space, gymnasium.Space):
             raise ValueError(
                 f"its space {space} is a {type(space).__module__}.{type(space).__name__}. "
                 "Use gymnasium.spaces; the package shimmy converts an environment of old Gym"
             )
-    return copy
+    return adapter
 
 
-def _reward(value: Any) -> float:
+def _reward(value: object) -> float:
     number = math.nan
     if isinstance(value, NUMBERS):
         number = float(value)
@@ -78,7 +84,7 @@ def _reward(value: Any) -> float:
     return number
 
 
-def _flag(value: Any) -> bool:
+def _flag(value: object) -> bool:
     if isinstance(value, TRUTHS) or value is None:
         return bool(value)
     with suppress(TypeError, ValueError):
@@ -87,7 +93,7 @@ def _flag(value: Any) -> bool:
     raise EnvOutputError(f"{value!r} for terminated or truncated, which is not one truth value")
 
 
-def _unpacked(result: Any, method: str, names: str) -> Any:
+def _unpacked(result: object, method: str, names: str) -> tuple[Any, ...]:
     if not isinstance(result, tuple | list) or len(result) != names.count(",") + 1:
         count = f"{len(result)} values" if isinstance(result, tuple) else "one value"
         raise EnvOutputError(f"{count} from {method}(), where Gymnasium has ({names})")
@@ -96,15 +102,16 @@ def _unpacked(result: Any, method: str, names: str) -> Any:
     return (*result[:-1], result[-1] or {})
 
 
-def _reset(env: Any, **arguments: Any) -> Any:
-    return _unpacked(env.reset(**arguments), "reset", "obs, info")
+def _after_reset(result: object) -> tuple[Any, Info]:
+    obs, info = _unpacked(result, "reset", "obs, info")
+    return obs, info
 
 
-def _stepped(result: Any) -> Any:
+def _after_step(result: object) -> tuple[Any, ...]:
     return _unpacked(result, "step", "obs, reward, terminated, truncated, info")
 
 
-def _ask_for_masks(env: Any) -> Any:
+def _ask_for_masks(env: object) -> Any:
     """Find `action_masks` under any wrappers."""
     while env is not None:
         if (masks := getattr(env, "action_masks", None)) is not None:
@@ -113,12 +120,12 @@ def _ask_for_masks(env: Any) -> Any:
     return None
 
 
-class Single:
+class GymnasiumAdapter:
     """A Gymnasium environment."""
 
     rows, staggered = 1, False
 
-    def __init__(self, env: Any, options: EnvOptions) -> None:
+    def __init__(self, env: gymnasium.Env[object, object], options: EnvOptions) -> None:
         for name in ("reset", "step", "observation_space", "action_space"):
             if getattr(env, name, None) is None:
                 raise ValueError(
@@ -130,17 +137,17 @@ class Single:
         self.ended, self._lives, self._steps = True, 0, 0
 
     def reset(self, seed: int | None) -> Sequence[Start]:
-        obs, info = _reset(self.env, seed=seed)
+        obs, info = _after_reset(self.env.reset(seed=seed))
         self.ended, self._lives, self._steps = False, info.get("lives", 0), 0
         return [(0, obs, info)]
 
-    def step(self, actions: Sequence[Any]) -> Sequence[Outcome]:
+    def step(self, actions: Sequence[object]) -> Sequence[Outcome]:
         """Cheap environments are common, so the usual types skip the checks."""
         options, total, lost_life = self._options, 0.0, False
         for _ in self._frames:
             result = self.env.step(actions[0])
             if type(result) is not tuple or len(result) != 5 or type(result[4]) is not dict:
-                result = _stepped(result)
+                result = _after_step(result)
             obs, reward, terminated, truncated, info = result
             total += reward if type(reward) is float and reward - reward == 0 else _reward(reward)
             if terminated is not False or truncated is not False:
@@ -158,25 +165,25 @@ class Single:
     def restart(self) -> Sequence[Start]:
         return ()
 
-    def action_mask(self, row: int) -> Any:
+    def action_mask(self, row: int) -> object:
         return _ask_for_masks(self.env)
 
 
-class Team:
+class PettingZooAdapter:
     """A PettingZoo parallel environment, with a row for each agent that it may ever have."""
 
     staggered = True
 
-    def __init__(self, env: Any, options: EnvOptions) -> None:
+    def __init__(self, env: "ParallelEnv[str, object, object]", options: EnvOptions) -> None:
         if options.frame_skip or options.life_loss_ends:
             raise ValueError("frame_skip and life_loss_ends serve one agent. Leave them out")
         self.env, self._limit = env, options.max_episode_steps
         self._agents = list(env.possible_agents)
         self._row = {agent: row for row, agent in enumerate(self._agents)}
         self.rows, self.ended, self._steps = len(self._agents), True, 0
-        self._playing: list[Any] = []
-        self._gone: set[Any] = set()  # agents that are done, but still in `env.agents`
-        self._latest: tuple[Any, Any] = ({}, {})
+        self._playing: list[str] = []
+        self._gone: set[str] = set()  # agents that are done, but still in `env.agents`
+        self._latest: tuple[Mapping[str, object], Mapping[str, Info]] = ({}, {})
         pairs = [(env.observation_space(each), env.action_space(each)) for each in self._agents]
         self.observation_space, self.action_space = pairs[0]
         for agent, pair in zip(self._agents, pairs, strict=True):
@@ -188,15 +195,15 @@ class Team:
                 )
 
     def reset(self, seed: int | None) -> Sequence[Start]:
-        self._latest = _reset(self.env, seed=seed)
+        self._latest = _after_reset(self.env.reset(seed=seed))
         self.ended, self._playing, self._gone, self._steps = False, [], set(), 0
         if not self.env.agents:
             raise EnvOutputError("no agents after reset()")
         return self.restart()
 
-    def step(self, actions: Sequence[Any]) -> Sequence[Outcome]:
+    def step(self, actions: Sequence[object]) -> Sequence[Outcome]:
         chosen = {agent: actions[self._row[agent]] for agent in self._playing}
-        obs, rewards, terminations, truncations, infos = _stepped(self.env.step(chosen))
+        obs, rewards, terminations, truncations, infos = _after_step(self.env.step(chosen))
         self._steps += 1
         late, present, outcomes = self._steps == self._limit, set(self.env.agents), []
         for agent in chosen:
@@ -228,17 +235,17 @@ class Team:
                 starts.append((self._row[agent], obs[agent], infos.get(agent) or {}))
         return starts
 
-    def action_mask(self, row: int) -> Any:
+    def action_mask(self, row: int) -> object:
         masks = _ask_for_masks(self.env)
         return masks.get(self._agents[row]) if isinstance(masks, Mapping) else masks
 
 
-class Batch:
+class VectorAdapter:
     """A Gymnasium vector environment, under the autoreset mode that it declares. It never ends."""
 
     ended, staggered = False, True
 
-    def __init__(self, env: Any, options: EnvOptions) -> None:
+    def __init__(self, env: gymnasium.vector.VectorEnv, options: EnvOptions) -> None:
         if options.frame_skip or options.life_loss_ends or options.max_episode_steps:
             raise ValueError(
                 "a vector environment ends its own episodes. "
@@ -253,20 +260,20 @@ class Batch:
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
         self._over = np.zeros(self.rows, bool)
         self._starts: list[Start] = []
-        self._masks: Any = None
+        self._masks: Sequence[object] | None = None
 
-    def _rows(self, obs: Any, infos: Mapping[str, Any]) -> Iterator[Start]:
+    def _rows(self, obs: object, infos: Info) -> Iterator[Start]:
         self._masks = None
         for row, each in enumerate(iterate(self._batched, obs)):
             yield row, each, info_of_row(infos, row) if infos else {}
 
     def reset(self, seed: int | None) -> Sequence[Start]:
         self._over[:], self._starts = False, []
-        return list(self._rows(*_reset(self.env, seed=seed)))
+        return list(self._rows(*_after_reset(self.env.reset(seed=seed))))
 
-    def step(self, actions: Sequence[Any]) -> Sequence[Outcome]:
+    def step(self, actions: Sequence[object]) -> Sequence[Outcome]:
         empty: Any = create_empty_array(self.action_space, self.rows)
-        obs, *columns, infos = _stepped(
+        obs, *columns, infos = _after_step(
             self.env.step(concatenate(self.action_space, actions, empty))
         )
         rewards, terminations, truncations = (np.asarray(column).tolist() for column in columns)
@@ -292,11 +299,11 @@ class Batch:
     def restart(self) -> Sequence[Start]:
         if self._mode is AutoresetMode.DISABLED and self._over.any():
             over, self._over = self._over, np.zeros(self.rows, bool)
-            rows = self._rows(*_reset(self.env, options={"reset_mask": over.copy()}))
+            rows = self._rows(*_after_reset(self.env.reset(options={"reset_mask": over.copy()})))
             return [start for start in rows if over[start[0]]]
         return self._starts
 
-    def action_mask(self, row: int) -> Any:
+    def action_mask(self, row: int) -> object:
         if self._masks is None:
             self._masks = _ask_for_masks(self.env)
         call = getattr(self.env.unwrapped, "call", None)
@@ -306,9 +313,9 @@ class Batch:
         return None if self._masks is None else self._masks[row]
 
 
-def info_of_row(infos: Mapping[str, Any], row: int) -> dict[str, Any]:
+def info_of_row(infos: Info, row: int) -> Info:
     """One row of a vector environment's info, in which `_key` says which rows have `key`."""
-    info = {}
+    info: dict[str, object] = {}
     for key, values in infos.items():
         present = infos.get(f"_{key}")
         if str(key).startswith("_") or (present is not None and not present[row]):
