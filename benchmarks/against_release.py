@@ -1,99 +1,72 @@
-"""This checkout against an earlier commit, on the same work.
+"""This checkout's training speed against that of another checkout, such as a release's.
 
-    python benchmarks/against_release.py [--commit 0a3a65c] [--rounds 3] [CASE ...]
+    git worktree add ../release COMMIT
+    python benchmarks/against_release.py ../release [--cases NAME ...] [--rounds N] [--seconds S]
 
-Whole runs of the two alternate, each in a new process and with the same settings. The table gives
-the median over the rounds of this checkout's time over the other's, on the clock and in CPU time.
+Both run on this interpreter, each with its own defaults. Once both are warm, they take turns of
+3 s on the whole machine. A ratio is taken within each round, and the table gives the median.
+The three usual cases take about 5 minutes.
 """
 
 import argparse
-import io
-import os
-import resource
 import statistics
-import subprocess
 import sys
-import tarfile
-import tempfile
-import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-HERE = "--master_address local --device cpu --target_reward none --run_dir {folder}"
-PPO = "--actor_num 2 --lr 1e-3 --clip_value true --train_batch_size 256"
-SAME_PPO = "--optimizer adam --dense_layer_norm false"
-STEPS = """
-import numpy as np
-from kraal.envs import EnvOptions, make_envs
-envs = make_envs(EnvOptions.from_config({{"env_name": "{}", "encoding": 2}}), 16, seed=0)
-shape = (6000, 16, envs.spaces.act_dim)
-for actions in np.zeros(shape, np.float32) if envs.spaces.continuous else np.zeros(shape[:2], int):
-    envs.step(actions)
-"""
-# Each case's arguments to Python, and flags that make this checkout do the earlier one's work.
+from jobs import ROOT, BenchmarkError
+from turns import TURN_S, speeds, training
+
+TRAIN = ["-m", "kraal", "train"]
+PONG = "--env_name=PongNoFrameskip-v4"
 CASES = {
-    "pong": (
-        f"train.py --total_steps 32000 --sample_batch_steps 20 --train_batch_size 160 {HERE}",
-        "--replay_size 0 --normalise_steps 200000",
-    ),
-    "pong-defaults": (f"train.py --total_steps 32000 {HERE}", ""),
-    "ppo-cartpole": (
-        f"-m kraal train ppo --total_steps 81920 {HERE} {PPO} --env_num 16 "
-        "--sample_batch_steps 32 --epochs 4",
-        SAME_PPO,
-    ),
-    "ppo-cartpole-defaults": (f"-m kraal train ppo --total_steps 81920 {HERE}", ""),
-    "ppo-pendulum": (
-        f"-m kraal train ppo --env_name Pendulum-v1 --total_steps 81920 {HERE} {PPO} --env_num 8 "
-        "--sample_batch_steps 128 --epochs 10",
-        SAME_PPO,
-    ),
-    "sac": (f"-m kraal train sac --total_steps 9000 {HERE}", ""),
-    "sac-sb3": (f"-m kraal train sac --preset sb3 --total_steps 1300 {HERE}", ""),
-    "step-cartpole": (["-c", STEPS.format("CartPole-v1")], ""),
-    "step-pendulum": (["-c", STEPS.format("Pendulum-v1")], ""),
+    "train.py": ["train.py"],
+    "impala": [*TRAIN, "impala", PONG],
+    "ppo": [*TRAIN, "ppo", "--env_name=CartPole-v1"],
+    "ppo-pong": [*TRAIN, "ppo", PONG],
+    "sac": [*TRAIN, "sac", "--env_name=Pendulum-v1"],
 }
+USUAL_CASES = ["train.py", "impala", "ppo"]
+FLAGS = ["--master_address=local", "--device=cpu", "--target_reward=none"]
 
 
-def timed(tree: Path, arguments: list[str]) -> tuple[float, float]:
-    """Return seconds on the clock and of CPU time, the actors' included."""
-    with tempfile.TemporaryDirectory() as folder:
-        words = [word.replace("{folder}", folder) for word in arguments]
-        environ = os.environ | {"PYTHONPATH": str(tree / "src")}
-        started, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_CHILDREN)
-        subprocess.run(
-            [sys.executable, *words], cwd=tree, env=environ, check=True, capture_output=True
-        )
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.perf_counter() - started, sum(after[:2]) - sum(before[:2])
+def measure(case: str, other: Path, rounds: int, seconds: float) -> str:
+    """Return the case's row of the table."""
+    with (
+        training(*FLAGS, program=CASES[case], checkout=other) as theirs,
+        training(*FLAGS, program=CASES[case], checkout=ROOT) as ours,
+    ):
+        pairs = [speeds([theirs, ours], seconds) for _ in range(rounds)]
+    their_speed, our_speed = (statistics.median(side) for side in zip(*pairs, strict=True))
+    ratios = [new / old for old, new in pairs]
+    return (
+        f"| {case} | {their_speed:,.0f} | {our_speed:,.0f} | {statistics.median(ratios):.2f} "
+        f"| {min(ratios):.2f} to {max(ratios):.2f} |"
+    )
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--commit", default="0a3a65c")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("checkout", type=Path, help="the folder of the other checkout")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=USUAL_CASES)
+    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--seconds", type=float, default=9, help="for each side in each round")
     options = parser.parse_args()
-    archive = subprocess.check_output(["git", "archive", options.commit], cwd=ROOT)
-    with tempfile.TemporaryDirectory() as earlier, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        tar.extractall(earlier, filter="data")
-        subprocess.run(
-            [sys.executable, "-m", "compileall", "-q", earlier, ROOT / "src"], check=True
-        )
-        print(f"| Case | {options.commit} | This checkout | Ratio | Ratio of CPU time |")
-        print("|---" * 5 + "|")
-        for name in options.cases or CASES:
-            command, same_work = CASES[name]
-            words = command.split() if isinstance(command, str) else command
-            pairs = [
-                (timed(Path(earlier), words), timed(ROOT, words + same_work.split()))
-                for _ in range(options.rounds)
-            ]
-            seconds = [statistics.median(pair[side][0] for pair in pairs) for side in (0, 1)]
-            ratios = [statistics.median(new[k] / old[k] for old, new in pairs) for k in (0, 1)]
-            cells = [name, *(f"{each:.1f} s" for each in seconds), *(f"{r:.2f}" for r in ratios)]
-            print(f"| {' | '.join(cells)} |", flush=True)
+    if not (options.checkout / "src" / "kraal").is_dir():
+        parser.error(f"{options.checkout} has no src/kraal. Give a checkout of this project")
+    if options.rounds < 1 or options.seconds < TURN_S:
+        parser.error(f"ask for at least one round, of at least {TURN_S:g} seconds")
+    print("| Case | The other, steps/s | This checkout, steps/s | Ratio | Range |")
+    print("|---|---|---|---|---|")
+    failed = False
+    for case in options.cases:
+        try:
+            row = measure(case, options.checkout.resolve(), options.rounds, options.seconds)
+            print(row, flush=True)
+        except BenchmarkError as error:
+            print(f"{case} failed. {error}", file=sys.stderr)
+            failed = True
+    return int(failed)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -14,8 +14,8 @@ import time
 from pathlib import Path
 
 import torch
+from jobs import Rows
 
-from kraal.store.history import read_history
 from kraal.training import available_cores
 
 PONG = "--env_name PongNoFrameskip-v4"
@@ -34,11 +34,14 @@ def train(flags, args, finished):
         command = [sys.executable, "-m", "kraal", "train", *flags.split(), "--run_dir", folder]
         command += ["--device", args.device, "--master_address", "local"]
         command += ["--log_metrics_interval_s", "1"]
+        metrics, rows = Rows(Path(folder, "metrics.jsonl")), []
         with subprocess.Popen(command, stdout=output, stderr=output) as process:
             try:
-                while process.poll() is None and not finished(read_history(Path(folder))):
+                while process.poll() is None and not finished(rows):
                     time.sleep(0.5)
-                failed, rows = process.poll(), read_history(Path(folder))
+                    rows += metrics.new()
+                failed = process.poll()
+                rows += metrics.new()
             finally:
                 process.terminate()
         output.seek(0)

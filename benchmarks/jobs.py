@@ -1,11 +1,17 @@
-"""Commands that are watched from outside, and that leave neither processes nor files."""
+"""Commands that are watched from outside, and that leave neither processes nor files.
 
+Each runs under a supervisor, which is this file as a script.
+"""
+
+import ctypes
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,6 +22,7 @@ import psutil
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent
 POLL_S = 0.02
+PR_SET_CHILD_SUBREAPER = 36
 
 
 class BenchmarkError(Exception):
@@ -23,21 +30,21 @@ class BenchmarkError(Exception):
 
 
 class Job:
-    def __init__(self, keeper: subprocess.Popen, log: Path) -> None:
-        self.keeper, self.log = keeper, log
+    def __init__(self, supervisor: subprocess.Popen, log: Path) -> None:
+        self.supervisor, self.log = supervisor, log
 
     @property
     def ended(self) -> bool:
-        return self.keeper.poll() is not None
+        return self.supervisor.poll() is not None
 
     def processes(self) -> list[psutil.Process]:
-        return [] if self.ended else psutil.Process(self.keeper.pid).children(recursive=True)
+        return [] if self.ended else psutil.Process(self.supervisor.pid).children(recursive=True)
 
     def stop(self, limit_s: float) -> None:
         """Ask the command itself to end, so that it can save its work, and wait for that."""
         with suppress(psutil.NoSuchProcess):
             if not self.ended:
-                for child in psutil.Process(self.keeper.pid).children():
+                for child in psutil.Process(self.supervisor.pid).children():
                     child.terminate()
         self.wait_for(lambda: self.ended, "it had stopped", limit_s)
 
@@ -61,7 +68,7 @@ class Job:
             if condition():
                 return
             if ended:
-                raise self.error(f"It ended with status {self.keeper.returncode} before {what}")
+                raise self.error(f"It ended with status {self.supervisor.returncode} before {what}")
             if time.monotonic() > deadline:
                 raise self.error(f"{limit_s:g} s passed before {what}")
             time.sleep(POLL_S)
@@ -75,24 +82,27 @@ def scratch() -> Iterator[Path]:
 
 
 @contextmanager
-def job(command: Sequence[object], folder: Path, log: Path | None = None) -> Iterator[Job]:
-    """Start `command`. Its temporary files and cluster records go to `folder`."""
+def job(
+    command: Sequence[object], folder: Path, log: Path | None = None, checkout: Path = ROOT
+) -> Iterator[Job]:
+    """Start `command` in `checkout`, on its Kraal. Temporary files and clusters go to `folder`."""
     log = log or folder / "output.log"
     env = os.environ | {"TMPDIR": str(folder), "KRAAL_HOME": str(folder), "KRAAL_TOKEN": ""}
+    env["PYTHONPATH"] = str(checkout / "src")
     env.pop("PYTHONDONTWRITEBYTECODE", None)  # peers are installed without bytecode
     with (
         log.open("wb") as output,
         subprocess.Popen(
-            [sys.executable, HERE / "keeper.py", *map(str, command)],
-            cwd=ROOT,
+            [sys.executable, HERE / "jobs.py", *map(str, command)],
+            cwd=checkout,
             env=env,
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
             start_new_session=True,
-        ) as keeper,
+        ) as supervisor,
     ):
-        yield Job(keeper, log)
+        yield Job(supervisor, log)
 
 
 class Rows:
@@ -109,3 +119,42 @@ class Rows:
             lines = [line for line in file if line.endswith(b"\n")]
         self._offset += sum(map(len, lines))
         return [json.loads(line) for line in lines]
+
+
+def kill_descendants() -> None:
+    """Python's resource trackers get a moment first, to remove the others' semaphores."""
+    start = time.monotonic()
+    while (family := psutil.Process().children(recursive=True)) and time.monotonic() < start + 10:
+        for process in family:
+            with suppress(psutil.Error):
+                tracks = "multiprocessing.resource_tracker" in " ".join(process.cmdline())
+                spare = tracks and time.monotonic() < start + 5
+                process.send_signal(signal.SIGCONT if spare else signal.SIGKILL)
+        psutil.wait_procs(family, timeout=0.1)
+        for process in family:  # PyTorch's shared tensors outlive a process that is killed
+            for file in Path("/dev/shm").glob(f"torch_{process.pid}_*"):
+                file.unlink(missing_ok=True)
+
+
+def supervise(command: Sequence[str]) -> int:
+    """Run a command, then kill all that it started: when it ends, or when our own input closes.
+
+    The input closes however the benchmark ends, so even a suspended workload is never left behind.
+    """
+    if sys.platform == "linux":  # daemons, such as a cluster's nodes, remain our descendants
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+
+    def end_with_input() -> None:
+        os.read(0, 1)
+        os.kill(child.pid, signal.SIGKILL)
+
+    threading.Thread(target=end_with_input, daemon=True).start()
+    while (ended := os.wait())[0] != child.pid:
+        pass
+    kill_descendants()
+    return os.waitstatus_to_exitcode(ended[1])
+
+
+if __name__ == "__main__":
+    sys.exit(supervise(sys.argv[1:]))

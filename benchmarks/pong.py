@@ -76,7 +76,7 @@ def run(seed: int, least_steps: int, options: argparse.Namespace, flags: list[st
         try:
             rows = Rows(folder / "metrics.jsonl")
             watch(running, rows, result, options.score, least_steps, 60 * options.minutes)
-            if running.ended and running.keeper.returncode:
+            if running.ended and running.supervisor.returncode:
                 raise running.error("train.py failed")
         except BenchmarkError as error:
             result.failure = str(error)

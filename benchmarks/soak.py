@@ -5,10 +5,12 @@ Both need Linux, and use the local engine. The exit status of `faults` is 1 if a
 
 import argparse
 import json
+import multiprocessing
 import os
 import random
 import shutil
 import signal
+import statistics
 import sys
 import tempfile
 import threading
@@ -20,7 +22,9 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
+import gymnasium
 import psutil
+from jobs import Rows
 
 COMMON = {
     "run_dir": "run",
@@ -34,7 +38,7 @@ COMMON = {
     "log_metrics_interval_s": 0.2,
     "checkpoint_interval_s": 0.8,
 }
-GAMES = {"wrappers": "soak_driver:Slow", "max_episode_steps": 10, "sample_batch_steps": 8}
+GAMES = {"wrappers": "soak:Slow", "max_episode_steps": 10, "sample_batch_steps": 8}
 GAMES |= {"eval_interval_steps": 300, "eval_episodes": 1}
 RECIPES = {
     "impala": GAMES | {"env_name": "CartPole-v1", "train_batch_size": 48},
@@ -49,6 +53,28 @@ SIGNALS = {"kill": signal.SIGKILL, "stop": signal.SIGTERM, "hang": signal.SIGSTO
 STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 TIMEOUT_S, STOP_S, PATIENCE_S = 2, 10, 120
 NEW_RUN_SHARE, FRESH_PROCESS_SHARE = 0.15, 0.02
+
+# The runs of `memory`.
+LONG_COMMON = {
+    "master_address": "local",
+    "actor_num": 2,
+    "env_num": 2,
+    "total_steps": 10**9,
+    "target_reward": 1e9,
+    "checkpoint_interval_s": 20,
+    "log_metrics_interval_s": 2,
+}
+EVALUATED = {"eval_interval_steps": 4000, "eval_episodes": 2, "max_episode_steps": 50}
+LONG_RECIPES = {
+    "impala": EVALUATED | {"env": "soak:slow_cart_pole", "train_batch_size": 80},
+    "ppo": EVALUATED | {"env": "soak:slow_cart_pole", "epochs": 2},
+    "sac": EVALUATED
+    | {"env": "soak:slow_pendulum", "replay_size": 5000, "updates_per_step": 0.025}
+    | {"hidden_size": 32, "train_batch_size": 32},
+    "apex": {"replay_mb": 2, "sample_batch_actions": 100, "log_metrics_interval_steps": 100}
+    | {"hidden_size": 16, "state_size": 8, "max_agents": 2, "env_num": 8, "optimizer": "adam"},
+}
+SAMPLE_S, KILL_S = 20, 240
 
 _lock = threading.Lock()
 
@@ -154,7 +180,9 @@ class Lane:
         seconds = time.monotonic() - sent
         with _lock:
             self.driver.join()
-        allowed = [128 + number] * (number in STOPS) + [-number] * (not began or number == 9)
+        allowed = [128 + number] if number in STOPS else []
+        if not began or number == signal.SIGKILL:
+            allowed.append(-number)
         require(self.driver.exitcode in allowed, f"{number.name} gave {self.driver.exitcode}")
         self._await(lambda: not self._processes(), "no process is left", running=False)
         self._open()
@@ -167,7 +195,6 @@ class Lane:
     def _open(self) -> None:
         """The policy loads, no saved step is lost, and the metrics rise."""
         import kraal
-        from kraal.store.history import read_history
 
         saved = max((int(p.stem[5:]) for p in self.run.glob("checkpoints/step-*")), default=-1)
         require(saved >= self.saved, "no checkpoint is lost")
@@ -176,7 +203,7 @@ class Lane:
         if (self.run / "policy.safetensors").exists():
             with _lock:
                 kraal.load_policy(self.run)
-        steps = [row["sample_steps"] for row in read_history(self.run)]
+        steps = [row["sample_steps"] for row in Rows(self.run / "metrics.jsonl").new()]
         require(all(a < b for a, b in pairwise(steps)), "the metrics' steps rise")
 
     def _await_health(self) -> None:
@@ -212,7 +239,8 @@ class Lane:
         found = []
         for pid in psutil.pids():
             with suppress(OSError):
-                found += [pid] * (os.readlink(f"/proc/{pid}/cwd") == str(self.folder))  # noqa: PTH115
+                if Path(f"/proc/{pid}/cwd").readlink() == self.folder:
+                    found.append(pid)
         return found
 
     def _strike(self, pid: int, role: str, how: str) -> None:
@@ -252,6 +280,80 @@ def faults(home: Path, count: int, lanes: int, seed: int) -> int:
     return int(bool(failures))
 
 
+class Slow(gymnasium.Wrapper):
+    def __init__(self, env: gymnasium.Env, pause_s: float = 0.01) -> None:
+        super().__init__(env)
+        self.pause_s = pause_s
+
+    def step(self, action):
+        time.sleep(self.pause_s)
+        return self.env.step(action)
+
+
+def slow_cart_pole() -> gymnasium.Env:
+    return Slow(gymnasium.make("CartPole-v1"), pause_s=0.025)
+
+
+def slow_pendulum() -> gymnasium.Env:
+    return Slow(gymnasium.make("Pendulum-v1"), pause_s=0.025)
+
+
+def train_for_long(recipe: str, folder: Path) -> None:
+    import kraal
+
+    log = os.open(folder.with_suffix(".log"), os.O_WRONLY | os.O_CREAT)
+    os.dup2(log, 1), os.dup2(log, 2)
+    pause = [lambda progress: time.sleep(2)] if recipe == "apex" else []  # its game cannot sleep
+    with suppress(kraal.RunError):
+        kraal.train(recipe, run_dir=folder, callbacks=pause, **LONG_COMMON | LONG_RECIPES[recipe])
+
+
+def measure(driver: psutil.Process) -> dict[str, float]:
+    others = 0
+    for child in driver.children(recursive=True):
+        with suppress(psutil.Error):
+            others += child.memory_info().rss
+    return {
+        "driver_mb": driver.memory_info().rss / 1e6,
+        "actors_mb": others / 1e6,
+        "descriptors": driver.num_fds(),
+        "threads": driver.num_threads(),
+    }
+
+
+def memory(folder: Path, minutes: float) -> None:
+    """Only the newest actor is ever killed, so the other one and the replay live throughout."""
+    spawn = multiprocessing.get_context("spawn")
+    runs = {
+        name: spawn.Process(target=train_for_long, args=[name, folder / name])
+        for name in LONG_RECIPES
+    }
+    for run in runs.values():
+        run.start()
+    drivers = {name: psutil.Process(run.pid) for name, run in runs.items()}
+    samples: dict[str, list[dict[str, float]]] = {name: [] for name in runs}
+    try:
+        for turn in range(1, int(minutes * 60 / SAMPLE_S) + 1):
+            time.sleep(SAMPLE_S)
+            for name, driver in drivers.items():
+                samples[name].append(measure(driver))
+                if turn % (KILL_S // SAMPLE_S) == 0:
+                    max(driver.children(recursive=True), key=psutil.Process.create_time).kill()
+            (folder / "samples.json").write_text(json.dumps(samples))
+    finally:
+        for run in runs.values():
+            run.terminate()
+            run.join()
+    for name, rows in samples.items():
+        last = json.loads((folder / name / "metrics.jsonl").read_text().splitlines()[-1])
+        print(name, {key: last[key] for key in ("sample_steps", "updates", "actor_restarts")})
+        sixth = max(1, len(rows) // 6)
+        for key in rows[0]:
+            parts = (rows[i * sixth : (i + 1) * sixth] for i in range(len(rows) // sixth))
+            medians = (statistics.median(row[key] for row in part) for part in parts)
+            print(f"  {key:12}", *(f"{median:8.1f}" for median in medians))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mode", choices=["faults", "memory"])
@@ -265,9 +367,7 @@ def main() -> int:
     print(f"Runs and logs are in {home}.", flush=True)
     if options.mode == "faults":
         return faults(home, options.faults, options.lanes, options.seed)
-    import soak_hour
-
-    soak_hour.main(home, options.minutes)
+    memory(home, options.minutes)
     return 0
 
 

@@ -6,6 +6,7 @@ Importing PyTorch costs far more than a fault does, so most runs fork their acto
 import gc
 import importlib
 import os
+import pkgutil
 import signal
 import subprocess
 import sys
@@ -15,29 +16,20 @@ from multiprocessing import forkserver, get_context
 from multiprocessing.reduction import DupFd
 from pathlib import Path
 
-import gymnasium
 import psutil
 
-from kraal import recipes, training
+import kraal.cli
+import kraal.recipes
 
 FORK = get_context("forkserver")
 LEFT_SOMETHING = 99  # an exit status
 POPEN = subprocess.Popen
 
-for module in (
-    *recipes.RECIPES.values(),
-    *("kraal.api", "kraal._app.torch_learner", "kraal.recipes.ppo.learner"),
-    *("kraal.remote._local.engine", "kraal.remote._local.worker", "kraal.policies.networks"),
-    *("torch._dynamo", "gymnasium.envs.classic_control"),
-):
+for module in ("torch._dynamo", "gymnasium.envs.classic_control", "soak"):
     importlib.import_module(module)
+for module in pkgutil.walk_packages(kraal.recipes.__path__, "kraal.recipes."):
+    importlib.import_module(module.name)
 gc.freeze()
-
-
-class Slow(gymnasium.Wrapper):
-    def step(self, action):
-        time.sleep(0.01)
-        return self.env.step(action)
 
 
 class ForkedActor:
@@ -110,15 +102,13 @@ def train(folder: Path, recipe: str, flags: list[str], fork_actors: bool) -> Non
         return process
 
     subprocess.Popen = start
-    if recipe == "apex":  # its game cannot be made to sleep
-        from kraal.pathfinding.learner import ApexLearner
-
-        step = ApexLearner.step
-        ApexLearner.step = lambda self: (time.sleep(0.1), step(self))
     before = _held()
-    found = recipes.find_recipe(recipe)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    status = training.main(found, flags)
+    status = 0
+    try:
+        kraal.cli.main(["train", recipe, *flags])
+    except SystemExit as exit:
+        status = exit.code
     deadline = time.monotonic() + 5
     while (after := _held()) != before:
         if time.monotonic() > deadline:

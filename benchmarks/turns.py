@@ -11,12 +11,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from jobs import POLL_S, BenchmarkError, Job, Rows, job, scratch
+from jobs import POLL_S, ROOT, BenchmarkError, Job, Rows, job, scratch
 
 TURN_S = 3.0
 WARM_STEPS = 6000  # enough for our own queue of samples to fill, if it is going to
 START_LIMIT_S = 120.0
 STALL_LIMIT_S = 30.0
+TRAIN_PY = ("train.py",)
 
 
 class Workload:
@@ -76,9 +77,11 @@ class Workload:
 
 
 @contextmanager
-def suspended_once_warm(command: Sequence[object], folder: Path) -> Iterator[Workload]:
+def suspended_once_warm(
+    command: Sequence[object], folder: Path, checkout: Path = ROOT
+) -> Iterator[Workload]:
     """`command` must write its rows to folder/run/metrics.jsonl."""
-    with job(command, folder) as running:
+    with job(command, folder, checkout=checkout) as running:
         workload = Workload(running, folder / "run" / "metrics.jsonl")
         running.wait_for(lambda: workload.look() >= WARM_STEPS, "it was warm", START_LIMIT_S)
         workload.settle()
@@ -94,19 +97,24 @@ def reporting(*command: object) -> Iterator[Workload]:
             yield workload
 
 
-def train_command(folder: Path, *flags: str) -> list[str]:
-    """`python train.py`, with a row of metrics after nearly every update."""
+def train_command(folder: Path, *flags: str, program: Sequence[str] = TRAIN_PY) -> list[str]:
+    """A training command, with a row of metrics after nearly every update."""
     watched = [f"--run_dir={folder / 'run'}", "--log_metrics_interval_s=0.1"]
-    return [sys.executable, "train.py", *flags, *watched]
+    return [sys.executable, *program, *flags, *watched]
 
 
 @contextmanager
-def training(*flags: str, launcher: Sequence[object] = ()) -> Iterator[Workload]:
-    """`python train.py` with these flags, under way and suspended."""
+def training(
+    *flags: str,
+    program: Sequence[str] = TRAIN_PY,
+    launcher: Sequence[object] = (),
+    checkout: Path = ROOT,
+) -> Iterator[Workload]:
+    """`python train.py`, or another program of `checkout`, under way and suspended."""
     endless = ["--total_steps=1e9", "--checkpoint_interval_s=1e6", "--actor_timeout_s=1e5"]
     with scratch() as folder:
-        command = [*launcher, *train_command(folder, *flags, *endless)]
-        with suspended_once_warm(command, folder) as workload:
+        command = [*launcher, *train_command(folder, *flags, *endless, program=program)]
+        with suspended_once_warm(command, folder, checkout) as workload:
             yield workload
 
 

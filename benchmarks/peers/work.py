@@ -15,8 +15,13 @@ RATE, GAMMA, VALUE_WEIGHT, ENTROPY_WEIGHT, MAX_GRAD_NORM = 1e-3, 0.99, 0.5, 0.01
 def trunk() -> nn.Sequential:
     """The last convolution covers the whole map, and is far faster written as a dense layer."""
     return nn.Sequential(
-        *(nn.Conv2d(4, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 2), nn.ReLU()),
-        *(nn.Flatten(), nn.Linear(32 * 11 * 11, FEATURES), nn.ReLU()),
+        nn.Conv2d(4, 16, 4, 2, 1),
+        nn.ReLU(),
+        nn.Conv2d(16, 32, 4, 2, 2),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Linear(32 * 11 * 11, FEATURES),
+        nn.ReLU(),
     ).to(memory_format=torch.channels_last)
 
 
