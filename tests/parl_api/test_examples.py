@@ -1,6 +1,7 @@
 """The programs in examples/, run as a user runs them."""
 
 import importlib.util
+import statistics
 from pathlib import Path
 
 import pytest
@@ -28,5 +29,5 @@ def test_a2c_with_remote_actors(tmp_path):
 @pytest.mark.skipif(not importlib.util.find_spec("paddle"), reason="needs Paddle")
 @pytest.mark.slow
 def test_sac(tmp_path):
-    played = scores(tmp_path, "sac", "--episodes=3")  # the third learns at every step
-    assert len(played) == 3 and all(-3300 < score < 0 for score in played)
+    played = scores(tmp_path, "sac", "--episodes=11")
+    assert statistics.median(played[-3:]) > -600  # without learning, it scores -900 to -1,700
