@@ -8,89 +8,77 @@ import numpy as np
 import parl
 from atari_model import make_model
 from kraal.envs import Spaces
-from kraal.models.distributions import ActionHead
-from kraal.models.recurrence import replay_memory
-from kraal.recipes.impala import ImpalaSettings
+from kraal.models import NetworkAgent
 
-OPTIONS = (
-    *("sample_batch_steps", "gamma", "vf_loss_coeff", "clip_rho_threshold"),
-    *("clip_pg_rho_threshold", "clip_ratio", "standardise_advantages"),
-    *("mean_losses", "optimizer", "optimizer_epsilon", "max_grad_norm", "soap_beta2"),
-    *("advantage_decay", "weight_decay"),
-)
-LEARNT = (
-    *("obs", "actions", "behaviour_logits", "rewards", "dones"),
-    *("bootstrap_obs", "truncated", "final_obs", "active", "replayed", "gamma"),
-)
+ARGUMENTS = ["sample_batch_steps", "gamma", "vf_loss_coeff", "clip_rho_threshold"]
+ARGUMENTS += ["clip_pg_rho_threshold", "mean_losses", "standardise_advantages", "advantage_decay"]
+ARGUMENTS += ["optimizer", "optimizer_epsilon", "soap_beta2", "max_grad_norm", "weight_decay"]
+# What a batch has, in the order that `learn` takes it, and then what it may have.
+ARRAYS = ["obs", "actions", "behaviour_logits", "rewards", "dones"]
+EXTRAS = [
+    "bootstrap_obs",
+    "truncated",
+    "final_obs",
+    "active",
+    "replayed",
+    "scaled_rewards",
+    "memory",
+]
 
 
 class AtariAgent(parl.Agent):
-    alg: Any
-
     def __init__(
-        self, algorithm: Any, obs_shape: tuple[int, ...], act_dim: int, seed: Any = None
+        self, algorithm: Any, obs_shape: Any, act_dim: int, seed: Any = None, onnx: bool = False
     ) -> None:
         super().__init__(algorithm)
-        self.obs_shape, self.act_dim = tuple(obs_shape), int(act_dim)
-        self.rng = np.random.default_rng(seed)
-        self.head = ActionHead.of(algorithm.model)
-        self.snapshot: Any = None
+        self.obs_shape, self.act_dim, self.rng = obs_shape, act_dim, np.random.default_rng(seed)
+        self.acting = NetworkAgent(algorithm.model, onnx)  # draws actions from the model's policy
+        self.reset(0)
         self.eval()  # only an update is in training mode
 
     @classmethod
     def build(
         cls,
         config: Mapping[str, Any],
-        obs_shape: tuple[int, ...],
-        act_dim: int,
-        seed: Any = None,
-        spaces: Spaces | None = None,  # says more than obs_shape and act_dim can
+        spaces: Spaces,
         encoder: Any = None,
+        seed: Any = None,
+        device: str = "cpu",
     ) -> "AtariAgent":
-        model = make_model(config, spaces or Spaces(tuple(obs_shape), act_dim), encoder)
-        options = {key: config[key] for key in OPTIONS if key in config}
-        options["vtrace_lambda"] = ImpalaSettings.renamed(config)["gae_lambda"]
-        return cls(parl.algorithms.IMPALA(model, **options), obs_shape, act_dim, seed)
+        model = make_model(config, spaces, encoder)
+        arguments = {key: config[key] for key in ARGUMENTS}
+        algorithm = parl.algorithms.IMPALA(model, vtrace_lambda=config["gae_lambda"], **arguments)
+        algorithm.place(device)
+        return cls(algorithm, spaces.obs_shape, spaces.act_dim, seed, config["onnx_inference"])
 
-    def take_snapshot(self, obs: np.ndarray) -> None:
-        """From now on, sample batches like `obs` on ONNX Runtime, with the present weights."""
-        if self.snapshot is None:
-            from kraal.models.onnx_policy import OnnxPolicy  # imports PyTorch
-
-            self.snapshot = OnnxPolicy(self.alg.model, obs)
-        else:
-            self.snapshot.refresh()
+    def reset(self, episodes: int) -> None:
+        """Start the memory of this many episodes. It has no columns unless the model has one."""
+        self.memory = self.acting.initial_state(episodes)
 
     def sample(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return an action for each observation, and the outputs that it was drawn from."""
-        backend = self.alg.backend
-        with backend.no_grad():
-            if self.snapshot is not None:
-                return self._draw(backend.tensor_like(self.snapshot(obs)))
-            return self._draw(self.alg.model.policy(backend.to_tensor(obs, self.alg.model)))
+        """Return an action for each observation, and the logits that it was drawn from."""
+        actions, extras, self.memory = self.acting.act(obs, self.memory, self.rng)
+        return actions, extras["behaviour_logits"]
 
-    def sample_with_memory(
-        self,
-        obs: np.ndarray,
-        memory: np.ndarray,  # [N, hints + state], zero at an episode's start
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Like `sample` for the LSTM, and also return its new state."""
-        with self.alg.backend.no_grad():
-            outputs, _, state = self.alg.forward(obs, self.alg.model.hints.memory_of(memory))
-            return *self._draw(outputs), self.alg.backend.to_numpy(state)
+    def observe(self, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray) -> None:
+        self.memory = self.acting.observe(self.memory, actions, rewards, dones)
 
-    def _draw(self, outputs: Any) -> tuple[np.ndarray, np.ndarray]:
-        actions = self.head.distribution(outputs).sample(self.rng)
-        return self.alg.backend.to_numpy(actions), self.alg.backend.to_numpy(outputs)
+    def set_weights(self, params: Any) -> None:
+        super().set_weights(params)
+        self.acting.refresh()
+
+    def update_normaliser(self, obs: np.ndarray) -> None:
+        if hasattr(self.alg.model, "standardise"):
+            self.alg.model.standardise.observe(obs)
 
     def learn(
-        self, batch: Mapping[str, Any], learning_rate: float, entropy_coeff: float
+        self, batch: Mapping[str, np.ndarray], lr: float, entropy_coeff: float, **options: Any
     ) -> dict[str, Any]:
-        """Update on whole unrolls, and return the losses, which stay on the device."""
-        rows = {key: batch[key] for key in LEARNT if key in batch}
-        rows["rewards"] = batch.get("scaled_rewards", batch["rewards"])
-        if "memory" in batch:
-            hints = self.alg.model.hints.after(batch["actions"], batch["rewards"])
-            rows["memory"] = replay_memory(batch["memory"], hints, batch["dones"])
-            rows["next_hints"] = hints
-        return self.alg.update(learning_rate, entropy_coeff, **rows)
+        """Update on whole unrolls, and return figures for the metrics."""
+        arrays = [self.alg.to_tensor(batch[key]) for key in ARRAYS]
+        extras = {key: batch[key] for key in EXTRAS if key in batch}
+        self.train()
+        loss, kl = self.alg.learn(*arrays, lr, entropy_coeff, **extras, **options)
+        self.eval()
+        names = ["total_loss", "pi_loss", "vf_loss", "entropy"]
+        return {name: getattr(loss, name) for name in names} | {"kl": kl} | self.alg.figures

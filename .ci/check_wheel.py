@@ -68,12 +68,12 @@ def check_imports(wheel: Path, kraal: metadata.Distribution) -> None:
 
     with zipfile.ZipFile(wheel) as archive:
         sources = {name: archive.read(name) for name in archive.namelist() if name.endswith(".py")}
-    application = {Path(name).stem for name in sources if name.startswith("kraal/_app/")}
+    application = {Path(name).stem for name in sources if name.startswith("kraal/_application/")}
     undeclared = [
         f"{name} imports {module}"
         for name, source in sources.items()
         for module in imported(source) - allowed
-        if not (name.startswith("kraal/_app/") and module in application)
+        if not (name.startswith("kraal/_application/") and module in application)
     ]
     if undeclared:
         sys.exit("\n".join([*undeclared, "Declare those packages in pyproject.toml."]))

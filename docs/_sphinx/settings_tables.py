@@ -39,7 +39,7 @@ def markdown() -> str:
 def _defaults(recipe: Recipe, spaces: Any) -> dict[str, Any]:
     schema = recipe.schema
     fields = {key: field.default for key, field in schema.model_fields.items()}
-    return fields | schema.renamed(recipe.defaults(spaces))
+    return fields | dict(recipe.defaults(spaces))
 
 
 def _table(recipe: Recipe, keys: Iterable[str], defaults: Mapping[str, Mapping[str, Any]]) -> str:
@@ -50,8 +50,7 @@ def _table(recipe: Recipe, keys: Iterable[str], defaults: Mapping[str, Mapping[s
             kinds_by_value.setdefault(f"`{values[key]!r}`", []).append(kind.lower())
         cases = [f"{value} ({', '.join(kinds)})" for value, kinds in kinds_by_value.items()]
         default = "<br>".join(cases if len(cases) > 1 else kinds_by_value)
-        older = [f" Also named `{old}`." for old, new in schema.ALIASES.items() if new == key]
         meaning = " ".join(str(schema.model_fields[key].description).split()).replace("|", r"\|")
-        mark = " †" * (key in schema.ADJUSTABLE)
-        lines.append(f"| `{key}`{mark} | {default} | {meaning}{''.join(older)} |")
+        mark = " †" if key in schema.adjustable() else ""
+        lines.append(f"| `{key}`{mark} | {default} | {meaning} |")
     return "\n".join(lines)

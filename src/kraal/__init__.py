@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from kraal import _lazy, _moved  # noqa: F401 (the second keeps released import paths)
+from kraal import _lazy
 
 _HOMES = {
     **dict.fromkeys(["connect", "disconnect", "remote_class"], "remote"),
@@ -14,7 +14,7 @@ _HOMES = {
     "plot": "experiments.figures",
 }
 __all__ = sorted(_HOMES)
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from kraal.api import Policy as Policy

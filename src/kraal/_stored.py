@@ -3,7 +3,6 @@
 import importlib
 import os
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -12,9 +11,15 @@ from typing import Any
 import gymnasium
 
 from kraal._names import find_object, is_own_encoder
+from kraal._types import Config, Weights
 from kraal.envs import EnvOptions
 from kraal.errors import RunError
-from kraal.recipes import APPLICATION, RECIPES, application, find_recipe
+from kraal.models.probe import probe, same_probe
+from kraal.recipes import RECIPES, find_recipe
+from kraal.recipes.impala import files
+from kraal.settings.code import Code
+from kraal.settings.groups import BUILT_IN_CORES
+from kraal.settings.run import RunSettings
 from kraal.store.checkpoints import read_best_policy
 from kraal.store.folder import Description, read_description, read_policy
 from kraal.training.own_code import SETTINGS, OwnCode
@@ -35,16 +40,6 @@ def describe_run(folder: Path, recipe: Recipe | None = None) -> Description:
     return run
 
 
-def recipe_to_resume(folder: Path) -> str:
-    run = describe_run(folder)
-    if run.own_model:
-        raise RunError(
-            f"{folder} was trained with a model of its own. "
-            f"Continue it with that application: python train.py --resume {folder}"
-        )
-    return run.recipe
-
-
 @dataclass(frozen=True)
 class StoredRun:
     folder: Path
@@ -52,57 +47,96 @@ class StoredRun:
     app: Path | None = None  # a folder whose code the user vouches for
     recipe: Recipe | None = field(default=None, repr=False)
 
-    def policy(self, best: bool, encoder: Any = None) -> Any:
+    def policy(self, best: bool, encoder: object = None, core: object = None) -> Any:
         from kraal.policies.networks import build_network  # these import PyTorch
         from kraal.policies.policy import Policy
 
         run, recipe = self.run, self.recipe or find_recipe(self.run.recipe)
-        weights, config = (
-            (read_best_policy if best else read_policy)(self.folder),
-            recipe.schema.with_aliases(run.config),
-        )
+        weights = read_best_policy(self.folder) if best else read_policy(self.folder)
         if self.app is not None and not os.path.isdir(self.app):  # noqa: PTH112 (never raises)
             raise RunError(
                 f"{self.app} is not a folder. Give the one that holds the run's own code."
             )
         if recipe.own_policy is not None:
-            return _own_policy(recipe, config, weights)
+            return _own_policy(recipe, run.config, weights)
         if (make := recipe.policy_network) is None:
             raise RunError(f"The recipe {recipe.name} has no policy_network. Give its Recipe one.")
         encoder, remedy = self._encoder(encoder), "Use the code and the settings that trained it."
+        config = {**run.config, **self._core(core)}
+        from_application = self.recipe is None and run.recipe == "impala"
+        if from_application and encoder is None and run.probe is None:
+            remedy = f"If the run has a model of its own, {APP_REMEDY}."
 
-        def make_model() -> Any:
-            return make(recipe.schema.stored(config), run.spaces, encoder)
+        def make_model() -> object:
+            settings = recipe.schema.stored(config)
+            own = self._own_model(settings, encoder) if from_application else None
+            return make(settings, run.spaces, encoder) if own is None else own
 
-        if self.recipe is None and run.recipe == APPLICATION:
-            if self.app is not None and (self.app / application.MODEL).is_file():
-                make_model = application.model_maker(self.app, run, config, encoder)
-            elif run.own_model:
+        network = build_network(make_model, weights, run.spaces, run.config, remedy)
+        return Policy(network, self.env_options)
+
+    def _own_model(self, settings: RunSettings, encoder: object) -> object | None:
+        """Return the model of the application in `app`, or None if Kraal's is the run's."""
+        run, app = self.run, self.app
+        if run.probe is not None and not run.own_model:
+            return None
+        if app is None or not (app / files.MODEL).is_file():
+            if run.own_model:
                 raise RunError(
                     f"The run has a model of its own. If you trust that code, {APP_REMEDY}."
                 )
-            elif encoder is None:
-                remedy = f"If the run has a model of its own, {APP_REMEDY}."
-        network = build_network(make_model, weights, run.spaces, config, remedy)
-        return Policy(network, self.env_options)
+            return None
+        config = run.config | settings.model_dump()
+        try:
+            model = files.load_model(app, config, run.spaces, encoder)
+        except RunError:
+            if run.own_model:
+                raise
+            return None
+        if run.probe is None:
+            wrong = run.own_model and files.MODEL not in files.edited(app)
+        else:
+            wrong = not same_probe(run.probe, probe(model, run.spaces))
+        if wrong:
+            raise RunError(
+                f"The model in {app / files.MODEL} computes something else than the one that "
+                "trained this run. Use the application with the edits that it had then."
+            )
+        return model
 
-    def _encoder(self, given: Any) -> Any:
+    def _core(self, given: object) -> Config:
+        stored = self.run.config.get("core")
+        if (
+            not isinstance(stored, str)
+            or stored in BUILT_IN_CORES
+            or self.run.recipe not in RECIPES
+        ):
+            if given not in (None, stored):
+                raise RunError("The run has no core of its own. Leave the core out.")
+            return {}
+        return {"core": Code(stored, self._own_code("core", stored, given))}
+
+    def _encoder(self, given: object) -> object:
         stored: Any = self.run.config.get("encoder")
         if not is_own_encoder(stored):
             if given in (None, stored):
                 return stored
             raise RunError("The run was trained with Kraal's own network. Leave the encoder out.")
+        return self._own_code("encoder", stored, given)
+
+    def _own_code(self, key: str, stored: str, given: Any) -> Any:
         if given is None:
             if not self._vouched_for(stored):
                 raise RunError(
-                    f"The run has an encoder of its own, {stored}, and a folder holds no code. "
-                    "Give it as encoder= in Python, or as --encoder module:name."
+                    f"The run has {'an' if key == 'encoder' else 'a'} {key} of its own, {stored}, "
+                    f"and a folder holds no code. Give it as {key}= in Python, or as "
+                    f"--{key} module:name."
                 )
             given = stored
         try:
             return find_object(given) if isinstance(given, str) else given
         except ValueError as error:
-            raise RunError(f"encoder: {error}.") from error
+            raise RunError(f"{key}: {error}.") from error
 
     def _vouched_for(self, reference: str) -> bool:
         """Whether `module:name` is in `app`, which is then importable. Nothing is imported."""
@@ -116,11 +150,10 @@ class StoredRun:
             sys.path.insert(0, str(folder))
         return found
 
-    def env_options(self, given: Mapping[str, Any] | None = None) -> EnvOptions:
+    def env_options(self, given: Config | None = None) -> EnvOptions:
         """Return the run's environment, with `given` in place of what the run names."""
         code, settings = OwnCode.separate(given or {})
         config = self.run.config | settings
-        config.setdefault("encoding", 1)  # format 1 does not store it
         if not isinstance(name := config.get("env_name"), str):
             raise RunError("The run's config.json names no environment. Give one with --env-name.")
         for own in ("env", "wrappers", "env_kwargs"):
@@ -151,7 +184,7 @@ class StoredRun:
         )
 
 
-def _own_policy(recipe: Recipe, config: Mapping[str, Any], weights: Mapping[str, Any]) -> Any:
+def _own_policy(recipe: Recipe, config: Config, weights: Weights) -> Any:
     import torch
 
     assert recipe.own_policy is not None

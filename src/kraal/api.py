@@ -12,7 +12,7 @@ from typing import Any
 
 from kraal._names import label
 from kraal._paths import user_path
-from kraal._stored import StoredRun, describe_run, recipe_to_resume
+from kraal._stored import StoredRun, describe_run
 from kraal._types import Row
 from kraal.envs import EnvOptions
 from kraal.errors import SettingsError, StoppedError
@@ -90,7 +90,7 @@ def train(
     if not isinstance(recipe, str | Recipe | None):
         raise SettingsError(f'The recipe comes first, as in kraal.train("ppo", {label(recipe)})')
     if not isinstance(recipe, Recipe):
-        recipe = find_recipe(recipe_to_resume(user_path(resume)) if recipe is None else recipe)
+        recipe = find_recipe(describe_run(user_path(resume)).recipe if recipe is None else recipe)
     if env is not None and "env_name" in settings:
         raise SettingsError("env and env_name both name the environment. Leave one out")
     listed = [callbacks] if callable(callbacks) else list(callbacks or ())
@@ -115,7 +115,8 @@ def load_policy(
     app: Folder | None = None,
     best: bool = False,
     *,
-    encoder: Any = None,
+    encoder: object = None,
+    core: object = None,
     recipe: Recipe | None = None,
 ) -> Any:
     """Return a run's `Policy`, or for an apex run a `kraal.envs.pathfinding.Policy`.
@@ -125,13 +126,14 @@ def load_policy(
         app: A folder of your own code that the run names, such as an `atari_model.py`. It is run.
         best: Use the best policy that the run saw, in place of the newest.
         encoder: The run's encoder, if it had one of its own.
+        core: Likewise its core.
         recipe: The run's `Recipe`, if it is one of your own.
 
     Raises:
         RunError: With the cause and the remedy.
     """
     folder, code = user_path(run_dir), None if app is None else user_path(app)
-    return StoredRun(folder, describe_run(folder, recipe), code, recipe).policy(best, encoder)
+    return StoredRun(folder, describe_run(folder, recipe), code, recipe).policy(best, encoder, core)
 
 
 def evaluate(

@@ -32,12 +32,6 @@ def get_backend() -> str:
     )
 
 
-def framework_of(value: object) -> str | None:
-    """Return the framework that a layer or a tensor belongs to, or None for anything else."""
-    roots = (str(cls.__module__).partition(".")[0] for cls in type(value).__mro__)
-    return next((root for root in roots if root in _INSTALL), None)
-
-
 def _checked(chosen: str) -> str:
     require(
         chosen in (*_INSTALL, "fluid"),

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
 
-from kraal.training.storage import load_state
+from kraal.store.storage import load_state
 from tests.release import support
 from tests.release.support import FORMAT_2
 

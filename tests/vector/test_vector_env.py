@@ -12,7 +12,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from kraal import remote
-from kraal.collect.memory import SharedArray
+from kraal.collect.shared import SharedArray
 from kraal.vector import SharedVectorEnv
 from tests.ppo.envs import Nested, Witness
 from tests.probes import Counter, Faulty

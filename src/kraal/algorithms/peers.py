@@ -3,15 +3,43 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from kraal.algorithms.gradients import trained, with_gradients
-
 WAIT_SLICE = timedelta(seconds=0.2)
+SUMMED_FIGURES = ("total_loss", "pi_loss", "vf_loss", "entropy")
+
+
+Gradients = list[Tensor | None]
+Figures = dict[str, Tensor]  # 0-d, by the name of their metric
+Result = TypeVar("Result")
+
+
+class Group(Protocol):
+    """The learners that make an update together."""
+
+    def total(self, values: Tensor) -> Tensor:
+        """Return the sum over all learners. No gradient passes through it."""
+
+    def add_up(
+        self, parameters: Sequence[Tensor], gradients: Gradients, figures: Figures
+    ) -> tuple[Gradients, Figures]:
+        """Return the gradients and losses that one learner would have from all their batches."""
+
+
+class Alone:
+    """The group of a run that has one learner."""
+
+    def total(self, values: Tensor) -> Tensor:
+        return values
+
+    def add_up(
+        self, parameters: Sequence[Tensor], gradients: Gradients, figures: Figures
+    ) -> tuple[Gradients, Figures]:
+        return gradients, figures
 
 
 class PeerLostError(Exception):
@@ -36,12 +64,11 @@ class Peers:
         self._rank, self._group = rank, _or_lost(kind, store, rank, size, options)
 
     def total(self, values: Tensor) -> Tensor:
-        """Return the sum over all learners. No gradient passes through it."""
         values = values.detach().clone()
         _or_lost(self._exchange, self._group.allreduce, values)
         return values
 
-    def _exchange(self, begin: Callable[[list[Tensor]], Any], values: Tensor) -> None:
+    def _exchange(self, begin: Callable[[list[Tensor]], dist.Work], values: Tensor) -> None:
         """Wait in slices, since Python handles no signal during one. NCCL's wait only queues."""
         work = begin([values])
         while values.is_cpu and not work.is_completed():
@@ -49,20 +76,20 @@ class Peers:
                 work.wait(WAIT_SLICE)
         work.wait()
 
-    def join_updates(self, algorithm: Any) -> None:
-        """Make each update of an `Impala` that of one learner on all the learners' batches."""
-        objective, parameters = algorithm.objective, trained(algorithm.model)
-
-        def joint(*args: Any, **kwargs: Any) -> tuple[Tensor, dict[str, Tensor]]:
-            loss, figures = objective(*args, **kwargs)
-            sums = [name for name in figures if name.endswith("loss") or name == "entropy"]
-            own = [*torch.autograd.grad(loss, parameters, materialize_grads=True)]
-            own += [figures[name] for name in sums]
-            totals = _shaped(self.total(_joined(own)), own)
-            figures |= dict(zip(sums, totals[len(parameters) :], strict=True))
-            return with_gradients(loss, parameters, totals[: len(parameters)]), figures
-
-        algorithm.objective, algorithm.total = joint, self.total
+    def add_up(
+        self, parameters: Sequence[Tensor], gradients: Gradients, figures: Figures
+    ) -> tuple[Gradients, Figures]:
+        own = {
+            index: torch.zeros_like(each) if gradient is None else gradient
+            for index, (each, gradient) in enumerate(zip(parameters, gradients, strict=True))
+            if each.requires_grad
+        }
+        summed = [name for name in SUMMED_FIGURES if name in figures]
+        tensors = [*own.values(), *(figures[name] for name in summed)]
+        totals = _shaped(self.total(_joined(tensors)), tensors)
+        by_index = dict(zip(own, totals, strict=False))
+        figures = figures | dict(zip(summed, totals[len(own) :], strict=True))
+        return [by_index.get(index) for index in range(len(parameters))], figures
 
     @torch.no_grad()
     def follow_first(self, model: torch.nn.Module) -> None:
@@ -81,7 +108,7 @@ class Peers:
         self._group = None
 
 
-def _or_lost(exchange: Callable[..., Any], *args: Any) -> Any:
+def _or_lost(exchange: Callable[..., Result], *args: object) -> Result:
     try:
         return exchange(*args)
     except RuntimeError as error:

@@ -2,101 +2,110 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from kraal.algorithms.gradients import Objective
-from kraal.algorithms.optimisers import make_optimiser
+from kraal.algorithms.base import OptimiserOptions, PolicyGradient
+from kraal.algorithms.peers import Figures
 from kraal.learning.losses import clipped_surrogate, value_loss
-from kraal.models.recurrence import Memory
+from kraal.models.memory import History
 
 
-class PpoOptions(Protocol):
-    """The recipe's settings of the same names say what these mean."""
+class PpoOptions(OptimiserOptions, Protocol):
+    """The settings of the same names say what these mean."""
 
     epochs: int
     train_batch_size: int
-    clip_ratio: float
     clip_value: bool
     vf_loss_coeff: float
-    entropy_bonus: float
-    optimizer: Any
-    optimizer_epsilon: float
-    max_grad_norm: float
-    soap_beta2: float
+
+    @property
+    def entropy_bonus(self) -> object: ...
 
 
 class Batch(NamedTuple):
-    """B pieces of T steps each, [B, T, ...]. Only an LSTM needs more than one step in a piece."""
+    """T steps of B rows. Without a memory steps stand alone, so T is 1."""
 
-    obs: Tensor
-    actions: Tensor
-    log_probs: Tensor
-    values: Tensor
-    advantages: Tensor
-    targets: Tensor
-    real: Tensor | None = None  # 0.0 for rows that are no steps
-    hints: Tensor | None = None
-    keep: Tensor | None = None
-    state: Tensor | None = None  # [B, state]
+    obs: Tensor  # [T, B, ...]
+    actions: Tensor  # [T, B, ...]
+    rewards: Tensor  # [T, B] scaled, if the run scales them
+    log_probs: Tensor  # [T, B] of the policy that acted
+    values: Tensor  # [T, B] likewise
+    advantages: Tensor  # [T, B] standardised
+    targets: Tensor  # [T, B] for the values
+    active: Tensor | None  # [T, B] 0.0 where a row took no step. None: all did
+    history: History | None  # for a network with a memory
+    entropy_bonus: float
+    clip_ratio: float
+
+    def rows(self, chosen: Tensor) -> "Batch":
+        def of(steps: Tensor) -> Tensor:
+            return steps.index_select(1, chosen)
+
+        history = self.history
+        if history is not None:
+            state, actions, rewards, dones = history
+            history = History(state[chosen], of(actions), of(rewards), of(dones))
+        return Batch(
+            of(self.obs),
+            of(self.actions),
+            of(self.rewards),
+            of(self.log_probs),
+            of(self.values),
+            of(self.advantages),
+            of(self.targets),
+            None if self.active is None else of(self.active),
+            history,
+            self.entropy_bonus,
+            self.clip_ratio,
+        )
 
 
-class Ppo:
-    def __init__(self, network: Any, options: PpoOptions) -> None:
-        self.network, self._options = network, options
-        limits = options.optimizer_epsilon, options.max_grad_norm
-        self.optimiser = make_optimiser(options.optimizer, network, *limits, options.soap_beta2)
-        self.objective: Objective = self._objective  # or its CUDA graph
+class Ppo(PolicyGradient[Batch]):
+    """Proximal policy optimisation. Subclass it, and override `loss`."""
+
+    settings: PpoOptions
 
     def minibatches(self, batch: Batch, rng: np.random.Generator) -> Iterator[Batch]:
-        """Deal every piece out anew for each epoch."""
-        pieces, steps = batch.values.shape
-        count = min(math.ceil(pieces * steps / self._options.train_batch_size), pieces)
-        for _ in range(self._options.epochs):
-            order = torch.as_tensor(rng.permutation(pieces), device=batch.values.device)
+        """Deal every row out anew for each epoch."""
+        steps, rows = batch.values.shape
+        count = min(math.ceil(rows * steps / self.settings.train_batch_size), rows)
+        for _ in range(self.settings.epochs):
+            order = torch.as_tensor(rng.permutation(rows), device=batch.values.device)
             for chosen in order.tensor_split(count):
-                yield Batch._make(c if c is None else c.index_select(0, chosen) for c in batch)
+                yield batch.rows(chosen)
 
-    def update(self, batch: Batch, learning_rate: float) -> dict[str, Tensor]:
-        """Take one gradient step, and return figures from before it."""
-        loss, figures = self.objective(batch)
-        return figures | {"grad_norm": self.optimiser.minimise(loss, learning_rate, check=False)}
-
-    def _objective(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        options, network = self._options, self.network
-        obs, actions, acting_log_probs, acting_values, advantages, targets = (
-            column.flatten(0, 1) for column in batch[:6]
-        )
-        memory = None
-        if batch.hints is not None:
-            memory = Memory(batch.hints.flatten(0, 1), batch.keep, batch.state)
+    def loss(self, batch: Batch) -> tuple[Tensor, Figures]:
+        settings, network, shape = self.settings, self.network, batch.values.shape
 
         def mean(terms: Tensor) -> Tensor:
-            if batch.real is None:
+            if batch.active is None:
                 return terms.mean()
-            return terms @ batch.real.flatten() / batch.real.sum().clamp(min=1)
+            return terms @ batch.active.flatten() / batch.active.sum().clamp(min=1)
 
-        outputs, values, _ = network.unroll(obs, memory)
+        outputs, values, features, _ = network(batch.obs.flatten(0, 1), batch.history)
+        self.features = features.unflatten(0, shape)
         policy = network.action_head.distribution(outputs)
-        log_ratios = policy.log_prob(actions) - acting_log_probs
-        value_clip = options.clip_ratio if options.clip_value else None
+        log_ratios = policy.log_prob(batch.actions.flatten(0, 1)) - batch.log_probs.flatten()
+        value_clip = batch.clip_ratio if settings.clip_value else None
 
-        pi_loss = -mean(clipped_surrogate(log_ratios, advantages, options.clip_ratio))
-        vf_loss = mean(value_loss(values, targets, acting_values, value_clip))
-        with torch.set_grad_enabled(options.entropy_bonus > 0):
+        pi_loss = -mean(clipped_surrogate(log_ratios, batch.advantages.flatten(), batch.clip_ratio))
+        vf_loss = mean(
+            value_loss(values, batch.targets.flatten(), batch.values.flatten(), value_clip)
+        )
+        with torch.set_grad_enabled(settings.entropy_bonus != 0):
             entropy = mean(policy.entropy())
-        total = pi_loss + options.vf_loss_coeff * vf_loss - options.entropy_bonus * entropy
+        loss = pi_loss + settings.vf_loss_coeff * vf_loss - batch.entropy_bonus * entropy
 
         with torch.no_grad():
             changes = log_ratios.expm1()
-            return total, {
-                "total_loss": total.detach(),
+            return loss, {
                 "pi_loss": pi_loss.detach(),
                 "vf_loss": vf_loss.detach(),
                 "entropy": entropy.detach(),
                 "kl": mean(changes - log_ratios),
-                "clip_fraction": mean((changes.abs() > options.clip_ratio).float()),
+                "clip_fraction": mean((changes.abs() > batch.clip_ratio).float()),
             }

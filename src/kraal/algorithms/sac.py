@@ -4,184 +4,226 @@ With `batch_norm` it is CrossQ's (Bhatt et al. 2024, arXiv:1902.05605), which ha
 """
 
 import copy
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from kraal.algorithms.optimisers import Adam
+from kraal._types import StateDict
+from kraal.algorithms.base import Algorithm
+from kraal.algorithms.graphs import Graphed
+from kraal.algorithms.optimisers import OwnOptimiser, make_rule
+from kraal.algorithms.peers import Figures
 from kraal.learning.losses import soft_targets
-from kraal.models.layers import mode
 from kraal.models.soft_actor_critic import Critics, SquashedPolicy
-from kraal.models.torch_backend import uses_bfloat16
 from kraal.models.weights import copy_weights, load_weights
+from kraal.ops import mode
+from kraal.ops.devices import uses_bfloat16
 
 SETTLING_UPDATES = 100_000  # before batch renormalisation relies on its running statistics
 
 
 class SacOptions(Protocol):
-    """The recipe's settings of the same names say what these mean."""
+    """The settings of the same names say what these mean."""
 
+    seed: int
     hidden_size: int
     hidden_layers: int
     critic_size: int | None
     batch_norm: bool
-    precision: Any
     adam_beta1: float
     gamma: float
     tau: float
-    policy_lr: float
-    critic_lr: float
     policy_update_interval: int
     alpha: float
     tune_alpha: bool
     target_entropy: float | None
 
+    @property
+    def precision(self) -> str: ...
 
-class Sac:
-    """The policy, twin critics, their targets and the temperature, and one update of them all.
+    @property
+    def optimizer(self) -> str | OwnOptimiser: ...
+
+
+class Batch(NamedTuple):
+    obs: Tensor  # [N, ...]
+    actions: Tensor  # [N, A]
+    rewards: Tensor  # [N]
+    next_obs: Tensor  # [N, ...]
+    terminated: Tensor  # [N]
+    truncated: Tensor  # [N]
+
+
+@dataclass(frozen=True)
+class Rates:
+    """A CUDA graph takes these for constants, as the optimisers' kernels do."""
+
+    policy: float
+    critic: float
+
+
+class Sac(Algorithm):
+    """Soft actor-critic. Subclass it, and override `critic_loss` or `policy_loss`.
 
     The critics alone train an encoder, and the policy reads its features, as in DrQ-v2.
+
+    Attributes:
+        network: The policy, with any encoder in it.
+        critics: From features and actions to the two critics' values, [2, N].
+        settings: The run's settings.
+        features: The encoder's features [N, network.width]. They have gradients after
+            `critic_loss`, and none in `policy_loss`, which follows it on the same batch.
     """
 
-    def __init__(
-        self, policy: SquashedPolicy, options: SacOptions, rng: np.random.Generator, device: str
-    ) -> None:
-        self._options, self._rng = options, rng
-        self._act_dim = policy.action_head.continuous_dim
-        width = options.critic_size or options.hidden_size
-        sizes = [policy.width + self._act_dim, *[width] * options.hidden_layers]
-        self.policy = policy.to(device)
-        self.critics = Critics(sizes, batch_norm=options.batch_norm).to(device)
-        self.critics.bfloat16_inside = uses_bfloat16(options.precision, device)
+    BUILT_IN = ("network", "critics", "targets", "log_alpha")
+
+    features: Tensor
+    _entropy: Tensor | None
+
+    def __init__(self, network: SquashedPolicy, settings: SacOptions) -> None:
+        super().__init__()
+        self.network, self.settings = network, settings
+        width = settings.critic_size or settings.hidden_size
+        sizes = [network.width + network.act_dim, *[width] * settings.hidden_layers]
+        self.critics = Critics(sizes, batch_norm=settings.batch_norm)
         self.targets = None
-        if not options.batch_norm:
+        if not settings.batch_norm:
             self.targets = copy.deepcopy(self.critics).requires_grad_(False)
-        self.log_alpha = torch.tensor([options.alpha], device=device).log().requires_grad_()
-        encoder = [] if policy.trunk is None else policy.trunk.parameters()
-        self.optimisers = {
-            "policy": Adam(policy.layers.parameters(), beta1=options.adam_beta1),
-            "critics": Adam([*self.critics.parameters(), *encoder], beta1=options.adam_beta1),
-            "log_alpha": Adam([self.log_alpha]),
+        self.log_alpha = nn.Parameter(torch.tensor([settings.alpha]).log())
+        self.rng = np.random.default_rng(settings.seed)  # for the noise, and for drawing batches
+        self.updates = 0
+
+    def start(self, device: str, cuda_graphs: bool = False) -> None:
+        super().start(device)
+        settings, network, own = self.settings, self.network, self.own_parameters()
+        for critics in filter(None, (self.critics, self.targets)):
+            critics.bfloat16_inside = uses_bfloat16(settings.precision, device)
+        encoder = [] if network.trunk is None else network.trunk.parameters()
+        self._trained: dict[str, list[Tensor]] = {
+            "policy": [*network.layers.parameters(), *own],
+            "critics": [*self.critics.parameters(), *encoder, *own],
+            "log_alpha": [self.log_alpha],
+        }
+        self._rules = {"log_alpha": make_rule("adam", [self.log_alpha])} | {
+            name: make_rule(settings.optimizer, self._trained[name], adam_beta1=settings.adam_beta1)
+            for name in ("policy", "critics")
         }
         self._lagging: list[Tensor] = [*(self.targets or self.critics).parameters()]
         self._leading: list[Tensor] = [*self.critics.parameters()]
-        self.updates = 0
-        # A CUDA graph replaces these two.
-        self.noise: Any = rng
-        self.step: Callable[..., dict[str, Tensor]] = self._step
+        self._own_modules = [each for name, each in self.named_children() if self._is_own(name)]
+        cuda_graphs = cuda_graphs and settings.optimizer == "adam"  # others count steps in Python
+        self._captured = cuda_graphs
+        self._run: Callable[..., Figures] = (
+            Graphed(self._step, device) if cuda_graphs else self._step
+        )
 
-    def update(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Learn from transitions, and return figures from before the step."""
-        settled = self.updates >= SETTLING_UPDATES
-        self.updates += 1
-        return self.step(batch, self.updates % self._options.policy_update_interval == 0, settled)
-
-    def _step(self, batch: Mapping[str, Tensor], policy_too: bool, settled: bool) -> dict[str, Any]:
-        self.critics.settled = settled
-        alpha = self.log_alpha.detach().exp()[0]
-        features, next_features = batch["obs"], batch["next_obs"]
-        if self.policy.trunk is not None:
+    def critic_loss(self, batch: Batch) -> tuple[Tensor, Figures]:
+        """Return what the critics and the encoder minimise, and figures that become metrics."""
+        features, next_features = batch.obs, batch.next_obs
+        if (trunk := self.network.trunk) is not None:
             with torch.no_grad():
-                next_features = self.policy.features(next_features)
-            with mode(self.policy.trunk, training=True):
-                features = self.policy.features(features)
-        figures = self._update_critics(features, next_features, batch, alpha)
-        if policy_too:
-            figures |= self._update_policy(features.detach(), alpha)
-        return figures | {"alpha": alpha}
-
-    def _update_critics(
-        self, features: Tensor, next_features: Tensor, batch: Mapping[str, Tensor], alpha: Tensor
-    ) -> dict[str, Tensor]:
+                next_features = self.network.features(next_features)
+            with mode(trunk, training=True):
+                features = self.network.features(features)
+        self.features = features
         with torch.inference_mode():
             next_actions, log_probs = self._act(next_features)
         if self.targets is None:  # one batch, so that both halves have the same statistics
-            pairs = (features, next_features), (batch["actions"], next_actions)
+            both = torch.cat([features, next_features]), torch.cat([batch.actions, next_actions])
             with mode(self.critics, training=True):
-                q, q_next = self.critics(*map(torch.cat, pairs)).chunk(2, dim=1)
+                q, q_next = self.critics(*both).chunk(2, dim=1)
         else:
-            q = self.critics(features, batch["actions"])
+            q = self.critics(features, batch.actions)
             with torch.inference_mode():
                 q_next = self.targets(next_features, next_actions)
         with torch.inference_mode():
-            discounts = self._options.gamma * ~batch["terminated"]
-            targets = soft_targets(batch["rewards"], discounts, q_next.amin(0), log_probs, alpha)
-        loss = (q - targets).square().mean()
-        self.optimisers["critics"].minimise(loss, self._options.critic_lr)
+            discounts = self.settings.gamma * ~batch.terminated
+            targets = soft_targets(batch.rewards, discounts, q_next.amin(0), log_probs, self._alpha)
+        return (q - targets).square().mean(), {"q_value": q.detach().mean()}
+
+    def policy_loss(self, batch: Batch) -> tuple[Tensor, Figures]:
+        """Return what the policy minimises, and figures that become metrics."""
+        actions, log_probs = self._act(self.features)
+        values = self.critics(self.features, actions).min(dim=0).values
+        self._entropy = -log_probs.detach().mean()
+        return (self._alpha * log_probs - values).mean(), {"entropy": self._entropy}
+
+    def update(self, batch: Batch, policy_lr: float, critic_lr: float) -> Figures:
+        """Learn from transitions, and return figures from before the step."""
+        settled = self.updates >= SETTLING_UPDATES
+        self.updates += 1
+        policy_too = self.updates % self.settings.policy_update_interval == 0
+        for each in self._own_modules:
+            each.train()
+        return self._run(batch, policy_too, settled, Rates(policy_lr, critic_lr))
+
+    def _step(self, batch: Batch, policy_too: bool, settled: bool, rates: Rates) -> Figures:
+        self.critics.settled = settled
+        self._alpha = self.log_alpha.detach().exp()[0]
+        loss, figures = self.call_loss("critic_loss", batch)
+        self._descend("critics", loss, rates.critic)
+        figures = figures | {"critic_loss": loss.detach(), "alpha": self._alpha}
+        if self.targets is not None:
+            with torch.no_grad():
+                torch._foreach_lerp_(self._lagging, self._leading, self.settings.tau)
+        return figures | self._step_policy(batch, rates) if policy_too else figures
+
+    def _step_policy(self, batch: Batch, rates: Rates) -> Figures:
+        settings = self.settings
+        self.features, self._entropy = self.features.detach(), None
+        loss, figures = self.call_loss("policy_loss", batch)
+        self._descend("policy", loss, rates.policy)
+        if settings.tune_alpha:
+            if self._entropy is None:  # a subclass's own loss did not measure it
+                self._entropy = -self._act(self.features)[1].detach().mean()
+            usual = -self.network.act_dim
+            wanted = usual if settings.target_entropy is None else settings.target_entropy
+            self._descend("log_alpha", self.log_alpha * (self._entropy - wanted), rates.critic)
+        return figures | {"policy_loss": loss.detach()}
+
+    def _descend(self, name: str, loss: Tensor, lr: float) -> None:
+        """Other weights that the loss depends on get no gradients, and so cost nothing."""
+        parameters = self._trained[name]
+        wanted = [each for each in parameters if each.requires_grad]
+        found = iter(torch.autograd.grad(loss, wanted, allow_unused=True))
+        gradients = [next(found) if each.requires_grad else None for each in parameters]
         with torch.no_grad():
-            if self.targets is not None:
-                torch._foreach_lerp_(self._lagging, self._leading, self._options.tau)
-            return {"critic_loss": loss.detach(), "q_value": q.mean()}
-
-    def _update_policy(self, features: Tensor, alpha: Tensor) -> dict[str, Tensor]:
-        options = self._options
-        actions, log_probs = self._act(features)
-        loss = (alpha * log_probs - self.critics(features, actions).min(dim=0).values).mean()
-        self.optimisers["policy"].minimise(loss, options.policy_lr)
-
-        entropy = -log_probs.detach().mean()
-        if options.tune_alpha:
-            wanted = -self._act_dim if options.target_entropy is None else options.target_entropy
-            alpha_loss = self.log_alpha * (entropy - wanted)
-            self.optimisers["log_alpha"].minimise(alpha_loss, options.critic_lr)
-        return {"policy_loss": loss.detach(), "entropy": entropy}
+            self._rules[name].step(gradients, lr)
 
     def _act(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        distribution = self.policy.action_head.distribution(self.policy.outputs(features))
-        return distribution.rsample(self.noise)
+        distribution = self.network.action_head.distribution(self.network.outputs(features))
+        if self._captured:  # a graph renews only the random numbers of its own device
+            return distribution.rsample(torch.randn_like(distribution.mean))
+        noise = self.rng.standard_normal(distribution.mean.shape, np.float32)
+        return distribution.rsample(torch.as_tensor(noise, device=features.device))
 
-    def _networks(self) -> dict[str, torch.nn.Module]:
-        networks = {"policy": self.policy, "critics": self.critics, "targets": self.targets}
+    def _networks(self) -> dict[str, nn.Module]:
+        networks = {"policy": self.network, "critics": self.critics, "targets": self.targets}
         return {name: each for name, each in networks.items() if each is not None}
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> StateDict:
         return {
             "weights": {name: copy_weights(each) for name, each in self._networks().items()},
-            "log_alpha": self.log_alpha.detach().cpu().numpy().copy(),
-            "optimisers": {name: each.get_state() for name, each in self.optimisers.items()},
+            "own_weights": self.own_weights(),
+            "log_alpha": self.log_alpha.numpy(force=True).copy(),
+            "optimisers": {name: each.get_state() for name, each in self._rules.items()},
             "updates": self.updates,
-            "rng": self._rng.bit_generator.state,
+            "rng": self.rng.bit_generator.state,
         }
 
-    def set_weights(self, state: Mapping[str, Any]) -> None:
+    def set_weights(self, state: StateDict) -> None:
         """Take the networks and the temperature from a state."""
-        state = self._upgraded(state)
         for name, network in self._networks().items():
             load_weights(network, state["weights"][name])
         self.log_alpha.detach().copy_(torch.tensor(state["log_alpha"]))
 
-    def set_state(self, state: Mapping[str, Any]) -> None:
-        self.set_weights(state := self._upgraded(state))
-        for name, optimiser in self.optimisers.items():
-            optimiser.set_state(state["optimisers"][name])
-        self.updates, self._rng.bit_generator.state = state["updates"], state["rng"]
-
-    def _upgraded(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Format 1 stores a network's parameters, and each of Adam's averages, as one vector."""
-        if "weights" in state:
-            return state
-        shapes = {name: each.state_dict() for name, each in self._networks().items()}
-        shapes["log_alpha"] = {"": self.log_alpha}
-
-        def cut(vector: np.ndarray, name: str) -> dict[str, np.ndarray]:
-            edges = np.cumsum([each.numel() for each in shapes[name].values()])[:-1]
-            pieces = zip(shapes[name].items(), np.split(vector, edges), strict=True)
-            return {key: piece.reshape(like.shape) for (key, like), piece in pieces}
-
-        def slots(name: str) -> dict[str, Any]:
-            means, squares = (cut(state[name][key], name).values() for key in ("mean", "square"))
-            return {
-                str(index): {"step": state[name]["steps"], "exp_avg": mean, "exp_avg_sq": square}
-                for index, (mean, square) in enumerate(zip(means, squares, strict=True))
-            }
-
-        weights = {name: cut(state[name]["parameters"], name) for name in ("policy", "critics")}
-        return {
-            **state,
-            "weights": weights | {"targets": cut(state["targets"], "targets")},
-            "log_alpha": state["log_alpha"]["parameters"],
-            "optimisers": {name: slots(name) for name in self.optimisers},
-        }
+    def set_state(self, state: StateDict) -> None:
+        self.set_weights(state)
+        self.load_own_weights(state.get("own_weights", {}))
+        for name, rule in self._rules.items():
+            rule.set_state(state["optimisers"][name])
+        self.updates, self.rng.bit_generator.state = state["updates"], state["rng"]

@@ -8,12 +8,13 @@ from pathlib import Path
 import click
 
 import kraal
-from kraal import _app, recipes
+from kraal import recipes
 from kraal.cli import _options
 from kraal.cli._check_command import check
 from kraal.cli._eval_command import evaluate
 from kraal.cli._experiment_commands import compare, plot, sweep
 from kraal.cli._options import UserPath, one_line_errors
+from kraal.recipes.impala import files
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -33,7 +34,7 @@ def train(context: click.Context, words: tuple[str, ...]) -> None:
     """Train with a recipe, or continue a run.
 
     \b
-    kraal train RECIPE --help    lists the recipe's settings.
+    kraal train RECIPE --help    lists the usual settings, and --help-all the rest.
     kraal train --resume DIR     continues a run of any recipe.
     """
     named = bool(words) and not words[0].startswith("-")
@@ -46,19 +47,21 @@ def train(context: click.Context, words: tuple[str, ...]) -> None:
         return
 
     from kraal import training
-    from kraal._stored import recipe_to_resume
+    from kraal._stored import describe_run
     from kraal.settings.inputs import read_flags
 
     if isinstance(resumed := read_flags(flags)[0].get("resume"), str):
         with one_line_errors():
-            stored = recipe_to_resume(UserPath()(resumed))
+            stored = describe_run(UserPath()(resumed)).recipe
         recipe = recipe or stored
     if recipe is None:
         raise click.UsageError(f"Name a recipe first ({choices}), or give --resume DIR.")
-    copy_here = all(Path(name).exists() for name in _app.FILES) and not _app.bundled().samefile(".")
-    if recipe == recipes.APPLICATION and copy_here:
+    copy_here = all(Path(name).exists() for name in files.FILES) and not files.bundled().samefile(
+        "."
+    )
+    if recipe == "impala" and copy_here:
         click.echo(
-            "This trains Kraal's own application. For the one in this folder: python train.py",
+            "This trains Kraal's own code. For the files in this folder: python train.py",
             err=True,
         )
     sys.path.insert(0, str(Path.cwd()))  # for module:name; actors inherit the path
@@ -102,10 +105,8 @@ def export(
 @click.argument("folder", metavar="DIR", type=UserPath())
 def init(folder: Path) -> None:
     """Copy the IMPALA application to DIR, for you to edit."""
-    from kraal.recipes import application
-
     try:
-        application.copy_to(folder)
+        files.copy_to(folder)
     except FileExistsError as error:
         raise click.ClickException(
             f"{error.filename} exists, and nothing is overwritten. Choose another folder."

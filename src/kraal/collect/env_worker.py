@@ -1,14 +1,16 @@
 """A worker in lockstep: a process that steps its environments with the actions that it is sent."""
 
 import time
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
-from kraal.collect.memory import Window
+from kraal._types import StateDict
 from kraal.collect.setup import ActorSetup
+from kraal.collect.shared import Window
 from kraal.envs import Spaces
+
+# The records, the last observations of time-outs, scores, and the seconds taken.
+StepReply = tuple[bytes | None, dict[int, np.ndarray], dict[str, list[float]], float]
 
 
 def record_type(spaces: Spaces) -> np.dtype:
@@ -30,9 +32,7 @@ class EnvWorker:
         self._action_type = self._envs.spaces.action_type
         self._shared = False
 
-    def join(
-        self, window: Window | None, state: Mapping[str, Any] | None
-    ) -> tuple[bytes | None, bool]:
+    def join(self, window: Window | None, state: StateDict | None) -> tuple[bytes | None, bool]:
         """Show the first observations. Also say False if `state` could not be restored."""
         if window is not None and (records := window.open()) is not None:
             self._records, self._shared = records, True
@@ -40,10 +40,7 @@ class EnvWorker:
         self._envs.scores.take()  # games that ended after `state` will be played again
         return self._show(), restored
 
-    def step(
-        self, actions: bytes
-    ) -> tuple[bytes | None, dict[int, np.ndarray], dict[str, list[float]], float]:
-        """Return the records, the last observations of time-outs, scores, and seconds taken."""
+    def step(self, actions: bytes) -> StepReply:
         start = time.perf_counter()
         step = self._envs.step(np.frombuffer(actions, self._action_type))
         seconds = time.perf_counter() - start
@@ -55,7 +52,7 @@ class EnvWorker:
         self._records["obs"], self._records["active"] = self._envs.obs, self._envs.active
         return None if self._shared else self._records.tobytes()
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> StateDict:
         return self._envs.get_state()
 
     def close(self) -> None:

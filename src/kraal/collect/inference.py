@@ -11,32 +11,27 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from kraal import remote
-from kraal.collect.env_worker import EnvWorker, record_type
-from kraal.collect.memory import SharedArray, Window
+from kraal._types import StateDict, Weights
+from kraal.collect.acting import Agent
+from kraal.collect.env_worker import EnvWorker, StepReply, record_type
 from kraal.collect.ordering import Publication, Sample
 from kraal.collect.pool import POLL_S, ActorLostError, ActorPool, Member
+from kraal.collect.record import Unroll, UnrollWriter
 from kraal.collect.setup import ActorSetup, RunParts
+from kraal.collect.shared import SharedArray, Window
 from kraal.envs import Spaces
 from kraal.errors import require_numbers
 
 
-class Agent(Protocol):
-    """Acts on a model of its own, since the learner's changes meanwhile."""
+class OwnCopy(Agent, Protocol):
+    """An agent with weights of its own, since the learner's change while it acts."""
 
-    alg: Any  # its `model` has `hints` and `lstm` if it is recurrent
-
-    def set_weights(self, weights: Mapping[str, np.ndarray]) -> None: ...
-
-    def sample(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
-
-    def sample_with_memory(
-        self, obs: np.ndarray, memory: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
+    def set_weights(self, weights: Weights) -> None: ...
 
 
 def _groups(env_num: int) -> list[range]:
@@ -58,40 +53,12 @@ class GroupedWorker:
     def join(self, group: int, window: Window | None) -> bytes | None:
         return self._workers[group].join(window, None)[0]
 
-    def step(self, group: int, actions: bytes) -> Any:
+    def step(self, group: int, actions: bytes) -> StepReply:
         return self._workers[group].step(actions)
 
     def close(self) -> None:
         for worker in self._workers:
             worker.close()
-
-
-class _Unrolls:
-    """One unroll of every row, in the layout of `kraal.collect.unrolls`."""
-
-    def __init__(self, spaces: Spaces, shape: tuple[int, int], memory: np.ndarray) -> None:
-        outputs = spaces.act_dim + spaces.continuous_dim
-        self.steps = {
-            "obs": np.empty((*shape, *spaces.obs_shape), spaces.obs_dtype),
-            "actions": np.empty(shape, spaces.action_type),
-            "behaviour_logits": np.empty((*shape, outputs), np.float32),
-            "rewards": np.empty(shape, np.float32),
-            "dones": np.empty(shape, bool),
-            "truncated": np.zeros(shape, bool),
-            "active": np.empty(shape, bool),
-        }
-        self.versions = np.empty(shape)
-        self.first_memory = memory.copy()
-        self.final_obs: dict[tuple[int, int], np.ndarray] = {}  # by row and step
-
-    def batch(self, rows: slice, next_obs: np.ndarray) -> dict[str, np.ndarray]:
-        batch = {k: array[rows].reshape(-1, *array.shape[2:]) for k, array in self.steps.items()}
-        places = sorted(place for place in self.final_obs if rows.start <= place[0] < rows.stop)
-        finals = np.array([self.final_obs[place] for place in places], next_obs.dtype)
-        batch["final_obs"] = finals.reshape(-1, *next_obs.shape[1:])
-        batch["bootstrap_obs"] = next_obs[rows].copy()
-        batch["policy_version"] = self.versions[rows].mean(1)
-        return batch | ({"memory": self.first_memory[rows]} if self.first_memory.size else {})
 
 
 class InferenceStream:
@@ -105,23 +72,22 @@ class InferenceStream:
         run: RunParts,
         pool: ActorPool,
         spaces: Spaces,
-        agent: Agent,
-        context: AbstractContextManager[Any],  # that the thread acts in
+        agent: OwnCopy,
+        rng: np.random.Generator,
+        context: AbstractContextManager[object],  # that the thread acts in
         queue_size: int = 1,
-        prepare: Callable[[Any], Any] = lambda data: data,  # runs in that thread
+        prepare: Callable[[Unroll], Unroll] = lambda data: data,  # runs in that thread
     ) -> None:
         self._metrics, self._local, self._pool = run.metrics, run.local, pool
         self._spaces, self._agent, self._context = spaces, agent, context
+        self._rng = rng
         self._queue_size, self._prepare = queue_size, prepare
         self._steps = run.settings.sample_batch_steps
         self._share = run.settings.env_num * spaces.rows
         self._groups = _groups(run.settings.env_num)
         size = len(pool.members) * self._share
         self._records = SharedArray((size,), record_type(spaces))
-        recurrent = getattr(agent.alg.model, "lstm", None) is not None
-        self._hints = agent.alg.model.hints if recurrent else None
-        width = self._hints.size + 2 * agent.alg.model.lstm.size if self._hints else 0
-        self._memory = np.zeros((size, width), np.float32)
+        self._state = agent.initial_state(size)
 
         self._latest = self._in_use = Publication({}, 0, ())
         self._joined: list[Member] = []
@@ -131,7 +97,7 @@ class InferenceStream:
         self._thread = threading.Thread(target=self._serve, daemon=True)
         run.cleanup.callback(self._close)
 
-    def publish(self, weights: Mapping[str, np.ndarray], version: int) -> None:
+    def publish(self, weights: Weights, version: int) -> None:
         """Offer weights, which must not change afterwards. They act from the next step on."""
         require_numbers(weights)
         self._latest = Publication(weights, version, ())
@@ -151,10 +117,10 @@ class InferenceStream:
         self._metrics.add_report(sample.report)
         return sample
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> StateDict:
         return {}
 
-    def set_state(self, state: Mapping[str, Any]) -> None:
+    def set_state(self, state: StateDict) -> None:
         """Nothing carries over: resumed actors start fresh episodes."""
 
     def _rows(self, member: Member, group: int | None = None) -> slice:
@@ -186,66 +152,63 @@ class InferenceStream:
             rows = self._rows(member, group)
             call = member.submit("join", group, self._records.window(rows) if self._local else None)
             self._store(rows, member.results([call], partial=True)[0])
-        self._memory[self._rows(member)] = 0
+        self._state[self._rows(member)] = self._agent.initial_state(self._share)
         self._joined.append(member)
 
     def _store(self, rows: slice, records: bytes | None) -> None:
         if records is not None:
             self._records.array[rows] = np.frombuffer(records, self._records.array.dtype)
 
-    def _unroll(self) -> _Unrolls:
-        unrolls = _Unrolls(self._spaces, (len(self._memory), self._steps), self._memory)
+    def _unroll(self) -> Unroll:
+        writer = UnrollWriter(self._spaces, self._steps, self._state)
         self._began = time.perf_counter()
-        self._scores: dict[Member, Any] = defaultdict(lambda: defaultdict(list))
+        self._scores: dict[Member, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         self._stepping_s: dict[Member, float] = defaultdict(float)
-        every = np.arange(len(self._memory))
+        every = np.arange(len(self._state))
         rows = [
             np.concatenate([every[self._rows(member, group)] for member in self._joined])
             for group in range(len(self._groups))
         ]
-        under_way = [self._act(unrolls, group, each, 0) for group, each in enumerate(rows)]
+        under_way = [self._act(writer, group, each, 0) for group, each in enumerate(rows)]
         for t in range(self._steps):
             for group, each in enumerate(rows):
-                self._receive(unrolls, group, each, t, *under_way[group])
+                self._receive(writer, group, each, t, *under_way[group])
                 if t + 1 < self._steps:
-                    under_way[group] = self._act(unrolls, group, each, t + 1)
-        return unrolls
+                    under_way[group] = self._act(writer, group, each, t + 1)
+        unroll = writer.finish(self._records.array["obs"])
+        unroll.per_row["policy_version"] = unroll.extras.pop("policy_version").mean(0)
+        return unroll
 
     def _act(
-        self, unrolls: _Unrolls, group: int, rows: np.ndarray, t: int
-    ) -> tuple[dict[Member, remote.Future], np.ndarray | None]:
-        """Set a group stepping. Return the calls, and the LSTM's new state."""
+        self, writer: UnrollWriter, group: int, rows: np.ndarray, t: int
+    ) -> tuple[dict[Member, remote.Future], np.ndarray]:
+        """Set a group stepping. Return the calls, and the agent's state."""
         if (latest := self._latest) is not self._in_use:
             self._agent.set_weights(latest.weights)
             self._in_use = latest
-        steps, records, state = unrolls.steps, self._records.array, None
-        obs = records["obs"][rows]
-        if self._hints:
-            actions, outputs, state = self._agent.sample_with_memory(obs, self._memory[rows])
-        else:
-            actions, outputs = self._agent.sample(obs)
-        steps["actions"][rows, t], steps["active"][rows, t] = actions, records["active"][rows]
+        obs, active = self._records.array["obs"][rows], self._records.array["active"][rows]
+        actions, extras, state = self._agent.act(obs, self._state[rows], self._rng)
+        extras["policy_version"] = np.full(len(rows), latest.version)
+        writer.add_actions(t, obs, active, actions, extras, rows)
         calls = {}
         for member in [*self._joined]:
             try:
-                chosen = steps["actions"][self._rows(member, group), t]
+                chosen = writer.actions[t, self._rows(member, group)]
                 calls[member] = member.submit("step", group, chosen.tobytes())
             except ActorLostError:
                 self._joined.remove(member)
-        steps["obs"][rows, t], steps["behaviour_logits"][rows, t] = obs, outputs
-        unrolls.versions[rows, t] = latest.version
         return calls, state
 
     def _receive(
         self,
-        unrolls: _Unrolls,
+        writer: UnrollWriter,
         group: int,
         rows: np.ndarray,
         t: int,
         calls: Mapping[Member, remote.Future],
-        state: np.ndarray | None,
+        state: np.ndarray,
     ) -> None:
-        steps, last = unrolls.steps, (t + 1, group + 1) == (self._steps, len(self._groups))
+        last = (t + 1, group + 1) == (self._steps, len(self._groups))
         for member in [*self._joined]:
             try:
                 records, finals, scores, seconds = member.results([calls[member]], not last)[0]
@@ -254,20 +217,19 @@ class InferenceStream:
                 continue
             self._store(own := self._rows(member, group), records)
             for index, obs in finals.items():
-                unrolls.final_obs[own.start + index, t] = obs
-                steps["truncated"][own.start + index, t] = True
+                writer.add_final_obs(t, own.start + index, obs, truncated=True)
             for name, values in scores.items():
                 self._scores[member][name] += values
             self._stepping_s[member] += seconds
-        rewards, dones = (self._records.array[field][rows] for field in ("reward", "done"))
-        steps["rewards"][rows, t], steps["dones"][rows, t] = rewards, dones
-        if self._hints:
-            self._memory[rows] = self._hints.carry(steps["actions"][rows, t], rewards, dones, state)
+        rewards, dones = self._records.array["reward"][rows], self._records.array["done"][rows]
+        writer.add_outcomes(t, rewards, dones, rows)
+        self._state[rows] = self._agent.observe(state, writer.actions[t, rows], rewards, dones)
 
-    def _deliver(self, unrolls: _Unrolls) -> None:
+    def _deliver(self, unroll: Unroll) -> None:
         """Hand every actor's sample over at once, when the learner has nearly used up the last."""
-        ended, next_obs = time.perf_counter(), self._records.array["obs"]
-        batches = [self._prepare(unrolls.batch(self._rows(m), next_obs)) for m in self._joined]
+        ended = time.perf_counter()
+        places = map(self._rows, self._joined)
+        batches = [self._prepare(unroll.cut(rows.start, rows.stop)) for rows in places]
         while self._samples.qsize() >= self._queue_size and not self._closed.is_set():
             self._taken.wait(POLL_S)
             self._taken.clear()

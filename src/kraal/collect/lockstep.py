@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from kraal._types import Report, StateDict
 from kraal.collect.env_worker import record_type
-from kraal.collect.memory import SharedArray
 from kraal.collect.pool import POLL_S, ActorLostError, ActorPool, Member
 from kraal.collect.setup import RunParts
+from kraal.collect.shared import SharedArray
 from kraal.collect.stream import warn_not_restored
 from kraal.envs import Spaces
 
@@ -28,12 +29,12 @@ class Lockstep:
         self._deterministic = run.settings.deterministic
         self._share = run.settings.env_num * spaces.rows
         size = len(self._members) * self._share
-        self._memory = SharedArray((size,), record_type(spaces))
-        run.cleanup.callback(self._memory.release)
+        self._records = SharedArray((size,), record_type(spaces))
+        run.cleanup.callback(self._records.release)
         self.live = np.zeros(size, bool)
         self._joined: list[Member] = []
         # In a deterministic run, where each worker stood when the rollout began.
-        self.states: list[Any] = [None] * len(self._members)
+        self.states: list[StateDict | None] = [None] * len(self._members)
         self._start_report()
 
     def read(self, field: str) -> np.ndarray:
@@ -41,7 +42,7 @@ class Lockstep:
 
         It is a copy, so that nothing which outlives the run can keep the shared memory.
         """
-        return self._memory.array[field].copy()
+        return self._records.array[field].copy()
 
     def _rows(self, member: Member) -> slice:
         return slice(member.index * self._share, (member.index + 1) * self._share)
@@ -65,7 +66,7 @@ class Lockstep:
         return True
 
     def _join(self, member: Member) -> None:
-        window = self._memory.window(self._rows(member)) if self._local else None
+        window = self._records.window(self._rows(member)) if self._local else None
         state = self.states[member.index]
         calls = [member.submit("join", window, state)]
         if self._deterministic and state is None:
@@ -99,11 +100,11 @@ class Lockstep:
 
     def _receive(self, member: Member, records: bytes | None) -> None:
         if records is not None:
-            rows = np.frombuffer(records, self._memory.array.dtype)
-            self._memory.array[self._rows(member)] = rows
+            rows = np.frombuffer(records, self._records.array.dtype)
+            self._records.array[self._rows(member)] = rows
 
     def _ask(
-        self, method: str, arguments: Callable[[Member], tuple[Any, ...]], partial: bool
+        self, method: str, arguments: Callable[[Member], tuple[object, ...]], partial: bool
     ) -> list[tuple[Member, Any]]:
         """Call every worker at once, and return the answers of those that survive."""
         calls, replies = [], []
@@ -116,10 +117,10 @@ class Lockstep:
                 with suppress(ActorLostError):
                     replies.append((member, member.results([future], partial)[0]))
         if len(replies) < len(self._joined):
-            self._keep([member for member, _ in replies])
+            self._go_on_with([member for member, _ in replies])
         return replies
 
-    def _keep(self, members: Sequence[Member]) -> None:
+    def _go_on_with(self, members: Sequence[Member]) -> None:
         self._joined = list(members)
         self.live[:] = False
         for member in members:
@@ -134,14 +135,14 @@ class Lockstep:
 
     def rewind(self) -> None:
         """Have the next `assemble` put every worker back to its place in `states`."""
-        self._keep([])
+        self._go_on_with([])
 
     def _start_report(self) -> None:
         self._scores: dict[str, list[float]] = {}
         self._seconds: dict[str, float] = defaultdict(float)
         self._reporting, self._since = len(self._joined), time.perf_counter()
 
-    def take_report(self) -> dict[str, Any]:
+    def take_report(self) -> Report:
         """Return the games that ended since `assemble`, and what the workers spent that time on."""
         total = self._reporting * (time.perf_counter() - self._since)
         waiting = max(0.0, total - sum(self._seconds.values()))

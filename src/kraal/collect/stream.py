@@ -8,15 +8,14 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
-import numpy as np
-
+from kraal._types import Report, StateDict, Weights
 from kraal.collect.ordering import (
     ArrivalOrder,
+    Assignment,
     FixedOrder,
     Order,
     Publication,
     Sample,
-    Ticket,
 )
 from kraal.collect.pool import POLL_S, ActorLostError, ActorPool, Member
 from kraal.collect.setup import RunParts
@@ -24,6 +23,7 @@ from kraal.collect.weights import WeightSender
 from kraal.errors import require_numbers
 
 log = logging.getLogger("kraal")
+A = TypeVar("A")
 T = TypeVar("T")
 
 
@@ -65,7 +65,7 @@ class SampleStream:
         self._threads: list[threading.Thread] = []
         run.cleanup.callback(self._close)
 
-    def publish(self, weights: Mapping[str, np.ndarray], version: int, *args: Any) -> None:
+    def publish(self, weights: Weights, version: int, *args: object) -> None:
         """Offer weights, which must not change afterwards, and the sampling method's arguments."""
         require_numbers(weights)
         self._order.latest = Publication(weights, version, args)
@@ -88,10 +88,10 @@ class SampleStream:
         self._metrics.add_report(sample.report)
         return sample
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> StateDict:
         return self._order.get_state()
 
-    def set_state(self, state: Mapping[str, Any]) -> None:
+    def set_state(self, state: StateDict) -> None:
         """Call this after publishing the restored weights, and before the first `get`."""
         self._order.set_state(state)
 
@@ -107,11 +107,11 @@ class SampleStream:
         try:
             while True:
                 self._await_actor(member)
-                ticket = self._patiently(self._order.ticket, member.index)
-                while (sample := feeder.attempt(ticket)) is None:
+                assignment = self._patiently(self._order.assignment, member.index)
+                while (sample := feeder.attempt(assignment)) is None:
                     self._await_actor(member)
                     if not self._deterministic:
-                        ticket = self._order.ticket(member.index)
+                        assignment = self._order.assignment(member.index)
                 sample = sample._replace(data=self._prepare(sample.data))
                 self._patiently(self._order.deliver, sample)
         except BaseException as error:  # the learner's thread raises it
@@ -123,7 +123,7 @@ class SampleStream:
                 return
         raise _ClosedError
 
-    def _patiently(self, wait: Callable[[Any], T], argument: Any) -> T:
+    def _patiently(self, wait: Callable[[A], T], argument: A) -> T:
         while not self._closed.is_set():
             with suppress(queue.Empty, queue.Full):
                 return wait(argument)
@@ -138,7 +138,7 @@ class SampleStream:
 
 
 class _Feeder:
-    """Turns tickets into one actor's calls, leaving out what the actor already has."""
+    """Turns assignments into one actor's calls, leaving out what the actor already has."""
 
     def __init__(
         self,
@@ -156,16 +156,16 @@ class _Feeder:
         self._samples = 0
         self._busy_s, self._reported_at = 0.0, 0.0
 
-    def attempt(self, ticket: Ticket) -> Sample | None:
-        """Return the ticket's sample, or None if the actor was lost."""
-        member, publication = self._member, ticket.publication
+    def attempt(self, assignment: Assignment) -> Sample | None:
+        """Return the assignment's sample, or None if the actor was lost."""
+        member, publication = self._member, assignment.publication
         started = time.perf_counter()
-        calls: dict[str, tuple[Any, ...]] = {}
+        calls: dict[str, tuple[object, ...]] = {}
         if member.restarts != self._restarts:
             self._restarts, self._version = member.restarts, -1
             self._busy_s, self._reported_at = 0.0, started
-            if ticket.actor_state is not None:
-                calls["set_state"] = (ticket.actor_state,)
+            if assignment.actor_state is not None:
+                calls["set_state"] = (assignment.actor_state,)
         if publication.version != self._version:
             self._version = publication.version
             calls["set_weights"] = (self._sender.share(publication, member.machine),)
@@ -187,14 +187,14 @@ class _Feeder:
         state = results.get("get_state")
         return Sample(results[self._method], member.index, publication.version, report, state)
 
-    def _answers(self, calls: Mapping[str, tuple[Any, ...]]) -> list[Any]:
+    def _answers(self, calls: Mapping[str, tuple[object, ...]]) -> list[Any]:
         member = self._member
         if self._local:
             return member.results([member.submit(method, *args) for method, args in calls.items()])
         # On a cluster, a message costs the learner more than unpacking a sample does.
         return member.results([member.submit_together(calls)])[0]
 
-    def _with_timings(self, report: Mapping[str, Any]) -> dict[str, Any]:
+    def _with_timings(self, report: Report) -> Report:
         """Add the time that the actor cannot see: in transit, and idle."""
         now = time.perf_counter()
         seconds = dict(report.get("seconds") or {"environment": self._busy_s})

@@ -3,12 +3,13 @@
 from kraal.envs._actions import action_scale
 from kraal.envs._base import EnvOptions, EnvOutputError, Step, VectorEnv
 from kraal.envs._make import describe, make_envs
-from kraal.envs._spaces import STACKED_FRAMES, Spaces
+from kraal.envs._spaces import STACKED_FRAMES, Part, Spaces
 
 __all__ = [
     "STACKED_FRAMES",
     "EnvOptions",
     "EnvOutputError",
+    "Part",
     "Spaces",
     "Step",
     "VectorEnv",

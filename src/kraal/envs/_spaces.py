@@ -69,6 +69,11 @@ class Spaces:
         return (Part("", "vector", self.obs_shape, "float32"),)
 
     @property
+    def inputs(self) -> list[Part]:
+        """The parts that a network's trunk reads, which are all but a mask."""
+        return [part for part in self.layout if part.kind != "mask"]
+
+    @property
     def pixels(self) -> bool:
         return any(part.kind in SPATIAL for part in self.layout)
 

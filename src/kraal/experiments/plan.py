@@ -44,7 +44,7 @@ class Plan:
         self, recipe: Recipe, arguments: Mapping[str, object], varied: Iterable[str]
     ) -> None:
         self.recipe, self.varied = recipe, list(varied)
-        given = recipe.schema.renamed(arguments)
+        given = dict(arguments)
         problems = [
             f"{key}: {NOT_VARIED[key]}. Use sweep_dir, and give the same again to continue"
             for key in ("run_dir", "resume", "auto_resume")

@@ -203,7 +203,7 @@ def _frozen(value: object) -> Hashable:
 
 
 def _in_todays_terms(runs: Sequence[Run]) -> Iterator[Run]:
-    """Where versions of Kraal are mixed, rename old settings and fill in those that are newer."""
+    """Where versions of Kraal are mixed, fill in the settings that are newer than a run."""
     versions = defaultdict(set)
     for run in runs:
         versions[run.recipe].add(frozenset(run.config))
@@ -212,5 +212,5 @@ def _in_todays_terms(runs: Sequence[Run]) -> Iterator[Run]:
             with suppress(RunError, ValueError):
                 schema = find_recipe(run.recipe).schema
                 today = schema.stored(run.config).model_dump(mode="json")
-                run = replace(run, config=schema.renamed(run.config) | today)
+                run = replace(run, config=run.config | today)
         yield run

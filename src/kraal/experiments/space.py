@@ -50,7 +50,6 @@ def read_space(
     for name, values in given.items():
         head, dot, rest = str(name).strip().partition(".")
         key = head.replace("-", "_") + dot + rest
-        key = schema.ALIASES.get(key, key)
         try:
             if key in NOT_VARIED or key in space:
                 raise ValueError(NOT_VARIED.get(key, "it is varied twice. Give one list"))

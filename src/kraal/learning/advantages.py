@@ -1,14 +1,13 @@
 """From a rollout's rewards and values to what an on-policy update learns from."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
+from kraal._types import StateDict
+from kraal.learning.arrays import Array
 from kraal.learning.moments import Moments, add_batch
-from kraal.learning.vtrace import Array, vtrace
-
-__all__ = ["gae", "running_returns", "scale_rewards", "standardise"]
+from kraal.learning.vtrace import vtrace
 
 REWARD_CLIP = 10.0
 
@@ -20,7 +19,8 @@ def gae(
     lambda_: float,
 ) -> Array:  # [T, B] adding values[:-1] gives the value targets
     """Generalised advantages (Schulman et al. 2016, arXiv:1506.02438): V-trace, on-policy."""
-    return vtrace(discounts * 0, discounts, rewards, values, lambda_=lambda_).advantages
+    log_rhos = discounts * 0  # the policy that acted is the one that learns
+    return vtrace(log_rhos, discounts, rewards, values, lambda_=lambda_).advantages
 
 
 def running_returns(
@@ -44,20 +44,15 @@ def scale_rewards(rewards: np.ndarray, return_variance: float) -> np.ndarray:
 
 def standardise(
     advantages: Array,
-    weights: Array | None = None,  # of 0 and 1, which say which advantages count
-    total: Callable[[Array], Array] = lambda own: own,  # adds other learners' weighted sums
+    weights: Array,  # of 0 and 1, which say which advantages count
+    total: Callable[[Array], Array] = lambda own: own,  # adds other learners' sums
     smooth: Callable[[Array], Array] = lambda own: own,  # mixes in earlier batches' variances
 ) -> Array:
     """Give them mean 0 and deviation 1."""
-
-    def mean(values: Array) -> Array:
-        if weights is None:
-            return values.mean()
-        return total((weights * values).sum()) / (count + 1e-8)
-
-    count: Array = None if weights is None else total(weights.sum())
-    centred = advantages - mean(advantages)
-    return centred / (smooth(mean(centred * centred)) ** 0.5 + 1e-8)
+    count = total(weights.sum()) + 1e-8
+    centred = advantages - total((weights * advantages).sum()) / count
+    variance = total((weights * centred * centred).sum()) / count
+    return centred / (smooth(variance) ** 0.5 + 1e-8)
 
 
 def explained_variance(errors: Array, targets: Array) -> Array:
@@ -93,10 +88,10 @@ class RewardScaler:
         floor = 1e-4 * float(self.moments.mean) ** 2
         return scale_rewards(rewards, float(self.moments.variance) + floor)
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> StateDict:
         return {"moments": [*map(float, self.moments)], "returns": dict(self.returns)}
 
-    def set_state(self, state: Mapping[str, Any], episodes_go_on: bool) -> None:
+    def set_state(self, state: StateDict, episodes_go_on: bool) -> None:
         mean, variance, samples = state["moments"]
         self.moments = Moments(np.array(mean), np.array(variance), samples)
         self.returns = dict(state["returns"]) if episodes_go_on else {}

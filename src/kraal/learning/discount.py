@@ -5,11 +5,9 @@ corrects. With a discount near 1 and short episodes, returns are mostly that gue
 learns to chase its errors.
 """
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
+from kraal._types import StateDict
 from kraal.learning.advantages import running_returns
 
 LEAST_GAMMA = 0.9
@@ -40,9 +38,9 @@ class Discount:
         self._longest = max(self._longest, float(ages.max()))
         self._timed_out |= bool((truncated & real).any())
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> StateDict:
         return {"longest": self._longest, "timed_out": self._timed_out, "ages": dict(self._ages)}
 
-    def set_state(self, state: Mapping[str, Any], episodes_go_on: bool) -> None:
+    def set_state(self, state: StateDict, episodes_go_on: bool) -> None:
         self._longest, self._timed_out = state["longest"], state["timed_out"]
         self._ages = dict(state["ages"]) if episodes_go_on else {}

@@ -1,8 +1,11 @@
 """The papers' objectives, a row at a time, on the tensors of either framework."""
 
-from typing import Any
+from __future__ import annotations
 
-Tensor = Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 def clipped_surrogate(
@@ -23,7 +26,7 @@ def value_loss(
 ) -> Tensor:  # [N]
     """Half the squared error, or that of the value held within `clip` of the old, if larger."""
     errors = (values - targets).square()
-    if clip is not None:
+    if acting_values is not None and clip is not None:
         held = acting_values + (values - acting_values).clip(-clip, clip)
         errors = errors.maximum((held - targets).square())
     return 0.5 * errors

@@ -1,19 +1,19 @@
 """Running mean and variance, in NumPy or on the tensors of either framework."""
 
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 
-__all__ = ["Moments", "add_batch"]
+from kraal.learning.arrays import Array
 
 
-class Moments(NamedTuple):
-    mean: Any  # [...]
-    variance: Any  # [...]
-    samples: Any
+class Moments(NamedTuple, Generic[Array]):
+    mean: Array  # [...]
+    variance: Array  # [...]
+    samples: Array | float
 
 
-def add_batch(moments: Moments, batch: Any) -> Moments:  # batch: [N, ...]
+def add_batch(moments: Moments[Array], batch: Array) -> Moments[Array]:  # batch: [N, ...]
     """Return the moments of everything seen so far and `batch` together."""
     if isinstance(batch, np.ndarray):
         batch = batch.astype(moments.mean.dtype, copy=False)
@@ -21,7 +21,7 @@ def add_batch(moments: Moments, batch: Any) -> Moments:  # batch: [N, ...]
     return merge(moments, Moments(mean, ((batch - mean) ** 2).sum(0) / len(batch), len(batch)))
 
 
-def merge(old: Moments, new: Moments) -> Moments:
+def merge(old: Moments[Array], new: Moments[Array]) -> Moments[Array]:
     """Return the moments of two sets of samples together (Chan's formula)."""
     total = old.samples + new.samples
     share = new.samples / total

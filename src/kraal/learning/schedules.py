@@ -1,15 +1,28 @@
-"""Schedules as pure functions of a counter, so that a checkpoint needs only the counter."""
+"""Schedules as pure functions of a run's counters, so that a checkpoint needs only those."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-__all__ = ["linear_decay", "piecewise"]
-
-
-def piecewise(pieces: Sequence[tuple[int, float]], count: int) -> float:
-    """Return the value of the last (start, value) piece that has begun by `count`."""
-    return next(value for start, value in reversed(pieces) if start <= count)
+# A constant, or [(first update, value), ...], or a function of the share of the run that is done.
+Curve = float | Sequence[tuple[int, float]] | Callable[[float], float]
 
 
-def linear_decay(count: int, span: int | None, floor: float = 0.05) -> float:
-    """Return a factor that falls from 1 towards 0 over `span`, and stops at `floor`."""
-    return 1.0 if span is None else max(floor, 1 - count / span)
+@dataclass(frozen=True)
+class Schedule:
+    """A curve, times a factor that falls linearly over `decay_steps` and stops at `floor`."""
+
+    curve: Curve
+    total_steps: int
+    decay_steps: int | None = None
+    floor: float = 0.05
+
+    def at(self, steps: int, updates: int) -> float:
+        if callable(self.curve):
+            value = self.curve(min(1.0, steps / self.total_steps))
+        elif isinstance(self.curve, Sequence):
+            value = next(value for start, value in reversed(self.curve) if start <= updates)
+        else:
+            value = self.curve
+        if self.decay_steps is None:
+            return value
+        return value * max(self.floor, 1 - steps / self.decay_steps)

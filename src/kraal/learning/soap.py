@@ -1,18 +1,22 @@
 """SOAP: Adam in the eigenbasis of the gradients' covariance (Vyas et al. 2024).
 
 Adam scales each weight's step by itself, so correlated inputs, such as stacked frames, slow it
-down. SOAP decorrelates each axis of a layer first. It serves any framework.
+down. SOAP decorrelates each axis of a layer first. It serves both frameworks.
 """
 
+from __future__ import annotations
+
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-__all__ = ["Soap"]
+from kraal._types import StateDict
+from kraal.ops import ops_of
 
-Tensor = Any  # of the backend in use
+if TYPE_CHECKING:
+    from torch import Tensor
 
 BETA1 = 0.9
 COVARIANCE_DECAY, COVARIANCE_INTERVAL = 0.98, 2
@@ -49,15 +53,15 @@ def rotate(
 class _Rotation:
     """One parameter's covariances and bases. Biases, and axes too long to rotate, have none."""
 
-    def __init__(self, shape: Sequence[int], backend: Any, model: Any) -> None:
-        self._eigenvectors = backend.eigenvectors
+    def __init__(self, parameter: Tensor) -> None:
+        shape, self._ops = list(parameter.shape), ops_of(parameter)
         self.shape = axes_of(shape) if len(shape) > 1 else [math.prod(shape)]
         sizes = enumerate(self.shape if len(shape) > 1 else ())
         self._axes = [axis for axis, size in sizes if 1 < size <= LONGEST_AXIS]
         arrays = {f"covariance{axis}": np.zeros((self.shape[axis],) * 2) for axis in self._axes}
         arrays |= {f"basis{axis}": np.eye(self.shape[axis]) for axis in self._axes}
         self.set_state(
-            {k: backend.to_tensor(v.astype(np.float32), model) for k, v in arrays.items()}
+            {k: self._ops.to_tensor(v.astype(np.float32), parameter) for k, v in arrays.items()}
         )
 
     def set_state(self, state: dict[str, Tensor]) -> None:
@@ -80,9 +84,8 @@ class _Rotation:
         state = self.state
         changes: list[Tensor | None] = [None] * len(self.shape)
         for axis in self._axes:
-            try:
-                basis = self._eigenvectors(state[f"covariance{axis}"])
-            except RuntimeError:  # the solver can fail on a degenerate matrix; any basis will do
+            basis = self._ops.eigenvectors(state[f"covariance{axis}"])
+            if basis is None:  # any basis will do, so the old one stays
                 continue
             changes[axis], state[f"basis{axis}"] = state[f"basis{axis}"].T @ basis, basis
         self.set_state(state)
@@ -90,34 +93,27 @@ class _Rotation:
 
 
 class Soap:
-    """The same methods as a backend's `Optimiser`.
+    """An update rule. Adam's averages are kept in the rotated coordinates, as one vector."""
 
-    Adam's averages are kept in the rotated coordinates, as one vector for all parameters.
-    """
-
-    def __init__(
-        self, model: Any, backend: Any, epsilon: float, max_grad_norm: float, beta2: float = 0.999
-    ) -> None:
-        self._model, self._backend, self._betas = model, backend, (BETA1, beta2)
-        self._epsilon, self._max_grad_norm = epsilon, max_grad_norm
-        self._parameters = list(model.parameters())
-        self._rotations = [_Rotation(list(p.shape), backend, model) for p in self._parameters]
+    def __init__(self, parameters: Sequence[Tensor], epsilon: float, beta2: float = 0.999) -> None:
+        self._parameters, self._ops = parameters, ops_of(parameters[0])
+        self._epsilon, self._betas = epsilon, (BETA1, beta2)
+        self._rotations = [_Rotation(each) for each in parameters]
         self._sizes = [math.prod(each.shape) for each in self._rotations]
-        self._mean, self._square = (
-            backend.to_tensor(np.zeros(sum(self._sizes), np.float32), model) for _ in range(2)
-        )
+        self._mean = self._tensor(np.zeros(sum(self._sizes), np.float32))
+        self._square = self._mean.clone()
         self._count = 0
 
-    def minimise(self, loss: Tensor, learning_rate: float, check: bool = True) -> Tensor:
-        """Take one step on `clipped_gradients`. If that raises, the weights stay as they are."""
-        norm = self._backend.clipped_gradients(loss, self._parameters, self._max_grad_norm, check)
-        with self._backend.no_grad():
-            gradients = [p * 0 if p.grad is None else p.grad for p in self._parameters]
-            steps = self._adam_step(gradients, learning_rate).split(self._sizes)
-            for each, rotation, step in zip(self._parameters, self._rotations, steps, strict=True):
-                if each.grad is not None:
-                    each.subtract_(rotation.apply(step, rotation.back).reshape(each.shape))
-        return norm
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return self._ops.to_tensor(np.array(array), self._parameters[0])
+
+    def step(self, gradients: Sequence[Tensor | None], lr: float) -> None:
+        pairs = list(zip(self._parameters, gradients, strict=True))
+        filled = [each * 0 if gradient is None else gradient for each, gradient in pairs]
+        steps = self._adam_step(filled, lr).split(self._sizes)
+        for (each, gradient), rotation, step in zip(pairs, self._rotations, steps, strict=True):
+            if gradient is not None:
+                each.subtract_(rotation.apply(step, rotation.back).reshape(each.shape))
 
     def _adam_step(self, gradients: Sequence[Tensor], learning_rate: float) -> Tensor:
         pairs, (first, second) = list(zip(self._rotations, gradients, strict=True)), self._betas
@@ -127,7 +123,7 @@ class Soap:
         if self._count % BASIS_INTERVAL == 0:
             self._change_bases()
         self._count += 1
-        rotated = self._backend.concatenate([each.apply(g, each.there) for each, g in pairs])
+        rotated = self._ops.concat([each.apply(g, each.there) for each, g in pairs])
         self._mean.lerp_(rotated, 1 - first)
         self._square.lerp_(rotated * rotated, 1 - second)
         correction = math.sqrt(1 - second**self._count)
@@ -141,30 +137,25 @@ class Soap:
             changes = rotation.renew()
             means.append(rotation.apply(mean, changes))
             squares.append(rotation.apply(square, [c if c is None else c * c for c in changes]))
-        self._mean, self._square = map(self._backend.concatenate, (means, squares))
+        self._mean, self._square = map(self._ops.concat, (means, squares))
 
     def _slots(self) -> Iterator[tuple[_Rotation, Tensor, Tensor]]:
         averages = (each.split(self._sizes) for each in (self._mean, self._square))
         yield from zip(self._rotations, *averages, strict=True)
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> StateDict:
         slots = [
             {"mean": mean.reshape(each.shape), "square": square.reshape(each.shape)} | each.state
             for each, mean, square in self._slots()
         ]
-        arrays = [{k: self._backend.to_numpy(v).copy() for k, v in each.items()} for each in slots]
+        arrays = [{k: self._ops.to_numpy(v).copy() for k, v in each.items()} for each in slots]
         return {"count": self._count, "slots": arrays}
 
-    def set_state(self, state: Mapping[str, Any]) -> None:
-        def tensor(array: np.ndarray) -> Tensor:
-            return self._backend.to_tensor(np.array(array), self._model)
-
+    def set_state(self, state: StateDict) -> None:
         self._count = state["count"]
         self._mean, self._square = (
-            tensor(np.concatenate([each[name].ravel() for each in state["slots"]]))
+            self._tensor(np.concatenate([each[name].ravel() for each in state["slots"]]))
             for name in ("mean", "square")
         )
         for rotation, arrays in zip(self._rotations, state["slots"], strict=True):
-            rotation.set_state({name: tensor(arrays[name]) for name in rotation.state})
-
-    state_dict, load_state_dict = get_state, set_state  # as on a framework's own optimiser
+            rotation.set_state({name: self._tensor(arrays[name]) for name in rotation.state})

@@ -5,16 +5,14 @@ pass through targets, so give it values that are detached.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 
-__all__ = ["VTrace", "vtrace"]
-
-Array = Any
+from kraal.learning.arrays import Array
 
 
-class VTrace(NamedTuple):
+class VTrace(NamedTuple, Generic[Array]):
     vs: Array  # [T, B] value targets
     pg_advantages: Array  # [T, B] already weighted by the clipped importance ratio
     advantages: Array  # [T, B] the same without that weight
@@ -28,7 +26,7 @@ def vtrace(
     clip_rho: float | None = 1.0,
     clip_pg_rho: float | None = 1.0,
     lambda_: float = 1.0,
-) -> VTrace:
+) -> VTrace[Array]:
     """Return value targets and advantages. A threshold of None turns that clip off.
 
     `lambda_` shortens the traces, in the advantages too: on-policy they are then GAE's.

@@ -4,26 +4,42 @@ All have `sample`, `mode`, `log_prob` and `entropy`, a row at a time. Noise come
 generator, whose state a checkpoint can hold.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import Any, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
 
-from kraal.models.layers import Tensor, backend_of
+from kraal.ops import ops_of
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 FORBIDDEN = -1e9  # a logit whose probability is 0. With minus infinity, p log p would be NaN.
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 LOG_STD_RANGE = (-20.0, 2.0)
+LEAST_INITIAL_STD = 0.3
 
 
-def _noise(draws: np.ndarray | Tensor, like: Tensor) -> Tensor:
-    if not isinstance(draws, np.ndarray):
-        return draws
-    return backend_of(like).tensor_like(draws.astype(np.float32, copy=False), like)
+def _noise(draws: np.ndarray, like: Tensor) -> Tensor:
+    return ops_of(like).to_tensor(draws.astype(np.float32, copy=False), like)
+
+
+class Distribution(Protocol):
+    def sample(self, rng: np.random.Generator) -> Tensor: ...
+
+    def mode(self) -> Tensor: ...
+
+    def log_prob(self, actions: Tensor) -> Tensor: ...
+
+    def entropy(self) -> Tensor: ...
+
+    def kl(self, other: Self) -> Tensor: ...
 
 
 class Categorical:
@@ -34,7 +50,7 @@ class Categorical:
 
     @cached_property
     def log_probs(self) -> Tensor:
-        return backend_of(self.logits).log_softmax(self.logits.clip(min=FORBIDDEN))
+        return ops_of(self.logits).log_softmax(self.logits.clip(min=FORBIDDEN))
 
     def _total(self, terms: Tensor) -> Tensor:
         return terms if len(terms.shape) < 2 else terms.sum(-1)
@@ -47,7 +63,7 @@ class Categorical:
         return self.logits.argmax(-1)
 
     def log_prob(self, actions: Tensor) -> Tensor:
-        return self._total(backend_of(self.logits).pick(self.log_probs, actions))
+        return self._total(ops_of(self.logits).pick(self.log_probs, actions))
 
     def entropy(self) -> Tensor:
         return -self._total((self.log_probs.exp() * self.log_probs).sum(-1))
@@ -94,11 +110,10 @@ class SquashedGaussian:
     def mode(self) -> Tensor:
         return self.mean.tanh()
 
-    def rsample(self, rng: np.random.Generator) -> tuple[Tensor, Tensor]:  # [N, A], [N]
-        """Return actions that gradients pass through, and their log-densities."""
-        draws = rng.standard_normal(self.mean.shape, np.float32)
-        u = self.mean + self.log_std.exp() * _noise(draws, self.mean)
-        gaussian = _noise(-0.5 * draws * draws - HALF_LOG_2PI - math.log(4), u) - self.log_std
+    def rsample(self, noise: Tensor) -> tuple[Tensor, Tensor]:  # [N, A] -> [N, A], [N]
+        """From standard normal noise to actions that gradients pass through, and log-densities."""
+        u = self.mean + self.log_std.exp() * noise
+        gaussian = noise.square().mul_(-0.5).sub_(HALF_LOG_2PI + math.log(4)) - self.log_std
         # 1 - tanh(u)^2 = 4 / (2 cosh u)^2, whose logarithm is finite where tanh rounds to 1.
         log_2_cosh = u.logaddexp(-u)
         return u.tanh(), (gaussian + log_2_cosh + log_2_cosh).sum(-1)
@@ -107,12 +122,12 @@ class SquashedGaussian:
 class Joint:
     """Independent distributions, whose actions stand side by side in float32 rows."""
 
-    def __init__(self, parts: Sequence[Any], widths: Sequence[int]) -> None:
+    def __init__(self, parts: Sequence[Distribution], widths: Sequence[int]) -> None:
         self._parts, self._edges = parts, np.cumsum([0, *widths]).tolist()
 
     def _join(self, actions: Sequence[Tensor]) -> Tensor:
-        nn = backend_of(actions[0])
-        return nn.concatenate([nn.as_float(each) for each in actions], 1)
+        ops = ops_of(actions[0])
+        return ops.concat([ops.as_float(each) for each in actions], 1)
 
     def sample(self, rng: np.random.Generator) -> Tensor:
         return self._join([part.sample(rng) for part in self._parts])
@@ -122,13 +137,17 @@ class Joint:
 
     def log_prob(self, actions: Tensor) -> Tensor:
         columns = zip(self._parts, self._edges, self._edges[1:], strict=False)
-        return sum(part.log_prob(actions[:, start:end]) for part, start, end in columns)
+        return _sum([part.log_prob(actions[:, start:end]) for part, start, end in columns])
 
     def entropy(self) -> Tensor:
-        return sum(part.entropy() for part in self._parts)
+        return _sum([part.entropy() for part in self._parts])
 
     def kl(self, other: Self) -> Tensor:
-        return sum(a.kl(b) for a, b in zip(self._parts, other._parts, strict=True))
+        return _sum([a.kl(b) for a, b in zip(self._parts, other._parts, strict=True)])
+
+
+def _sum(terms: Sequence[Tensor]) -> Tensor:
+    return sum(terms[1:], terms[0])
 
 
 @dataclass(frozen=True)
@@ -140,39 +159,57 @@ class ActionHead:
 
     choices: tuple[int, ...] = ()
     continuous_dim: int = 0
-    squashed: bool = False
 
     @classmethod
-    def of(cls, model: object) -> "ActionHead":
+    def of(cls, model: object) -> ActionHead:
+        """Return the model's `action_head`, or if it has none, the head of one discrete choice."""
         head = getattr(model, "action_head", None)
         return head if isinstance(head, cls) else cls()
+
+    def initial_log_std(self, initial_std: float | None) -> np.ndarray:  # [continuous_dim]
+        """By default noise has length 1. With a deviation of 1 in many joints, a body thrashes."""
+        std = initial_std or max(LEAST_INITIAL_STD, self.continuous_dim**-0.5)
+        return np.full(self.continuous_dim, math.log(std), np.float32)
 
     def outputs(
         self,
         scores: Tensor,  # [N, logits + means]
         log_std: Tensor | None,  # [means]
-        mask: Tensor | None,  # [N, logits] true where a choice is allowed
-    ) -> Tensor:
+        mask: Tensor | None = None,  # [N, logits] true where a choice is allowed
+    ) -> Tensor:  # [N, P]
         if mask is None and log_std is None:
             return scores
-        nn, columns = backend_of(scores), [scores]
+        ops, columns = ops_of(scores), [scores]
         if mask is not None:
             count = mask.shape[1]
-            columns = [scores[:, :count] + FORBIDDEN * (1 - nn.as_float(mask)), scores[:, count:]]
+            columns = [scores[:, :count] + FORBIDDEN * (1 - ops.as_float(mask)), scores[:, count:]]
         if log_std is not None:
             columns.append(log_std.expand([scores.shape[0], self.continuous_dim]))
-        return nn.concatenate(columns, 1)
+        return ops.concat(columns, 1)
 
-    def distribution(self, outputs: Tensor) -> Any:
+    def distribution(self, outputs: Tensor) -> Distribution:
         if not self.choices and not self.continuous_dim:
             return Categorical(outputs)
-        parts: list[Any] = []
+        parts: list[Distribution] = []
         widths = []
         for size, run in groupby(self.choices):  # factors of one size share their operations
             widths.append(count := len(list(run)))
             parts.append(Categorical(outputs[:, : count * size].reshape([-1, count, size])))
             outputs = outputs[:, count * size :]
         if self.continuous_dim:
-            parts.append((SquashedGaussian if self.squashed else Gaussian)(*outputs.chunk(2, 1)))
+            parts.append(Gaussian(*outputs.chunk(2, 1)))
             widths.append(self.continuous_dim)
         return Joint(parts, widths) if self.choices else parts[0]
+
+
+class SquashedHead:
+    """Reads outputs [N, 2 * A] as the means and log-deviations of a `SquashedGaussian`."""
+
+    def distribution(self, outputs: Tensor) -> SquashedGaussian:
+        return SquashedGaussian(*outputs.chunk(2, 1))
+
+
+def head_of(model: object) -> ActionHead | SquashedHead:
+    """Return what reads the outputs of a model's `policy`, for acting."""
+    head = getattr(model, "action_head", None)
+    return head if isinstance(head, SquashedHead) else ActionHead.of(model)

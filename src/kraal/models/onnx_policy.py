@@ -7,16 +7,15 @@ method is traced once, and its few kinds of layer are translated here.
 import logging
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
 from torch import fx, nn
 
 from kraal.models._onnx_graph import FLOAT, INPUT, Graph
-from kraal.models._ort import cpu_session
-from kraal.models.layers import mode
-from kraal.models.torch_backend import Conv, Dense, Flatten, Standardise
+from kraal.models._ort import cpu_session, onnxruntime
+from kraal.models.layers import Conv, Dense, Flatten, Standardise
+from kraal.ops import mode
 
 __all__ = ["OnnxPolicy"]
 
@@ -28,7 +27,8 @@ def _conv(graph: Graph, layer: nn.Conv2d, x: str) -> str:
         raise NotImplementedError(f"the padding of {layer} has no translation")
     return graph.add(
         "Conv",
-        *(x, *layer.parameters()),
+        x,
+        *layer.parameters(),
         strides=layer.stride,
         pads=2 * layer.padding,
         dilations=layer.dilation,
@@ -36,8 +36,8 @@ def _conv(graph: Graph, layer: nn.Conv2d, x: str) -> str:
     )
 
 
-def _max_pool(graph: Graph, layer: Any, x: str) -> str:
-    def pair(size: Any) -> tuple[int, ...]:
+def _max_pool(graph: Graph, layer: nn.MaxPool2d, x: str) -> str:
+    def pair(size: int | tuple[int, ...]) -> tuple[int, ...]:
         return (size, size) if isinstance(size, int) else tuple(size)
 
     return graph.add(
@@ -60,7 +60,7 @@ def _layer_norm(graph: Graph, layer: nn.LayerNorm, x: str) -> str:
     return graph.add("LayerNormalization", x, *layer.parameters(), axis=axis, epsilon=layer.eps)
 
 
-def _standardise(graph: Graph, layer: Any, x: str) -> str:
+def _standardise(graph: Graph, layer: Standardise, x: str) -> str:
     scaled = graph.add("Mul", graph.add("Sub", x, layer.mean), layer.scale())
     return graph.add("Clip", scaled, -layer.clip, layer.clip)
 
@@ -70,7 +70,7 @@ def _channels_last(graph: Graph, layer: Flatten, x: str) -> str:
 
 
 # By exact type, since a subclass may compute anything.
-LAYERS: dict[type, Callable[[Graph, Any, str], str]] = {
+LAYERS: dict[type, Callable[..., str]] = {
     Conv: _conv,
     nn.Conv2d: _conv,
     nn.MaxPool2d: _max_pool,
@@ -83,7 +83,7 @@ LAYERS: dict[type, Callable[[Graph, Any, str], str]] = {
     nn.ReLU: lambda graph, layer, x: graph.add("Relu", x),
     nn.Tanh: lambda graph, layer, x: graph.add("Tanh", x),
 }
-FUNCTIONS: dict[Any, str] = {
+FUNCTIONS: dict[object, str] = {
     operator.add: "Add",
     operator.sub: "Sub",
     operator.mul: "Mul",
@@ -103,7 +103,7 @@ class _PolicyTracer(fx.Tracer):
 @torch.no_grad()
 def _translate(model: nn.Module, trace: fx.Graph) -> Graph:
     graph = Graph()
-    names: dict[Any, str] = {}
+    names: dict[object, str] = {}
     for node in trace.nodes:
         inputs = [names.get(argument, argument) for argument in node.args]
         layer = model.get_submodule(str(node.target)) if node.op == "call_module" else None
@@ -132,9 +132,9 @@ class OnnxPolicy:
     A model that cannot be translated, or whose translation gives other logits, stays on PyTorch.
     """
 
-    def __init__(self, model: Any, example: np.ndarray) -> None:
+    def __init__(self, model: nn.Module, example: np.ndarray) -> None:
         self._model, self._example = model, example.copy()
-        self._session: Any = None
+        self._session: onnxruntime.InferenceSession | None = None
         try:
             with mode(model, training=False):
                 self._trace = _PolicyTracer().trace(model)
@@ -159,7 +159,7 @@ class OnnxPolicy:
             self._load()
 
     def __call__(self, obs: np.ndarray) -> np.ndarray:  # [N, ...] -> [N, A]
-        if not self.translated:
+        if self._session is None:
             return self._on_pytorch(obs)
         return self._session.run(None, {INPUT: obs})[0]
 
@@ -168,4 +168,4 @@ class OnnxPolicy:
 
     @torch.no_grad()
     def _on_pytorch(self, obs: np.ndarray) -> np.ndarray:
-        return self._model.policy(torch.from_numpy(obs)).numpy()
+        return self._model.policy(torch.from_numpy(obs)).numpy()  # type: ignore[operator]

@@ -6,10 +6,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from kraal.envs import Spaces
-from kraal.envs._spaces import Part
-from kraal.models import encoders, torch_backend
-from kraal.models.distributions import ActionHead
+from kraal.envs import Part, Spaces
+from kraal.models import encoders
+from kraal.models.distributions import SquashedHead
 
 
 class SquashedPolicy(nn.Module):
@@ -22,19 +21,19 @@ class SquashedPolicy(nn.Module):
 
         def trunk_for(part: Part) -> nn.Module:
             if part.kind == "vector":
-                return encoders.dense(torch_backend, part.shape[0], width)
-            return encoders.convolutional(torch_backend, part.shape, width, "small", True)
+                return encoders.dense(part.shape[0], width)
+            return encoders.convolutional(part.shape, width, "small", layer_norm=True)
 
-        self.standardise = encoders.make_normaliser(torch_backend, spaces, standardise=False)
+        self.standardise = encoders.make_normaliser(spaces, standardise=False)
         self.trunk: nn.Module | None = None
         if encoder is not None or spaces.pixels:
-            choices = spaces, width, trunk_for, encoder
-            self.trunk, self.width = encoders.choose_trunk(torch_backend, *choices)
+            self.trunk, self.width = encoders.make_trunk(spaces, width, trunk_for, encoder)
         else:
             self.width = spaces.obs_shape[0]
+        self.act_dim = spaces.act_dim
         sizes = [self.width, *[width] * depth, 2 * spaces.act_dim]
-        self.layers = nn.ModuleList(map(nn.Linear, sizes, sizes[1:]))
-        self.action_head = ActionHead((), spaces.act_dim, squashed=True)
+        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(sizes))
+        self.action_head = SquashedHead()
         self.eval()
 
     def features(self, obs: Tensor) -> Tensor:  # [N, ...] -> [N, width]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kraal.errors import ActorsFailedError
-from kraal.learning.schedules import linear_decay
+from kraal.learning.schedules import Schedule
 from kraal.pathfinding.curriculum import Curriculum
 from kraal.pathfinding.replay_client import ReplayClient
 from kraal.pathfinding.settings import ApexSettings
@@ -89,7 +89,8 @@ class ApexLearner:
         settings = self._settings
         halvings = sum(self._algorithm.updates >= count for count in settings.lr_halvings)
         span = settings.total_steps if settings.lr_decay else None
-        return settings.lr * linear_decay(self._metrics.steps, span) / 2**halvings
+        schedule = Schedule(settings.lr / 2**halvings, settings.total_steps, span)
+        return schedule.at(self._metrics.steps, self._algorithm.updates)
 
     def _learn(self) -> None:
         with self._metrics.stopwatch("waiting"):
@@ -150,7 +151,7 @@ class ApexLearner:
     def set_state(self, state: Mapping[str, Any]) -> None:
         self._algorithm.set_state(state["learning"])
         self._curriculum.set_state(state["curriculum"])
-        self._earlier_restarts = state.get("replay_restarts", 0)
+        self._earlier_restarts = state["replay_restarts"]
         if state.get("replay"):
             self._replay.set_state(state["replay"])
         self._set_metrics()

@@ -1,6 +1,6 @@
 """Ape-X's settings. The defaults suit two CPU cores."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import ClassVar, Literal
 
 from pydantic import Field, PositiveInt
@@ -13,19 +13,19 @@ MAX_BATCH_AGENTS = 2**15 - 1  # neighbours are 16-bit indices
 
 
 class ApexSettings(RunSettings):
-    ADJUSTABLE: ClassVar[frozenset[str]] = RunSettings.ADJUSTABLE | {
-        "env_num",
-        "replay_mb",
-        "replay_episodes",
-        "checkpoint_replay",
-        "stop_when_passed",
-        "lr",
-    }
-    ALIASES: ClassVar[Mapping[str, str]] = {
-        "batch_size": "train_batch_sequences",
-        "rollout_steps": "sample_batch_actions",
-        "warmup_steps": "learning_starts",
-    }
+    ADJUSTABLE: ClassVar[frozenset[str]] = frozenset(
+        {
+            "env_num",
+            "replay_mb",
+            "replay_episodes",
+            "checkpoint_replay",
+            "stop_when_passed",
+            "lr",
+        }
+    )
+    COMMON: ClassVar[frozenset[str]] = frozenset(
+        {"max_agents", "max_side", "replay_mb", "hidden_size", "gamma", "lr"}
+    )
 
     env_name: str = Field(ENV_NAME, min_length=1)
     """Always pathfinding."""

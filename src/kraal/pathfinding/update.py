@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
-from kraal.algorithms.optimisers import make_optimiser
+from kraal.algorithms.descent import Optimiser
+from kraal.algorithms.optimisers import make_rule
 from kraal.models.weights import copy_weights, load_weights
 from kraal.pathfinding.networks import QNetwork
 from kraal.pathfinding.policy import input_count, make_network
@@ -54,9 +55,9 @@ class QLearning:
         self.network = make_network(settings).to(device)
         self.target = make_network(settings).to(device).requires_grad_(False)
         self.target.load_state_dict(self.network.state_dict())
-        self._optimiser = make_optimiser(
-            settings.optimizer, self.network, epsilon=1e-8, max_grad_norm=settings.max_grad_norm
-        )
+        parameters = list(self.network.parameters())
+        rule = make_rule(settings.optimizer, parameters)
+        self._optimiser = Optimiser(parameters, rule, settings.max_grad_norm)
         self.updates = 0
 
     def loss(self, batch: DeviceBatch) -> tuple[Tensor, Tensor, Tensor]:
@@ -76,7 +77,7 @@ class QLearning:
 
     def update(self, batch: Batch, lr: float) -> Update:
         loss, q, errors = self.loss(DeviceBatch(batch, input_count(self._settings), self._device))
-        self._optimiser.minimise(loss, lr, check=False)
+        self._optimiser.minimise(loss, lr)
         self.updates += 1
         if self.updates % self._settings.target_update_interval == 0:
             self.target.load_state_dict(self.network.state_dict())

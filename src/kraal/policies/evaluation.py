@@ -24,7 +24,7 @@ ATARI_EPSILON = 0.001  # as in Rainbow and Dopamine
 
 def usual_epsilon(policy: Policy) -> float:
     """Atari's protocols play a few random actions, which get a policy out of a loop."""
-    return ATARI_EPSILON if policy.spaces.atari and policy.config.get("encoding", 1) > 1 else 0.0
+    return ATARI_EPSILON if policy.spaces.atari and policy.config["encoding"] > 1 else 0.0
 
 
 class Game(NamedTuple):

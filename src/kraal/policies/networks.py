@@ -1,41 +1,46 @@
 """A trained model as one PyTorch module, from encoded observations to greedy actions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, Space
 from torch import Tensor, nn
 
+from kraal._types import Config, Weights
 from kraal.envs import Spaces
 from kraal.envs._make import find_encoding
 from kraal.envs._nests import from_json
 from kraal.errors import RunError
-from kraal.models.distributions import ActionHead
-from kraal.models.recurrence import Memory
+from kraal.models.distributions import head_of
 from kraal.models.weights import load_weights, misfits
 
 
 class Network(nn.Module):
     """`forward` takes arrays like those of `blank_inputs`, and returns those named in `outputs`.
 
-    The model has `policy(obs)`, or is called, or with an LSTM has `unroll(obs, memory)`.
+    The model has `policy(obs)`, or is called, or is an `ActorCritic` with a memory.
     """
 
-    def __init__(self, model: Any, spaces: Spaces, config: Mapping[str, Any]) -> None:
+    def __init__(self, model: Any, spaces: Spaces, config: Config) -> None:
         super().__init__()
         self.model, self.spaces, self.config = model, spaces, dict(config)
-        self.recurrent = bool(config.get("lstm")) and hasattr(model, "unroll")
+        self.recurrent = hasattr(model, "policy_step") and model.memory is not None
         self.indexed = not spaces.action_type.shape  # an action is one index
-        self.outputs = ["action", *["unit_action"] * (not self.indexed)]
-        self.outputs += ["logits"] * bool(spaces.factors) + ["next_state"] * self.recurrent
+        wanted = {
+            "action": True,
+            "unit_action": not self.indexed,
+            "logits": bool(spaces.factors),
+            "next_state": self.recurrent,
+        }
+        self.outputs = [name for name, present in wanted.items() if present]
         self.obs_names = ["obs"]
         if len(spaces.parts) > 1:
             named = {"mask": "action_mask"}
             self.obs_names = [named.get(p.kind, f"obs.{p.name}".rstrip(".")) for p in spaces.parts]
 
-        actions = find_encoding(config.get("encoding", 1)).actions(_action_space(spaces))
+        actions = find_encoding(config["encoding"]).actions(_action_space(spaces))
         self.rounds = bool(actions.whole.any())
         self.whole = nn.Buffer(torch.tensor(actions.whole))
         self.centre, self.radius, self.low, self.high = (
@@ -56,7 +61,7 @@ class Network(nn.Module):
         if self.recurrent:
             no_action = np.zeros(count, spaces.action_type)
             no_action.reshape(count, -1)[:, : len(spaces.factors)] = -1
-            inputs["state"] = np.zeros((count, 2 * self.model.lstm.size), np.float32)
+            inputs["state"] = np.zeros((count, self.model.memory.core_size), np.float32)
             inputs |= {"last_action": no_action, "last_reward": np.zeros(count, np.float32)}
         return inputs
 
@@ -71,21 +76,22 @@ class Network(nn.Module):
         results = self._results([*map(torch.from_numpy, inputs.values())], rng)
         return {name: result.numpy() for name, result in zip(self.outputs, results, strict=True)}
 
-    def _results(self, inputs: Any, rng: np.random.Generator | None) -> tuple[Tensor, ...]:
+    def _results(
+        self, inputs: Sequence[Tensor], rng: np.random.Generator | None
+    ) -> tuple[Tensor, ...]:
         parts, model, results = len(self.obs_names), self.model, {}
         obs = inputs[0] if parts == 1 else list(inputs[:parts])
         if self.recurrent:
             state, action, reward = inputs[parts:]
             reward = reward.sign() if self.config.get("clip_rewards") else reward
-            keep = torch.ones_like(reward)[:, None]
-            memory = Memory(model.hints.after(action, reward), keep, state)
-            outputs, _, results["next_state"] = model.unroll(obs, memory)
+            state = model.memory.next_state(state, action, reward)
+            outputs, results["next_state"] = model.policy_step(obs, state)
         else:
             outputs = model.policy(obs) if hasattr(model, "policy") else model(obs)
 
         unit = outputs  # a model of continuous actions without a head gives them itself
         if self.indexed or hasattr(model, "action_head"):
-            distribution = ActionHead.of(model).distribution(outputs)
+            distribution = head_of(model).distribution(outputs)
             unit = distribution.mode() if rng is None else distribution.sample(rng)
         results |= {"action": unit, "logits": outputs[:, : sum(self.spaces.factors)]}
         if not self.indexed:
@@ -100,19 +106,19 @@ class Network(nn.Module):
         return tuple(results[name] for name in self.outputs)
 
 
-def _action_space(spaces: Spaces) -> Any:
+def _action_space(spaces: Spaces) -> Space:
     if spaces.action_space is not None:
         return from_json(spaces.action_space)
-    if spaces.continuous:  # a run of format 1
+    if spaces.continuous:
         return Box(np.array(spaces.action_low), np.array(spaces.action_high), dtype=np.float64)
     return Discrete(spaces.act_dim)
 
 
 def build_network(
-    make_model: Callable[[], nn.Module],
-    weights: Mapping[str, np.ndarray],
+    make_model: Callable[[], Any],
+    weights: Weights,
     spaces: Spaces,
-    config: Mapping[str, Any],
+    config: Config,
     remedy: str = "Use the code and the settings that trained it.",
 ) -> Network:
     with torch.random.fork_rng(devices=[]):  # initial weights must not use up the caller's numbers

@@ -17,7 +17,7 @@ from kraal.policies.output import writing
 
 log = logging.getLogger("kraal")
 
-Recall = dict[str, np.ndarray]  # an LSTM's inputs that come from its previous step
+Recall = dict[str, np.ndarray]  # a memory's inputs that come from its previous step
 
 
 class Policy:
@@ -29,7 +29,7 @@ class Policy:
     Attributes:
         spaces: How observations and actions are encoded.
         config: The run's settings.
-        recurrent: Whether it has an LSTM, and so remembers from call to call.
+        recurrent: Whether it has a memory, and so remembers from call to call.
     """
 
     def __init__(
@@ -40,13 +40,13 @@ class Policy:
         self.recurrent = network.recurrent
         self._network, self._env = network, env
         self._live: LiveEnv | None = None
-        self._recalls: dict[Any, Recall] = {}  # by agent for `act`, and under () for calls
+        self._recalls: dict[Hashable, Recall] = {}  # by agent for `act`, and under () for calls
         self._warned = False
 
     def act(
         self,
         obs: Any,
-        info: Mapping[Any, Any] | None = None,
+        info: Mapping[str, Any] | None = None,
         reward: Any = None,
         *,
         action_mask: Any = None,
@@ -54,24 +54,24 @@ class Policy:
     ) -> Any:
         """Return the environment's own action for its own observation.
 
-        It resizes, stacks, masks and decodes as training did, and keeps an LSTM's state, so call
+        It resizes, stacks, masks and decodes as training did, and keeps a memory's state, so call
         `reset` before each episode. For a team, give the dicts by agent and get one back. For a
         Gymnasium vector environment, give its batch and get a batch back.
 
         Args:
             obs: What the environment's `reset` or `step` returned.
             info: Its info, which may hold the action mask.
-            reward: What the previous action earned. Only an LSTM with `lstm_last_reward` uses it.
+            reward: What the previous action earned. Only a memory with `lstm_last_reward` uses it.
             action_mask: The mask, where it comes from the environment's `action_masks()`.
             rng: Draw the action with this, as in training, in place of the likeliest.
         """
         if self._live is None:
             described = self.spaces if self.spaces.kinds else describe(self._env_options())
-            self._live = LiveEnv(described, EnvOptions.from_config({"encoding": 1} | self.config))
+            self._live = LiveEnv(described, EnvOptions.from_config(self.config))
         if reward is None and self._recalls and self.config.get("lstm_last_reward"):
             self._warn_of_reward()
 
-        def choose(agent: Any, row: np.ndarray, earned: Any) -> np.ndarray:
+        def choose(agent: Hashable, row: np.ndarray, earned: Any) -> np.ndarray:
             outputs = self._step((agent,), row, earned or 0.0, False, rng)
             return outputs.get("unit_action", outputs["action"])
 
@@ -81,7 +81,7 @@ class Policy:
         if not self._warned:
             self._warned = True
             log.warning(
-                "This LSTM was trained with the last reward. Give it: act(obs, info, reward)."
+                "This policy was trained with the last reward. Give it: act(obs, info, reward)."
             )
 
     def reset(self, which: Iterable[Hashable] | None = None) -> None:
@@ -146,7 +146,7 @@ class Policy:
 
     def _step(
         self,
-        key: Any,
+        key: Hashable,
         batch: np.ndarray,
         reward: ArrayLike,
         done: ArrayLike,
@@ -175,7 +175,7 @@ class Policy:
             raise ValueError("The observation has NaN or infinity in it. Check the environment.")
         return np.array(array, self.spaces.obs_dtype, order="C").reshape(-1, *shape)
 
-    def _recall(self, key: Any, count: int, reward: ArrayLike, done: ArrayLike) -> Recall:
+    def _recall(self, key: Hashable, count: int, reward: ArrayLike, done: ArrayLike) -> Recall:
         inputs = self._network.blank_inputs(count)
         if not (recall := self._recalls.get(key)):
             return inputs

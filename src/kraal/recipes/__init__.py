@@ -8,10 +8,10 @@ from kraal.errors import SettingsError
 if TYPE_CHECKING:
     from kraal.training import Recipe
 
-APPLICATION, PATH_FINDING = "impala", "apex"
-# The module that has each one's `RECIPE`. IMPALA's is the application's `train.py`.
+PATH_FINDING = "apex"
+# The module that has each one's `RECIPE`.
 RECIPES = {
-    APPLICATION: "kraal._app.torch_train",
+    "impala": "kraal.recipes.impala",
     "ppo": "kraal.recipes.ppo",
     "sac": "kraal.recipes.sac",
     PATH_FINDING: "kraal.pathfinding.recipe",

@@ -5,19 +5,20 @@ import difflib
 import json
 import os
 import reprlib
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
 
+from kraal._types import Config
 from kraal.envs import Spaces
+from kraal.settings.code import Code
 from kraal.settings.run import RunSettings
 
 _brief = reprlib.Repr()
 _brief.maxstring, _brief.maxlevel = 100, 2
 
-# Stable-Baselines3's names, for which the nearest spelling would be another setting.
+# Names that other libraries use, for which the nearest spelling would be another setting.
 _ELSEWHERE = {
     "learning_rate": "lr",
     "n_steps": "sample_batch_steps",
@@ -26,6 +27,9 @@ _ELSEWHERE = {
     "ent_coef": "entropy_bonus",
     "clip_range": "clip_ratio",
     "buffer_size": "replay_size",
+    "batch_size": "train_batch_size",
+    "rollout_steps": "sample_batch_steps",
+    "warmup_steps": "learning_starts",
     "gradient_steps": "updates_per_step",
 }
 
@@ -35,32 +39,36 @@ class Checker:
         self._schema, self.problems = schema, problems
         self._rejected: set[str] = set()
 
-    def reject(self, key: str, value: Any, remedy: str) -> None:
-        if (name := self._schema.ALIASES.get(key, key)) not in self._rejected:
-            self._rejected.add(name)
+    def reject(self, key: str, value: object, remedy: str) -> None:
+        if key not in self._rejected:
+            self._rejected.add(key)
             self.problems.append(f"{key} = {_brief.repr(value)}: {remedy}")
 
-    def valid(self, values: Mapping[str, Any]) -> dict[str, Any]:
+    def valid(self, values: Config, load_code: bool = True) -> dict[str, Any]:
         """Return those of `values` that their fields accept, typed, and reject the others."""
-        fields, aliases, typed = self._schema.model_fields, self._schema.ALIASES, {}
+        fields, typed = self._schema.model_fields, {}
         for key, value in values.items():
-            name = aliases.get(key, key)
-            if name not in fields:
-                known = [*fields, *aliases, "config", "resume"]
+            if key not in fields:
+                known = [*fields, "config", "resume"]
                 close = difflib.get_close_matches(_ELSEWHERE.get(key, key.lower()), known, n=1)
                 remedy = f"Did you mean {close[0]}?" if close else "--help lists them."
                 self.reject(key, value, f"there is no such setting. {remedy}")
                 continue
             try:
-                typed[name] = self._typed(name, value)
+                checked = self._typed(key, value)
+                if load_code and isinstance(checked, Code) and ":" in checked.name:
+                    checked = checked.loaded()
+                typed[key] = checked
             except ValueError as error:
-                cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
-                self.reject(key, value, f"{cause}. {fields[name].description or ''}")
+                cause = str(error)
+                if isinstance(error, ValidationError):
+                    cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+                self.reject(key, value, f"{cause}. {fields[key].description or ''}")
         return self._schema.expand(typed)
 
-    def _typed(self, key: str, value: Any) -> Any:
+    def _typed(self, key: str, value: object) -> object:
         annotation = self._schema.model_fields[key].annotation
-        kinds: set[Any] = (
+        kinds: set[object] = (
             {annotation, *get_args(annotation)}
             if get_origin(annotation) not in (list, dict)
             else {annotation}
@@ -91,7 +99,7 @@ class Checker:
                 self.problems.append(f"{values}: {remedy}")
 
 
-def _parsed(text: str) -> Any:
+def _parsed(text: str) -> object:
     """Read a flag's value as Python or as JSON, or leave it as text."""
     for parse in (ast.literal_eval, json.loads):
         with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):

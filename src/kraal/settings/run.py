@@ -1,13 +1,16 @@
 """The settings that every recipe has."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field
 
-from kraal._names import is_own_encoder
+from kraal._types import Config
 from kraal.envs import Spaces
 from kraal.envs._spaces import Kind
+from kraal.errors import RunError
+from kraal.learning.schedules import Curve
+from kraal.settings.code import Code, require_in_range
 
 
 class Problem(NamedTuple):
@@ -20,15 +23,15 @@ class Problem(NamedTuple):
 class RunSettings(BaseModel):
     """A recipe extends this. Each field is a flag, and its docstring is the flag's help.
 
-    A stored run takes the default given here for a setting that is newer than the run. So that
-    must be the earlier behaviour, and a recipe's own defaults are free to differ.
+    A class adds to its bases' `ADJUSTABLE`, which are the settings that a resume may change, and
+    to their `COMMON`, which are those that `--help` shows.
     """
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
 
-    # What `--resume` may change. The rest shaped the weights, or the checkpoint's layout.
+    # The rest shaped the weights, or the checkpoint's layout.
     ADJUSTABLE: ClassVar[frozenset[str]] = frozenset(
         {
             "total_steps",
@@ -48,8 +51,18 @@ class RunSettings(BaseModel):
             "tracker",
         }
     )
-    # Released names, and the settings that they now stand for.
-    ALIASES: ClassVar[Mapping[str, str]] = {}
+    COMMON: ClassVar[frozenset[str]] = frozenset(
+        {
+            "env_name",
+            "total_steps",
+            "target_reward",
+            "seed",
+            "actor_num",
+            "env_num",
+            "run_dir",
+            "eval_interval_steps",
+        }
+    )
 
     env_name: str = Field("CartPole-v1", min_length=1)
     """A Gymnasium id, module:Id for one that your module registers, or module:ClassOrFunction."""
@@ -63,8 +76,8 @@ class RunSettings(BaseModel):
     """Read the observation, or its parts by name, as vector, picture, frames or grid, or ignore."""
     action_masks: bool = True
     """Obey the environment's action masks, if it has any."""
-    encoding: Literal[1, 2] = 1
-    """1 reads spaces as Kraal 0.1 did: one vector or picture, one action index, and no masks."""
+    encoding: Literal[1, 2] = 2
+    """How spaces are read. 1 is for run folders of format 1, and obeys no masks."""
     encoder: str | None = Field(None, min_length=1)
     """residual, or your own as module:name: a function from the observation space to a module."""
     init_from: str | None = Field(None, min_length=1)
@@ -116,44 +129,56 @@ class RunSettings(BaseModel):
         return values
 
     @classmethod
-    def fit_defaults(cls, defaults: dict[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
+    def fit_defaults(cls, defaults: dict[str, Any], chosen: Config) -> dict[str, Any]:
         """Adapt the defaults to what the user has chosen."""
-        if chosen.get("lstm") and defaults.get("dense_layer_norm"):  # tanh's inputs suit it better
-            defaults = defaults | {"dense_layer_norm": False}
-        if "gamma" in chosen and defaults.get("fit_gamma"):
-            defaults = defaults | {"fit_gamma": False}
-        if chosen.get("encoder") == "residual" and "hidden_size" in cls.model_fields:
-            return defaults | {"env_dim": 84, "hidden_size": 256}
-        if is_own_encoder(chosen.get("encoder")) and "normalise_obs" in cls.model_fields:
-            return defaults | {"normalise_obs": False}  # it gets the environment's own values
         return defaults
 
     @classmethod
-    def renamed(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Return `values` under today's names. Of two names for one setting, the last counts."""
-        return {cls.ALIASES.get(key, key): value for key, value in values.items()}
-
-    @classmethod
-    def with_aliases(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Return `values` under both today's names and the released ones."""
-        values = cls.renamed(values)
-        return values | {old: values[new] for old, new in cls.ALIASES.items() if new in values}
-
-    @classmethod
-    def stored(cls, config: Mapping[str, Any]) -> Self:
-        """Read a run's settings, less any that this schema does not know."""
-        return cls(**{k: v for k, v in cls.renamed(config).items() if k in cls.model_fields})
-
-    @model_validator(mode="before")
-    @classmethod
-    def _accept_aliases(cls, values: Any) -> Any:
-        return cls.renamed(values) if isinstance(values, dict) else values
-
-    def __getattr__(self, name: str) -> Any:
-        if name in self.ALIASES:
-            return getattr(self, self.ALIASES[name])
-        return super().__getattr__(name)  # type: ignore[misc]
+    def fit_stored(cls, stored: dict[str, Any], given: Config) -> dict[str, Any]:
+        """Adapt a stored run's settings to those that are given on resuming it."""
+        return stored
 
     def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
         """Yield what is wrong with these values together, or for the environment if it exists."""
         yield from ()
+
+    @classmethod
+    def adjustable(cls) -> frozenset[str]:
+        return frozenset().union(*(vars(base).get("ADJUSTABLE", ()) for base in cls.__mro__))
+
+    @classmethod
+    def common(cls) -> frozenset[str]:
+        """A class that lists none has all its own fields shown."""
+        names: set[str] = set()
+        for base in cls.__mro__:
+            if issubclass(base, RunSettings):
+                names.update(vars(base).get("COMMON", base.__annotations__))
+        return frozenset(names)
+
+    @classmethod
+    def stored(cls, config: Config) -> Self:
+        """Read a run's settings, less any that this schema does not know."""
+        return cls(**{key: value for key, value in config.items() if key in cls.model_fields})
+
+    @property
+    def code(self) -> dict[str, Code]:
+        """The settings that are the user's classes and functions."""
+        return {key: value for key, value in self if isinstance(value, Code)}
+
+    def curve(self, key: str, positive: bool = False) -> Curve:
+        """Return a scheduled setting. A function of the user's has its results checked."""
+        value = getattr(self, key)
+        if not isinstance(value, Code):
+            return value
+
+        def checked(done: float) -> float:
+            try:
+                require_in_range(number := float(value(done)), positive)
+            except Exception as error:
+                raise RunError(
+                    f"The schedule {key} = {value!r} fails at {done:g} ({error!r}). It gets one "
+                    "argument, the share of the run that is done, and must return one number."
+                ) from error
+            return number
+
+        return checked

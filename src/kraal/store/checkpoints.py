@@ -1,15 +1,18 @@
 """Checkpoints: the newest few, the best policy, and the policy file that follows them."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from kraal._types import StateDict, Weights
 from kraal.errors import RunError, require_numbers
+from kraal.store import migrations
 from kraal.store.folder import CHECKPOINTS, POLICY
+from kraal.store.migrations import FORMAT_VERSION
 from kraal.store.storage import (
     DamagedFileError,
     load_state,
@@ -22,10 +25,7 @@ log = logging.getLogger("kraal")
 BEST = "best.safetensors"
 
 
-Weights = Mapping[str, np.ndarray]
-
-
-class Merit(NamedTuple):
+class Rank(NamedTuple):
     """A score counts for more than any of a lower `trust`."""
 
     trust: int  # 0 for a few training episodes, 1 for a full window of them, 2 for an evaluation
@@ -35,34 +35,34 @@ class Merit(NamedTuple):
 class Checkpoints:
     def __init__(self, run_folder: Path, keep: int) -> None:
         self._run_folder, self._folder, self._keep = run_folder, run_folder / CHECKPOINTS, keep
-        self._best: Merit | None = None
+        self._best: Rank | None = None
         self._damaged: list[Path] = []
-        self._unwritten: dict[str, Any] | None = None
+        self._unwritten: StateDict | None = None
 
     def _newest_first(self) -> list[Path]:
         return sorted(self._folder.glob("step-*.safetensors"), reverse=True)
 
-    def offer(self, steps: int, merit: Merit, policy: Callable[[], Weights]) -> None:
+    def offer(self, steps: int, rank: Rank, policy: Callable[[], Weights]) -> None:
         """Keep the policy if it is the best so far. `write_best` or `save` puts it on disk."""
-        if self._best is None or merit >= self._best or self._best.trust == 0:
+        if self._best is None or rank >= self._best or self._best.trust == 0:
             weights = {name: np.array(array) for name, array in policy().items()}
             require_numbers(weights)
             self._best, self._unwritten = (
-                merit,
-                {**merit._asdict(), "steps": steps, "policy": weights},
+                rank,
+                {**rank._asdict(), "steps": steps, "policy": weights},
             )
 
     def write_best(self) -> None:
         if self._unwritten is not None:
             self._folder.mkdir(exist_ok=True)
-            save_state(self._folder / BEST, self._unwritten)
+            save_state(self._folder / BEST, self._unwritten | {"format_version": FORMAT_VERSION})
             self._unwritten = None
 
     def save(
         self,
         steps: int,
         score: float | None,
-        state: Mapping[str, Any],
+        state: StateDict,
         policy: Weights,
         trust: int = 1,
     ) -> None:
@@ -70,28 +70,29 @@ class Checkpoints:
         require_numbers(policy)
         self._folder.mkdir(exist_ok=True)
         path = self._folder / f"step-{steps:012}.safetensors"
-        save_state(path, {**state, "score": score, "policy": dict(policy)})
+        own = {"format_version": FORMAT_VERSION, "score": score, "policy": dict(policy)}
+        save_state(path, state | own | {"trust": trust})
         save_arrays(self._run_folder / POLICY, policy, {"sample_steps": str(steps)})
         if score is not None:
-            self.offer(steps, Merit(trust, score), lambda: policy)
+            self.offer(steps, Rank(trust, score), lambda: policy)
         self.write_best()
         for old in self._newest_first()[self._keep :]:
             old.unlink()
 
-    def load(self) -> dict[str, Any] | None:
+    def load(self, recipe: str) -> StateDict | None:
         """Return the newest sound state, or None if no checkpoint was ever written."""
         best = None
         with suppress(DamagedFileError):
-            best = load_state(self._folder / BEST)
-            self._best = Merit(best.get("trust", 1), best["score"])
+            best = migrations.checkpoint(load_state(self._folder / BEST), recipe)
+            self._best = Rank(best["trust"], best["score"])
         for path in self._newest_first():
             try:
-                return dict(load_state(path))
+                return migrations.checkpoint(load_state(path), recipe)
             except DamagedFileError as error:
                 log.warning("%s is damaged (%s). Falling back to the one before.", path, error)
                 self._damaged.append(path)
-        if best and "learner" in best:  # in format 1 it is a whole checkpoint
-            return dict(best)
+        if best and "learner" in best:
+            return best
         if self._damaged or (self._run_folder / POLICY).exists():
             raise RunError(
                 f"{self._folder} holds no sound checkpoint. Restore one from a backup, "
@@ -108,7 +109,7 @@ class Checkpoints:
 def read_best_policy(run_folder: Path) -> dict[str, np.ndarray]:
     path = run_folder / CHECKPOINTS / BEST
     try:
-        return dict(load_state(path)["policy"])
+        return migrations.weights(load_state(path)["policy"])
     except DamagedFileError as error:
         cause = error if path.exists() else "no episode had ended at the last checkpoint"
         raise RunError(f"{path} cannot be read ({cause}). Use the newest policy.") from error

@@ -6,11 +6,11 @@ import json
 import logging
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -19,15 +19,24 @@ from pydantic.dataclasses import dataclass
 
 from kraal.envs import Spaces
 from kraal.errors import RunError
+from kraal.store import migrations
+from kraal.store.migrations import FORMAT_VERSION
 from kraal.store.storage import DamagedFileError, load_arrays, load_state, write_atomically
 
 log = logging.getLogger("kraal")
 
-FORMAT_VERSION = 2
 CONFIG, METRICS, POLICY = "config.json", "metrics.jsonl", "policy.safetensors"
 CHECKPOINTS, LOCK = "checkpoints", ".lock"
 RUNS = Path("runs")
 NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EINVAL)
+
+
+class Origin(NamedTuple):
+    """How a copy of the IMPALA application differs from Kraal's own recipe."""
+
+    own_model: bool = False
+    probe: list[float] | None = None
+    edited: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,8 @@ class Description:
     own_model: bool = False  # the weights belong to a user's model, and not to Kraal's
     # Settings that Python gave as objects, which a folder cannot hold. `config` has their names.
     own_code: list[str] = field(default_factory=list)
+    probe: list[float] | None = None  # what the application's model computes with fixed weights
+    edited: list[str] = field(default_factory=list)  # the application's files that were edited
 
 
 def write_description(folder: Path, description: Description) -> None:
@@ -59,13 +70,13 @@ def read_description(folder: Path) -> Description:
                 f"{folder} has format {version}, and this Kraal reads up to {FORMAT_VERSION}. "
                 "Upgrade Kraal."
             )
-        return TypeAdapter(Description).validate_python(content)
+        return TypeAdapter(Description).validate_python(migrations.description(content))
     except OSError as error:
         raise RunError(
             f"{folder} holds no run: {CONFIG} cannot be read ({error.strerror}). "
             "Give the folder that training named at its start."
         ) from error
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise RunError(
             f"{folder / CONFIG} does not describe a run ({error!r}). Undo any edits to it."
         ) from error
@@ -75,9 +86,9 @@ def read_policy(folder: Path) -> dict[str, np.ndarray]:
     """Return the newest weights, or raise RunError if they are missing or damaged."""
     try:
         weights, notes = load_arrays(folder / POLICY)
-        if "crc32" not in notes:
-            _compare_with_checkpoint(weights, folder, notes.get("sample_steps", ""))
-        return weights
+        if (steps := migrations.reference_for_policy(notes)) is not None:
+            _compare_with_checkpoint(weights, folder, steps)
+        return migrations.weights(weights)
     except DamagedFileError as error:
         cause = f"it is damaged: {error}" if (folder / POLICY).exists() else error
         raise RunError(
@@ -86,10 +97,9 @@ def read_policy(folder: Path) -> dict[str, np.ndarray]:
         ) from error
 
 
-def _compare_with_checkpoint(weights: dict[str, np.ndarray], folder: Path, steps: str) -> None:
-    """A policy file of format 1 has no checksum, but the checkpoint that it came from does."""
+def _compare_with_checkpoint(weights: dict[str, np.ndarray], folder: Path, steps: int) -> None:
     try:
-        saved = load_state(folder / CHECKPOINTS / f"step-{steps:0>12}.safetensors")["policy"]
+        saved = load_state(folder / CHECKPOINTS / f"step-{steps:012}.safetensors")["policy"]
     except DamagedFileError:
         return
     if not all(np.array_equal(array, weights.get(name, ())) for name, array in saved.items()):

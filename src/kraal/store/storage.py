@@ -81,7 +81,7 @@ def save_state(path: Path, state: Any) -> None:
 
 
 def load_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """Return arrays and notes. Only a policy file of format 1 has no checksum to be held to."""
+    """Return arrays and notes. A file that has a checksum is held to it."""
     try:
         with safetensors.safe_open(path, "np") as file:
             notes = file.metadata() or {}

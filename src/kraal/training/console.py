@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -150,22 +150,23 @@ class ProgressLine:
             log.info("%s | %s", clock_time(self._metrics.elapsed_s), self._line())
 
 
-def print_help(recipe: Recipe, defaults: Mapping[str, Any]) -> None:
+def print_help(recipe: Recipe, everything: bool) -> None:
     table = Table("Flag", "Default", "Meaning", box=None)
     table.columns[0].no_wrap = True
     table.add_row("--config", "", "A TOML, YAML or JSON file of these settings. Flags override it.")
     table.add_row("--resume", "", "Continue the run in this folder.")
-    table.add_row("--auto_resume", "False", "Continue the run in run_dir if there is one.")
-    for name, field in recipe.schema.model_fields.items():
-        table.add_row(
-            f"--{name}",
-            Text(str(recipe.schema.renamed(defaults).get(name, field.default))),
-            Text(field.description or ""),
-        )
+    if everything:
+        table.add_row("--auto_resume", "False", "Continue the run in run_dir if there is one.")
+    fields, common = recipe.schema.model_fields, recipe.schema.common()
+    defaults = {**recipe.defaults(None), **recipe.edits}
+    for name, field in fields.items():
+        if everything or name in common:
+            default = defaults.get(name, field.default)
+            table.add_row(f"--{name}", Text(str(default)), Text(field.description or ""))
     console = Console()
     console.print(f"Train with {recipe.name}. Some defaults differ between pictures and vectors.")
     if recipe.presets:
-        console.print(f"Presets: {', '.join(recipe.presets)}.")
+        console.print(f"Presets, for --preset: {', '.join(recipe.presets)}.")
     console.print(table)
-    if aliases := recipe.schema.ALIASES.items():
-        console.print("Other names: " + ", ".join(f"--{old} for --{new}" for old, new in aliases))
+    if not everything:
+        console.print(f"--help-all lists all {len(fields)} settings.")

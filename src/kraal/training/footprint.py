@@ -5,7 +5,7 @@ The estimate errs low. It is there to refuse what cannot fit, and promises nothi
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,11 @@ from kraal._cores import available_memory
 from kraal.envs import Spaces
 from kraal.errors import SettingsError
 from kraal.settings.run import RunSettings
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from kraal.models.actor_critic import ActorCritic
 
 # Private memory, as measured on Linux.
 PYTHON_BYTES, TORCH_BYTES, ATARI_BYTES = 35 * 10**6, 125 * 10**6, 6 * 10**5
@@ -58,16 +63,21 @@ def network_needs(
 
 def actor_needs(settings: RunSettings, spaces: Spaces, with_torch: bool) -> Iterator[Need]:
     """Yield what the actors' processes and environments take."""
-    process, count = PYTHON_BYTES + TORCH_BYTES * with_torch, settings.actor_num
+    process, count = PYTHON_BYTES + (TORCH_BYTES if with_torch else 0), settings.actor_num
     yield Need(count * process, "the actors' processes", ("actor_num",), "actors")
-    copy = spaces.rows * observation_bytes(spaces) + ATARI_BYTES * spaces.atari
+    copy = spaces.rows * observation_bytes(spaces) + (ATARI_BYTES if spaces.atari else 0)
     copies = count * settings.env_num
     yield Need(copies * copy, "the environments", ("actor_num", "env_num"), "actors")
 
 
-def blank(spaces: Spaces, rows: Callable[..., Any]) -> Any:
+def blank(spaces: Spaces, rows: Callable[..., "Tensor"]) -> "Tensor":
     """Observations for the `forward` of `network_needs`."""
     return rows(*spaces.obs_shape, dtype=np.dtype(spaces.obs_dtype).name)
+
+
+def one_step(network: "ActorCritic", spaces: Spaces, rows: Callable[..., "Tensor"]) -> None:
+    """A `forward` for `network_needs`."""
+    network(blank(spaces, rows), None if network.memory is None else rows(network.memory.size))
 
 
 def require_room(needs: Iterable[Need], settings: RunSettings, device: str, local: bool) -> None:

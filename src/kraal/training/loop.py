@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 from kraal import remote
 from kraal._allocator import keep_freed_memory
 from kraal._cores import available_cores
+from kraal._types import Weights
 from kraal.collect.pool import CLOSE_S
 from kraal.collect.stop import StopOverdue, WaitAbandonedError, stop_on_signals
 from kraal.errors import ActorsFailedError, RunError, SettingsError, StoppedError
-from kraal.models import backend
+from kraal.ops import ops_for
 from kraal.remote import _session, _status
-from kraal.store.checkpoints import Merit
+from kraal.store.checkpoints import Rank
 from kraal.trackers._tracker import follow
 from kraal.training import console, process
 from kraal.training.bottleneck import TimeUse
@@ -59,8 +60,8 @@ class _NotBegunError(StoppedError):
 def main(recipe: Recipe, argv: Sequence[str] | None = None) -> int:
     """Train as a command would, and return its exit status."""
     argv = sys.argv[1:] if argv is None else argv
-    if {"-h", "--help"} & set(argv):
-        console.print_help(recipe, recipe.defaults(None))
+    if {"-h", "--help", "--help-all", "--help_all"} & set(argv):
+        console.print_help(recipe, everything=not {"-h", "--help"} & set(argv))
         return 0
     try:
         keep_freed_memory()
@@ -187,7 +188,7 @@ class _Loop:
             raise
         except Exception:  # perhaps the encoder's, in mid-update
             begun = self._metrics.steps > self._first_step
-            if self._run.encoder is not None and begun and not exact:
+            if (self._run.encoder is not None or self._settings.code) and begun and not exact:
                 with suppress(Exception):
                     self._checkpoint()
             raise
@@ -218,7 +219,7 @@ class _Loop:
         """It holds neither the learner nor the pool."""
         return partial(build_policy, self._recipe, self._run.detached(), self._weights())
 
-    def _weights(self) -> dict[str, Any]:
+    def _weights(self) -> Weights:
         return {name: array.copy() for name, array in self._learner.policy_weights().items()}
 
     def _record(self, evaluate: bool, last: bool) -> None:
@@ -229,7 +230,11 @@ class _Loop:
         row = metrics.take_row(self._run.pool)
         self._use += metrics.interval_use
         progress = Progress(
-            *(row, self._folder, self._recipe.name, self._settings, last),
+            row,
+            self._folder,
+            self._recipe.name,
+            self._settings,
+            last,
             policy=lambda: self._policy_maker()(),
             save=self._checkpoint,
             run=self._run,
@@ -238,8 +243,8 @@ class _Loop:
             if evaluate:
                 self._evaluate(progress)
             elif metrics.score is not None:
-                merit = Merit(int(metrics.window_is_full), metrics.score)
-                self._checkpoints.offer(metrics.steps, merit, self._learner.policy_weights)
+                rank = Rank(int(metrics.window_is_full), metrics.score)
+                self._checkpoints.offer(metrics.steps, rank, self._learner.policy_weights)
             for callback in self._callbacks:
                 with metrics.stopwatch("callbacks"):
                     callback(progress)
@@ -262,7 +267,7 @@ class _Loop:
             progress.record(**evaluate_greedily(self._run, progress.policy()))
             score = float(progress.metrics["eval_mean_reward"] or 0)
             log.info("Evaluation at step %s: %s.", f"{steps:,}", console.score_text(score))
-            self._checkpoints.offer(steps, Merit(2, score), self._learner.policy_weights)
+            self._checkpoints.offer(steps, Rank(2, score), self._learner.policy_weights)
             with disk_errors():
                 self._checkpoints.write_best()
 
@@ -274,7 +279,7 @@ class _Loop:
                 "resume_count": self._run.resume_count,
                 "metrics": metrics.get_state(self._run.pool),
                 "learner": self._learner.get_state(),
-                "torch_rng": backend("torch").get_random_state(),
+                "torch_rng": ops_for("torch").get_random_state(),
             }
             policy = self._learner.policy_weights()
             self._checkpoints.save(

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
-from kraal._types import Row
+from kraal._types import Report, Row, StateDict
 from kraal.collect.pool import ActorPool
 from kraal.collect.stopwatch import Stopwatch
 from kraal.training.bottleneck import TimeUse
@@ -54,7 +54,7 @@ class Metrics:
         """Record values that rows show as they are, until they are set again."""
         self._latest.update(values)
 
-    def add_report(self, report: Mapping[str, Any]) -> None:
+    def add_report(self, report: Report) -> None:
         """Take in what an actor's `get_metrics` returned."""
         rewards = report.get("episode_rewards", ())
         self.episodes += len(rewards)
@@ -121,7 +121,7 @@ class Metrics:
     def _restarts(self, pool: ActorPool | None) -> int:
         return self._earlier_restarts + (pool.restarts if pool else 0)
 
-    def get_state(self, pool: ActorPool | None) -> dict[str, Any]:
+    def get_state(self, pool: ActorPool | None) -> StateDict:
         return {
             "steps": self.steps,
             "episodes": self.episodes,
@@ -132,12 +132,12 @@ class Metrics:
             "restarts": self._restarts(pool),
         }
 
-    def set_state(self, state: Mapping[str, Any]) -> None:
+    def set_state(self, state: StateDict) -> None:
         self.steps = self._row_steps = state["steps"]
         self.episodes = state["episodes"]
         self._started = time.monotonic() - state["elapsed_s"]
         self._rewards.extend(state["rewards"])
         self._lengths.extend(state["lengths"])
         self._earlier_restarts = state["restarts"]
-        for key, values in state.get("infos", {}).items():
+        for key, values in state["infos"].items():
             self._infos[key].extend(values)

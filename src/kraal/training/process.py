@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 
-from kraal.models import backend
+from kraal.ops import ops_for
 
 _lock = threading.Lock()
 _borrowers = 0
@@ -27,7 +27,7 @@ def borrowed() -> Iterator[None]:
         if not _borrowers:
             _restore.callback(random.setstate, random.getstate())
             _restore.callback(np.random.set_state, np.random.get_state())
-            _restore.enter_context(backend("torch").preserved())
+            _restore.enter_context(ops_for("torch").preserved())
         _borrowers += 1
     try:
         yield

@@ -5,14 +5,15 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-import numpy as np
-
 from kraal import remote
+from kraal._types import Config, StateDict, Weights
 from kraal.collect.pool import ActorPool
 from kraal.collect.setup import ActorSetup
 from kraal.collect.stop import StopRequest
 from kraal.envs import EnvOptions, Spaces, describe
+from kraal.settings.code import Code
 from kraal.settings.run import RunSettings
+from kraal.store.folder import Origin
 from kraal.training.footprint import Need
 from kraal.training.metrics import Metrics
 
@@ -28,13 +29,13 @@ class Learner(Protocol):
     def step(self) -> None:
         """Do a little work, or wait up to a second for some, and tell `run.metrics` about it."""
 
-    def policy_weights(self) -> Mapping[str, np.ndarray]:
+    def policy_weights(self) -> Weights:
         """Return all that acting needs, normalisers included."""
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> StateDict:
         """Return all that learning needs: dicts and lists of arrays, bytes and JSON values."""
 
-    def set_state(self, state: Mapping[str, Any]) -> None: ...
+    def set_state(self, state: StateDict) -> None: ...
 
 
 @dataclass
@@ -46,7 +47,7 @@ class Run:
     device: str  # the learner's, with "auto" decided
     metrics: Metrics
     local: bool  # actors are on the embedded engine, so on this machine
-    sitting: int  # the released name of `resume_count`
+    resume_count: int
     cleanup: ExitStack  # closed when the run ends, however it ends
     pool: ActorPool | None = None
     finished: str | None = None  # a learner may end the run by giving the reason here
@@ -56,23 +57,19 @@ class Run:
     first_actor: int = 0  # where several learners share the actors out
 
     @property
-    def resume_count(self) -> int:
-        return self.sitting
-
-    @property
     def config(self) -> dict[str, Any]:
         """The settings as PARL's programs have them."""
-        return dict(self.settings.with_aliases(self.settings.model_dump()))
+        return dict(self.settings.model_dump())
 
     def detached(self) -> "Run":
         """Return a copy that only describes the run, and keeps none of its parts alive."""
         return replace(self, cleanup=ExitStack(), pool=None, metrics=Metrics())
 
-    def start_pool(self, cls: type, *args: Any) -> ActorPool:
+    def start_pool(self, cls: type, *args: object) -> ActorPool:
         """Start `actor_num` of `cls(setup, *args)`, and keep them running."""
         return self._start(lambda setup: remote.spawn(cls, setup, *args))
 
-    def start_actors(self, cls: type, *args: Any, **overrides: Any) -> ActorPool:
+    def start_actors(self, cls: type, *args: object, **overrides: object) -> ActorPool:
         """The same for `cls(config, *args)`, as in PARL, with `ActorSetup` spelt out in a dict.
 
         Besides the settings it has `actor_index`, `actor_seed`, `encoder`, and all that
@@ -81,12 +78,16 @@ class Run:
 
         def spawn(setup: ActorSetup) -> remote.ActorRef:
             own = {"actor_index": setup.index, "actor_seed": setup.seed, "encoder": setup.encoder}
-            return remote.spawn(cls, self.config | vars(setup.env) | overrides | own, *args)
+            config = setup.settings.model_dump() | vars(setup.env) | overrides | own
+            return remote.spawn(cls, config, *args)
 
         return self._start(spawn)
 
     def _start(self, spawn_with: Callable[[ActorSetup], remote.ActorRef]) -> ActorPool:
-        settings, encoder, resume_count = self.settings, self.encoder, self.resume_count
+        encoder, resume_count = self.encoder, self.resume_count
+        # Of the user's code in the settings, actors run only the core.
+        names = {key: Code(code.name) for key, code in self.settings.code.items() if key != "core"}
+        settings = self.settings.model_copy(update=names)
         env = self.env or EnvOptions.from_config(self.config)
 
         def spawn(index: int, restarts: int) -> remote.ActorRef:
@@ -103,7 +104,7 @@ class Run:
         return self.pool
 
 
-def _describe(config: Mapping[str, Any]) -> Spaces:
+def _describe(config: Config) -> Spaces:
     return describe(EnvOptions.from_config(config))
 
 
@@ -113,18 +114,21 @@ class Recipe:
     schema: type[RunSettings]
     make_learner: Callable[[Run], Learner]
     # Values over the schema's own, for this kind of environment. None: the kind is not yet known.
-    defaults: Callable[[Spaces | None], Mapping[str, Any]]
+    defaults: Callable[[Spaces | None], Config]
     actions: tuple[str, ...]  # "discrete", "continuous" or both; with both, one action may mix them
     learner_advice: str  # what to change when updates hold the run back
-    presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    describe: Callable[[Mapping[str, Any]], Spaces] = _describe  # ValueError for a bad env_name
-    own_model: bool = False  # eval and export then insist on being given the model's folder
+    presets: Mapping[str, Config] = field(default_factory=dict)
+    describe: Callable[[Config], Spaces] = _describe  # ValueError for a bad env_name
     # From settings, spaces and the user's encoder or None, to a torch module that the learner's
     # `policy_weights` fit. Called on observations, it scores each discrete action, or gives the
     # continuous ones within [-1, 1]. Without it, a run has no policy to evaluate.
     policy_network: Callable[[Any, Spaces, Any], Any] | None = None
     takes_encoder: bool = False
     # In place of `policy_network`: from a config and weights to a policy of another kind.
-    own_policy: Callable[[Mapping[str, Any], Mapping[str, np.ndarray]], Any] | None = None
+    own_policy: Callable[[Config, Weights], Any] | None = None
     # From settings and spaces. A run whose needs cannot fit is refused before it starts.
     memory_needs: Callable[[Any, Spaces], Iterable[Need]] = lambda settings, spaces: ()
+    # For a copy of the IMPALA application: the values that the user changed in its config, and
+    # from settings, spaces and the encoder to how its files differ from Kraal's.
+    edits: Config = field(default_factory=dict)
+    origin: Callable[[Any, Spaces, Any], Origin] | None = None

@@ -1,19 +1,25 @@
 """From defaults, preset, file and flags to checked settings, with every error reported at once."""
 
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
+from pydantic import ValidationError
+
 from kraal._names import is_own_encoder
 from kraal._paths import user_path
+from kraal._types import Config
 from kraal.envs import EnvOptions, Spaces
 from kraal.envs._spaces import differences
 from kraal.errors import SettingsError
-from kraal.models import backend
+from kraal.models.probe import same_probe
+from kraal.ops import ops_for
 from kraal.settings.checker import Checker
+from kraal.settings.code import Code
 from kraal.settings.inputs import read_file, read_flags
 from kraal.settings.run import RunSettings
-from kraal.store.folder import Description, holds_run, read_description
+from kraal.store.folder import Description, Origin, holds_run, read_description
 from kraal.trackers._tracker import chosen_tracker, missing_tracker
 from kraal.training.footprint import Need, require_room
 from kraal.training.own_code import SETTINGS, OwnCode, check_picklable
@@ -31,6 +37,7 @@ class Resolved(NamedTuple):
     encoder: Any
     own_code: list[str]
     needs: list[Need]
+    origin: Origin
 
 
 def resolve(recipe: Recipe, argv: Sequence[str]) -> Resolved:
@@ -38,32 +45,37 @@ def resolve(recipe: Recipe, argv: Sequence[str]) -> Resolved:
     return resolve_arguments(recipe, flags, problems)
 
 
-def resolve_arguments(
-    recipe: Recipe, arguments: Mapping[str, Any], problems: Sequence[str] = ()
-) -> Resolved:
+def resolve_arguments(recipe: Recipe, arguments: Config, problems: Sequence[str] = ()) -> Resolved:
     """Arguments beat the config file, which beats the preset, which beats the defaults."""
     check = Checker(recipe.schema, list(problems))
     code, flags = OwnCode.separate(arguments)
     given, resume = _given(check, flags)
     run = None if resume is None else _run_to_resume(recipe, resume, code, given)
-    stored = {} if run is None else _stored_settings(recipe, run, check) | {"run_dir": resume}
+    stored: dict[str, Any] = {}
+    if run is not None:
+        stored = _stored_settings(recipe, run, check, given) | {"run_dir": resume}
     chosen = stored | given
     preset = recipe.presets.get(chosen.get("preset") or "", {})
     if chosen.get("preset") and not preset:
         remedy = f"Choose from: {', '.join(recipe.presets)}" if recipe.presets else "Leave it out"
         check.reject("preset", chosen["preset"], f"{recipe.name} has no such preset. {remedy}")
 
-    def merged(spaces: Spaces | None) -> Any:
-        base: Any = check.valid(recipe.defaults(spaces)) | check.valid(preset)
-        if spaces is not None and base.get("target_reward") is None:
+    preset, edits = check.valid(preset), check.valid(recipe.edits)
+    chosen = {key: value for key, value in edits.items() if key not in preset} | chosen
+    usual = _field_defaults(recipe.schema)
+
+    def merged(spaces: Spaces | None) -> RunSettings:
+        base = usual | check.valid(recipe.defaults(spaces)) | preset
+        if spaces is not None and base["target_reward"] is None:
             base["target_reward"] = spaces.solved_score
+        values = recipe.schema.fit_defaults(base, chosen) | chosen
         try:
-            return recipe.schema.model_validate(recipe.schema.fit_defaults(base, chosen) | chosen)
-        except ValueError:  # a default itself is wrong, and nothing can stand in for it
-            raise SettingsError(*check.problems) from None
+            return recipe.schema(**{k: v for k, v in values.items() if v is not usual.get(k, ...)})
+        except ValueError as error:  # a default itself is wrong, and nothing can stand in for it
+            raise SettingsError(*(check.problems or _causes(error))) from None
 
     def env_config(settings: RunSettings) -> dict[str, Any]:
-        config = settings.with_aliases(settings.model_dump())
+        config = settings.model_dump()
         known = run.spaces if run and run.spaces.kinds else None
         raw = is_own_encoder(settings.encoder)
         return config | code.env_options(config) | {"raw_obs": raw, "known_spaces": known}
@@ -90,21 +102,48 @@ def resolve_arguments(
     encoder = _find_encoder(check, recipe, settings, code)
     if isinstance(encoder, str) and spaces is not None and not spaces.pixels:
         check.reject("encoder", encoder, "it reads pictures, and there are none. Leave it out")
+    for key, own in settings.code.items():
+        if own.value is None:
+            remedy = (
+                f"the run had code of its own, and a folder holds none. Give it again as {key}="
+            )
+            check.reject(key, own.name, remedy)
     device = _find_device(check, settings)
     if check.problems or spaces is None:
         raise SettingsError(*check.problems)
 
     env = replace(EnvOptions.from_config(env_config(settings)), known_spaces=spaces)
-    for name, value in {"env": env.env_source, **code.objects, "encoder": encoder}.items():
+    sent = {"env": env.env_source, **code.objects, "encoder": encoder}
+    if "core" in settings.code:
+        sent["core"] = settings.code["core"].value
+    for name, value in sent.items():
         try:
             check_picklable(value)
         except ValueError as error:
             raise SettingsError(
-                f"{name} = {getattr(settings, SETTINGS[name])!r}: {error}"
+                f"{name} = {getattr(settings, SETTINGS.get(name, name))!r}: {error}"
             ) from error
     needs = list(recipe.memory_needs(settings, spaces))
     require_room(needs, settings, device, settings.master_address == "local")
-    return Resolved(settings, spaces, device, run is not None, env, encoder, [*code.objects], needs)
+    origin = recipe.origin(settings, spaces, encoder) if recipe.origin else Origin()
+    if run is not None:
+        _require_same_application(run, origin, str(resume))
+    resuming, own_code = run is not None, list(code.objects)
+    return Resolved(settings, spaces, device, resuming, env, encoder, own_code, needs, origin)
+
+
+def _field_defaults(schema: type[RunSettings]) -> dict[str, Any]:
+    return {
+        key: field.get_default(call_default_factory=True)
+        for key, field in schema.model_fields.items()
+        if not field.is_required() and not field.exclude
+    }
+
+
+def _causes(error: ValueError) -> list[str]:
+    if not isinstance(error, ValidationError):
+        return [str(error)]
+    return [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
 
 
 def _given(check: Checker, flags: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
@@ -130,20 +169,15 @@ def _given(check: Checker, flags: dict[str, Any]) -> tuple[dict[str, Any], str |
     return given, None if resume is None else str(resume)
 
 
-def _run_to_resume(
-    recipe: Recipe, folder: str, code: OwnCode, given: Mapping[str, Any]
-) -> Description:
+def _run_to_resume(recipe: Recipe, folder: str, code: OwnCode, given: Config) -> Description:
     run = read_description(user_path(folder))
     if run.recipe != recipe.name:
         raise SettingsError(
             f"resume = {folder!r}: that is a run of {run.recipe}. "
             f"Use: kraal train {run.recipe} --resume {folder}"
         )
-    if run.own_model and not recipe.own_model:
-        raise SettingsError(
-            f"resume = {folder!r}: that run has a model of its own, and this application has "
-            f"Kraal's. In the folder that it began in, use: python train.py --resume {folder}"
-        )
+    if (run.own_model or run.edited) and recipe.origin is None:
+        raise SettingsError(_edited_application(run.edited, folder))
     if missing := [n for n in run.own_code if n not in code.objects and SETTINGS[n] not in given]:
         had = " and ".join(f"{name} ({run.config[SETTINGS[name]]})" for name in missing)
         raise SettingsError(
@@ -153,26 +187,49 @@ def _run_to_resume(
     return run
 
 
-def _stored_settings(recipe: Recipe, run: Description, check: Checker) -> dict[str, Any]:
-    """A setting that is newer than the run takes its schema's default."""
-    optional = {key for key, each in recipe.schema.model_fields.items() if not each.is_required()}
-    earlier = recipe.schema.model_construct().model_dump(mode="json", include=optional)
-    return check.valid(earlier | recipe.schema.renamed(run.config))
+def _edited_application(files: Sequence[str], folder: str) -> str:
+    return (
+        f"resume = {folder!r}: that run was trained by an application with its own "
+        f"{' and '.join(files) or 'model'}. In the folder that it began in, use: "
+        f"python train.py --resume {shlex.quote(folder)}"
+    )
+
+
+def _require_same_application(run: Description, origin: Origin, folder: str) -> None:
+    if unedited := [name for name in run.edited if name not in origin.edited]:
+        raise SettingsError(_edited_application(unedited, folder))
+    if run.probe and origin.probe and not same_probe(run.probe, origin.probe):
+        raise SettingsError(
+            f"resume = {folder!r}: the model in atari_model.py computes something else than the "
+            "one that trained that run. Undo that change, or start a new run"
+        )
+
+
+def _stored_settings(
+    recipe: Recipe, run: Description, check: Checker, given: Config
+) -> dict[str, Any]:
+    """A setting that is newer than the run takes its field's default."""
+    config = {key: value for key, value in run.config.items() if key not in given}
+    replaced = {key: value for key, value in run.config.items() if key in given}
+    stored = _field_defaults(recipe.schema) | check.valid(config)
+    stored |= check.valid(replaced, load_code=False)
+    return recipe.schema.fit_stored(stored, given)
 
 
 def _check_resumable(
     check: Checker,
     settings: RunSettings,
-    stored: Mapping[str, Any],
+    stored: Config,
     run: Description,
     spaces: Spaces | None,
 ) -> None:
     # Code may go by another name or come from another place. Spaces and weights must still fit.
-    adjustable = settings.ADJUSTABLE | {SETTINGS[name] for name in run.own_code} | {"run_dir"}
+    adjustable = settings.adjustable() | {SETTINGS[name] for name in run.own_code} | {"run_dir"}
     if settings.deterministic:
         adjustable -= {"actor_num", "learner_threads"}
     if is_own_encoder(settings.encoder) and is_own_encoder(stored.get("encoder")):
         adjustable |= {"encoder"}
+    adjustable |= {key for key in settings.code if isinstance(stored.get(key), Code)}
     if user_path(settings.run_dir).resolve() != user_path(stored["run_dir"]).resolve():
         check.reject("run_dir", settings.run_dir, "a run resumes in its own folder. Leave it out")
     earlier = len(check.problems)
@@ -205,7 +262,7 @@ def _find_encoder(check: Checker, recipe: Recipe, settings: RunSettings, code: O
 def _find_device(check: Checker, settings: RunSettings) -> str:
     name = getattr(settings, "framework", "torch")
     try:
-        return str(backend(name).find_device(settings.device))
+        return str(ops_for(name).find_device(settings.device))
     except ImportError as error:
         check.reject("framework", name, f"{error}. Install Kraal with its [{name}] extra")
     except ValueError as error:

@@ -3,18 +3,17 @@
 import functools
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from kraal._paths import user_path
+from kraal._types import Weights
 from kraal.collect.stop import StopRequest
 from kraal.envs._kinds import explain
 from kraal.errors import RunError, SettingsError
-from kraal.models import backend
+from kraal.ops import ops_for
 from kraal.store import folder
 from kraal.store.checkpoints import Checkpoints
 from kraal.store.history import History
@@ -62,7 +61,7 @@ def start(
     with disk_errors():
         checkpoints = Checkpoints(path, settings.keep_checkpoints)
         with stop.interruptible():
-            state = checkpoints.load()
+            state = checkpoints.load(recipe.name)
     if state:
         metrics.set_state(state["metrics"])
     if resolved.resuming:
@@ -76,9 +75,9 @@ def start(
         )
 
     if (framework := getattr(settings, "framework", "torch")) != "torch":
-        cleanup.enter_context(backend(framework).preserved())
-    backend(framework).prepare(resolved.device, settings.learner_threads, settings.seed)
-    resume_count = state.get("resume_count", state.get("sitting", 0)) + 1 if state else 0
+        cleanup.enter_context(ops_for(framework).preserved())
+    ops_for(framework).prepare(resolved.device, settings.learner_threads, settings.seed)
+    resume_count = state["resume_count"] + 1 if state else 0
     run = Run(settings, resolved.spaces, resolved.device, metrics, local, resume_count, cleanup)
     run.env, run.encoder, run.stop = resolved.env, resolved.encoder, stop
     with stop.interruptible():
@@ -86,8 +85,8 @@ def start(
         if state:
             _require_fit(learner, state["policy"], f"resume = {str(path)!r}")
             learner.set_state(state["learner"])
-            if "torch_rng" in state:  # for dropout
-                backend("torch").set_random_state(state["torch_rng"])
+            if state["torch_rng"] is not None:  # for dropout
+                ops_for("torch").set_random_state(state["torch_rng"])
         elif settings.init_from:
             _start_from(learner, recipe, settings.init_from)
     first_step = metrics.steps
@@ -97,8 +96,10 @@ def start(
         with disk_errors():
             checkpoints.set_damaged_aside()
             config = settings.model_dump(mode="json", exclude={"run_dir"})
-            code = recipe.own_model, resolved.own_code
-            description = folder.Description(recipe.name, config, run.spaces, *code)
+            own_model, probe, edited = resolved.origin
+            description = folder.Description(
+                recipe.name, config, run.spaces, own_model, resolved.own_code, probe, list(edited)
+            )
             folder.write_description(path, description)
             return cleanup.enter_context(closing(History(path, first_step)))
 
@@ -106,7 +107,10 @@ def start(
         history()
     log.info(
         "Actors: %d, with %d environments each. Learner: %s. Run folder: %s",
-        *(settings.actor_num, settings.env_num, resolved.device, path),
+        settings.actor_num,
+        settings.env_num,
+        resolved.device,
+        path,
     )
     return Started(run, learner, path, checkpoints, history)
 
@@ -124,7 +128,7 @@ def _claim(recipe: Recipe, resolved: Resolved, cleanup: ExitStack) -> Path:
     return path
 
 
-def _require_fit(learner: Learner, weights: Mapping[str, np.ndarray], setting: str) -> None:
+def _require_fit(learner: Learner, weights: Weights, setting: str) -> None:
     from kraal.models.weights import misfits
 
     if found := misfits(learner.policy_weights(), weights):
@@ -134,7 +138,7 @@ def _require_fit(learner: Learner, weights: Mapping[str, np.ndarray], setting: s
         )
 
 
-def _start_from(learner: Any, recipe: Recipe, source: str) -> None:
+def _start_from(learner: Learner, recipe: Recipe, source: str) -> None:
     setting, path, state = f"init_from = {source!r}", user_path(source), None
     try:
         same_recipe, weights = (
@@ -145,7 +149,7 @@ def _start_from(learner: Any, recipe: Recipe, source: str) -> None:
         raise SettingsError(f"{setting}: {error}") from error
     _require_fit(learner, weights, setting)
     with suppress(RunError):  # the policy alone will do
-        state = Checkpoints(path, 0).load() if same_recipe else None
+        state = Checkpoints(path, 0).load(recipe.name) if same_recipe else None
     if hasattr(learner, "start_from"):
         learner.start_from(weights, state and state["learner"])
     elif "weights" in (own := learner.get_state()):

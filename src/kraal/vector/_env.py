@@ -16,7 +16,7 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 
 from kraal import remote
 from kraal._cores import available_cores
-from kraal.collect.memory import SharedArray
+from kraal.collect.shared import SharedArray
 from kraal.envs._nests import leaves
 from kraal.vector._group import EnvGroup, Info, Nest, Reply, map_leaves
 

@@ -13,7 +13,7 @@ from gymnasium import Space
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import concatenate
 
-from kraal.collect.memory import Window
+from kraal.collect.shared import Window
 
 # An observation or a batch of them, as its space has it: an array, or dicts and tuples of arrays.
 Nest = Any

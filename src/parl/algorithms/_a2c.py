@@ -8,7 +8,7 @@ from parl._checks import require
 from parl.algorithms._arguments import like, number, pair, rows_of, shaped, signed
 from parl.algorithms._base import BuiltIn
 from parl.core._distributions import CategoricalDistribution
-from parl.core._ops import Tensor
+from parl.core._tensor import Tensor
 
 _MAX_GRAD_NORM = 40.0
 

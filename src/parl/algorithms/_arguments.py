@@ -4,7 +4,8 @@ import math
 from numbers import Real
 from typing import Any
 
-from parl.core._ops import Tensor, ops_of
+from kraal.ops import framework_of, ops_of
+from parl.core._tensor import Tensor
 
 
 def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
@@ -37,12 +38,12 @@ def count(name: str, value: Any, low: int = 1) -> int:
 
 def rows_of(obs: Any) -> int | None:
     """Return the size of a batch, or None for observations that only their model understands."""
-    return obs.shape[0] if ops_of(obs) and obs.ndim else None
+    return obs.shape[0] if framework_of(obs) and obs.ndim else None
 
 
 def shaped(name: str, tensor: Any, *shape: int | None) -> Tensor:
     """Return `tensor` in this shape, where None is any size. [B] and [B, 1] pass for each other."""
-    if not ops_of(tensor):
+    if not framework_of(tensor):
         raise TypeError(f"{name} is a {type(tensor).__name__}. Give a tensor.")
     found = tuple(tensor.shape)
     if found == shape or (
@@ -64,7 +65,7 @@ def like(name: str, tensor: Any, other: Tensor) -> Tensor:
 
 def same_shape(name: str, next_obs: Any, obs: Any) -> None:
     """Check one batch of observations against another, if they are plain tensors."""
-    if ops_of(obs):
+    if framework_of(obs):
         shaped(name, next_obs, *obs.shape)
 
 

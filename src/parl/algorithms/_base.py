@@ -3,10 +3,11 @@
 import copy
 from typing import Any
 
+from kraal.ops import framework_of, ops_of
 from parl._checks import require
 from parl.algorithms._arguments import fraction, like, number, twin_values
 from parl.core._algorithm import Algorithm
-from parl.core._ops import Tensor, ops_of
+from parl.core._tensor import Tensor
 from parl.utils.utils import check_model_method
 
 ACTOR_CRITIC_METHODS = ("policy", "value", "get_actor_params", "get_critic_params")
@@ -24,18 +25,18 @@ class BuiltIn(Algorithm):
 
     def _accept(self, model: Any, *methods: str) -> Any:
         """Check a model, move it to its device, and return it."""
-        name, ops = type(self).__name__, ops_of(model)
+        name, framework = type(self).__name__, framework_of(model)
         require(
-            ops and hasattr(model, "parameters"),
+            framework and hasattr(model, "parameters"),
             f"{name}'s model is a {type(model).__name__}. Give an instance of a parl.Model.",
         )
         require(
-            ops.NAME == "torch" or not self._torch_only,
+            framework == "torch" or not self._torch_only,
             f"{name} runs on PyTorch only. Build its model on parl.core.torch.Model.",
         )
         for method in methods:
             check_model_method(model, method, name)
-        if ops.NAME == "torch" and self._takes_the_gpu:
+        if framework == "torch" and self._takes_the_gpu:
             import torch
 
             self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -6,7 +6,7 @@ from typing import Any
 from parl.algorithms._arguments import count, like, number, shaped, signed, twin_values
 from parl.algorithms._base import min_q, td_target
 from parl.algorithms._sac import SAC, squashed_log_prob
-from parl.core._ops import Tensor
+from parl.core._tensor import Tensor
 
 
 class CQL(SAC):

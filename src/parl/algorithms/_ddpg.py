@@ -12,7 +12,7 @@ from parl.algorithms._arguments import (
     twin_values,
 )
 from parl.algorithms._base import ActorCritic, min_q, td_target
-from parl.core._ops import Tensor
+from parl.core._tensor import Tensor
 
 
 class DDPG(ActorCritic):

@@ -5,7 +5,7 @@ from typing import Any
 
 from parl.algorithms._arguments import fraction, number, rows_of, same_shape, shaped
 from parl.algorithms._base import BuiltIn, follow, td_target
-from parl.core._ops import Tensor
+from parl.core._tensor import Tensor
 
 
 class DQN(BuiltIn):

@@ -7,7 +7,7 @@ from parl._checks import require
 from parl.algorithms._arguments import count, gaussian, like, rows_of, shaped
 from parl.algorithms._base import ActorCritic
 from parl.core._distributions import DiagGaussianDistribution, SoftCategoricalDistribution
-from parl.core._ops import Tensor
+from parl.core._tensor import Tensor
 
 _MAX_GRAD_NORM = 0.5
 _OUTPUT_PENALTY = 1e-3

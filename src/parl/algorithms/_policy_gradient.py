@@ -4,7 +4,7 @@ from typing import Any
 
 from parl.algorithms._arguments import like, number, rows_of, shaped
 from parl.algorithms._base import BuiltIn
-from parl.core._ops import Tensor
+from parl.core._tensor import Tensor
 
 
 class PolicyGradient(BuiltIn):

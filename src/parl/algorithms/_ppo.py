@@ -6,7 +6,7 @@ from kraal.learning import losses
 from parl.algorithms._arguments import gaussian, like, number, optional, rows_of, shaped, signed
 from parl.algorithms._base import BuiltIn
 from parl.core._distributions import CategoricalDistribution, DiagGaussianDistribution
-from parl.core._ops import Tensor
+from parl.core._tensor import Tensor
 
 
 class PPO(BuiltIn):

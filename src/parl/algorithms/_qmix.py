@@ -3,11 +3,12 @@
 import copy
 from typing import Any
 
+from kraal.ops import ops_of
 from parl._checks import require
 from parl.algorithms._arguments import fraction, like, number, optional, shaped
 from parl.algorithms._base import BuiltIn, follow, td_target
 from parl.algorithms._teams import initial_states, unroll
-from parl.core._ops import Tensor, ops_of
+from parl.core._tensor import Tensor
 
 
 class QMIX(BuiltIn):

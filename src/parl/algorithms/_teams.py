@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from kraal.ops import ops_of
 from parl.algorithms._arguments import pair, shaped
-from parl.core._ops import Tensor, ops_of
+from parl.core._tensor import Tensor
 
 
 def initial_states(network: Any, episodes: int, members: int) -> Tensor:  # [B, N, H]

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from parl._backend import framework_of
+from kraal.ops import framework_of
 from parl._checks import require
 from parl.core._algorithm import Algorithm
 from parl.core.agent_base import AgentBase

@@ -8,8 +8,9 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from kraal.models.distributions import Categorical, Gaussian
+from kraal.ops import framework_of, ops_of
 from parl._checks import require
-from parl.core._ops import Tensor, ops_of
+from parl.core._tensor import Tensor
 
 _SOFT_MARGIN = 1e-4  # keeps the noise in a Gumbel-softmax vector between -2.2 and 9.2
 
@@ -37,7 +38,7 @@ class CategoricalDistribution(PolicyDistribution):
 
     def __init__(self, logits: Tensor) -> None:
         require(
-            ops_of(logits) and logits.ndim >= 2,
+            framework_of(logits) and logits.ndim >= 2,
             "Give the logits as a tensor of shape [batch, actions].",
         )
         self.logits = logits

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from parl._backend import framework_of
+from kraal.ops import framework_of
 from parl._checks import require
 
 

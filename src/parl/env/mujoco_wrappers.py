@@ -39,7 +39,7 @@ class RunningMeanStd:
     def __init__(self, epsilon: float = 1e-4, shape: tuple[int, ...] = ()) -> None:
         self.mean: np.ndarray = np.zeros(shape)
         self.var: np.ndarray = np.ones(shape)
-        self.count = epsilon
+        self.count: np.ndarray | float = epsilon
 
     def update(self, batch: np.ndarray) -> None:  # [N, ...]
         moments = Moments(self.mean, self.var, self.count)

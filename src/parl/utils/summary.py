@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from kraal.ops import framework_of
 from kraal.store.events import EventWriter
-from parl._backend import framework_of
 from parl.utils import logger
 
 __all__ = ["add_histogram", "add_scalar", "close", "flush"]

@@ -4,7 +4,7 @@ import re
 import sys
 from importlib import metadata
 
-from parl._backend import framework_of
+from kraal.ops import framework_of
 from parl._checks import require
 from parl._imports import installed
 from parl.core.model_base import ModelBase

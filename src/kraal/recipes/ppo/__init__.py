@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 
 from kraal import _lazy
 
-_HOMES = {"RECIPE": "recipe", "policy_network": "..._retired.networks:ppo_network"}
-__all__ = list(_HOMES)
+__all__ = ["RECIPE"]
 
 if TYPE_CHECKING:
-    from kraal.recipes.ppo.recipe import RECIPE as RECIPE
+    from kraal.recipes.ppo.recipe import RECIPE
 else:
-    __getattr__ = _lazy.attributes(__name__, _HOMES)
+    __getattr__ = _lazy.attributes(__name__, {"RECIPE": "recipe"})

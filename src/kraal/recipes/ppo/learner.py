@@ -1,28 +1,37 @@
 """The learner: collects a rollout, works out its advantages, and trains on it for a few epochs."""
 
 import time
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from kraal.algorithms import gpu
+from kraal._types import StateDict, Weights
 from kraal.algorithms.ppo import Batch, Ppo
 from kraal.collect.env_worker import EnvWorker
 from kraal.collect.lockstep import Lockstep
+from kraal.collect.record import Unroll
+from kraal.envs import Spaces
 from kraal.errors import require_numbers
-from kraal.learning.advantages import RewardScaler, explained_variance, gae, standardise
-from kraal.learning.discount import Discount
-from kraal.learning.schedules import linear_decay
-from kraal.models.layers import mode
+from kraal.learning.advantages import explained_variance, gae, standardise
+from kraal.models.actor_critic import ActorCritic
+from kraal.models.agent import NetworkAgent
+from kraal.models.encoders import Encoder
 from kraal.models.weights import copy_weights, load_weights
-from kraal.recipes.ppo.network import make_network
+from kraal.ops import mode
+from kraal.ops.on_torch import upload
+from kraal.recipes.policy_gradient import Rewards, history_of, start_algorithm
 from kraal.recipes.ppo.rollout import Rollout
 from kraal.recipes.ppo.settings import PpoSettings
+from kraal.settings.groups import Coefficients
 from kraal.training import Run
 
 SLICE_S = 0.5  # a slow rollout is collected in slices, so that the run can stop between them
+
+
+def make_network(settings: PpoSettings, spaces: Spaces, encoder: Encoder | None) -> ActorCritic:
+    value_gain = 0.1 if spaces.pixels or settings.dense_layer_norm else 1.0
+    return ActorCritic(spaces, settings, encoder, value_gain=value_gain)
 
 
 class PpoLearner:
@@ -30,29 +39,29 @@ class PpoLearner:
 
     def __init__(self, run: Run) -> None:
         self.settings: PpoSettings = run.settings
-        self.metrics = run.metrics
+        self.metrics, self.device = run.metrics, run.device
         self.envs = Lockstep(run, run.start_pool(EnvWorker), run.spaces)
-        self.network = make_network(self.settings, run.spaces, run.encoder).to(run.device)
-        self.ppo = Ppo(self.network, self.settings)
-        gpu.set_precision(self.network, self.settings, run.spaces, run.device)
-        gpu.capture_objective(self.ppo, self.network, self.settings, run.device)
+        self.network = network = make_network(self.settings, run.spaces, run.encoder)
+        self.algorithm = start_algorithm(Ppo, network, run)
         self.rng = np.random.default_rng([self.settings.seed, 0])
-        self.rollout = Rollout(run, self.envs, self.network, self.rng)
-        self.scale_rewards = RewardScaler(self.settings.gamma)
-        self.discount = Discount(self.settings.gamma)
+        # Values with a trunk of their own can wait for one pass over the whole rollout.
+        agent = NetworkAgent(network, with_values=network.value_trunk is None)
+        self.rollout = Rollout(run, self.envs, agent, self.rng)
+        self.rewards = Rewards(self.settings)
         self.updates = 0
-        self._mark()
+        self._note_start()
 
     def step(self) -> None:
         if not self.collect():
             return
-        if self.rollout.taken.any():
+        unroll = self.rollout.finish()
+        if unroll.active.any():
             with self.metrics.stopwatch("learning"):
-                self.learn(self.prepare())
-        self.metrics.steps += int(self.rollout.taken.sum())
+                self.learn(unroll)
+        self.metrics.steps += int(unroll.active.sum())
         self.metrics.add_report(self.envs.take_report())
-        self.rollout.length = 0
-        self._mark()
+        self.rollout.begin(self.rollout.state)
+        self._note_start()
 
     def collect(self) -> bool:
         """Go on with the rollout for a moment, and say whether it is complete."""
@@ -69,98 +78,120 @@ class PpoLearner:
                 break
         return rollout.complete
 
-    @torch.no_grad()
-    def prepare(self) -> Batch:
-        rollout, settings, tensor = self.rollout, self.settings, self.rollout.tensor
-        rewards, values, taken = rollout.rewards, rollout.values, tensor(rollout.taken)
-        if settings.scale_rewards:
-            rewards = self.scale_rewards(rewards, rollout.dones, rollout.taken)
-        if settings.fit_gamma:
-            self.discount.observe(rollout.dones, rollout.truncated, rollout.taken)
-        gamma = self.discount.gamma
-        discounts = gamma * (taken & ~tensor(rollout.dones))
-        # A step that was not taken pays its own value, so that the one before bootstraps from it.
-        paid = torch.where(taken, tensor(rewards) + gamma * rollout.final_values, values[:-1])
-        advantages = gae(paid, discounts, values, settings.gae_lambda)
-        targets = advantages + values[:-1]
-        self.metrics.add(explained_variance=explained_variance(advantages, targets))
-
-        actions = tensor(rollout.actions)
-        policy = self.network.action_head.distribution(torch.cat(rollout.outputs))
-        log_probs = policy.log_prob(actions.flatten(0, 1)).view(taken.shape)
-        advantages = standardise(advantages, taken.float())
-        columns = [tensor(rollout.obs), actions, log_probs, values[:-1], advantages, targets]
-        if self.network.lstm is None:
-            places = tensor(np.flatnonzero(rollout.taken))
-            return Batch(*(column.flatten(0, 1)[places].unsqueeze(1) for column in columns))
-        hints, keep = self.network.hints.size, np.ones(rollout.dones.shape, np.float32)
-        keep[1:] = ~rollout.dones[:-1]
-        columns += [taken.float(), tensor(rollout.memories[..., :hints]), tensor(keep)]
-        sequences = (column.transpose(0, 1).contiguous() for column in columns)
-        return Batch._make([*sequences, tensor(rollout.memories[0, :, hints:])])
-
-    def learn(self, batch: Batch) -> None:
-        settings, limit = self.settings, self.settings.normalise_steps
-        span = settings.lr_decay_steps and max(settings.lr_decay_steps, settings.total_steps)
-        rate = settings.lr * linear_decay(self.metrics.steps, span)
-        with mode(self.network, training=True):
-            for minibatch in self.ppo.minibatches(batch, self.rng):
-                self.metrics.add(**self.ppo.update(minibatch, rate))
+    def learn(self, unroll: Unroll) -> None:
+        now = self.settings.coefficients(self.metrics.steps, self.updates)
+        batch = self.prepare(unroll, now)
+        with mode(self.algorithm, training=True):
+            for minibatch in self.algorithm.minibatches(batch, self.rng):
+                self.metrics.add(**self.algorithm.update(minibatch, now.lr))
                 self.updates += 1
-        if limit is None or self.metrics.steps < limit:
-            self.network.standardise.observe(self.rollout.obs[self.rollout.taken])
-        self.metrics.set(lr=rate, gamma=self.discount.gamma, updates=self.updates, policy_lag=0)
+        if self.settings.normalising(self.metrics.steps):
+            self.network.standardise.observe(unroll.obs[unroll.active])
+        self.metrics.set(**now._asdict(), gamma=self.rewards.gamma)
+        self.metrics.set(updates=self.updates, policy_lag=0)
 
-    def _mark(self) -> None:
+    @torch.no_grad()
+    def prepare(self, unroll: Unroll, now: Coefficients) -> Batch:
+        """Work out the advantages and the targets of a whole rollout."""
+        tensor, active = self._tensor, self._tensor(unroll.active)
+        obs, actions = tensor(unroll.obs), tensor(unroll.actions)
+        rewards, gamma = tensor(self.rewards.take_in(unroll)), self.rewards.gamma
+        values, final_values = self._values(unroll, obs)
+        discounts = gamma * (active & ~tensor(unroll.dones))
+        # A step that was not taken pays its own value, so that the one before bootstraps from it.
+        paid = torch.where(active, rewards + gamma * final_values, values[:-1])
+        advantages = gae(paid, discounts, values, self.settings.gae_lambda)
+        targets = advantages + values[:-1]
+        self.metrics.add(explained_variance=explained_variance(advantages[active], targets[active]))
+
+        outputs = tensor(unroll.extras["behaviour_logits"]).flatten(0, 1)
+        log_probs = self.network.action_head.distribution(outputs).log_prob(actions.flatten(0, 1))
+        advantages = standardise(advantages, active.float())
+        steps = [
+            obs,
+            actions,
+            rewards,
+            log_probs.view(active.shape),
+            values[:-1],
+            advantages,
+            targets,
+        ]
+        history, weights = history_of(unroll, self.device), active.float()
+        if history is None:
+            places = tensor(np.flatnonzero(unroll.active))
+            steps = [each.flatten(0, 1)[places].unsqueeze(0) for each in steps]
+        return Batch._make(
+            [
+                *steps,
+                None if history is None else weights,
+                history,
+                now.entropy_bonus,
+                now.clip_ratio,
+            ]
+        )
+
+    def _values(self, unroll: Unroll, obs: Tensor) -> tuple[Tensor, Tensor]:
+        """Return [T + 1, B], whose last row bootstraps, and [T, B] with those after time-outs."""
+        network, rollout, tensor = self.network, self.rollout, self._tensor
+
+        def values_of(obs: np.ndarray, state: np.ndarray) -> Tensor:
+            if network.memory is None:
+                return network.value(tensor(obs))
+            return network(tensor(obs), tensor(state)).values
+
+        if "values" in unroll.extras:
+            values = tensor(unroll.extras["values"])
+        elif network.memory is None:
+            values = network.value(obs.flatten(0, 1))
+        else:
+            values = network(obs.flatten(0, 1), history_of(unroll, self.device)).values
+        last = values_of(unroll.bootstrap_obs, rollout.state)
+        final_values = torch.zeros(unroll.dones.size, device=self.device)
+        places, final_obs = unroll.time_outs()
+        if len(places):
+            states = np.stack([state for _, state in sorted(rollout.final_states.items())])
+            final_values[tensor(places)] = values_of(final_obs, states)
+        shape = unroll.dones.shape
+        return torch.cat([values.view(shape), last[None]]), final_values.view(shape)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return upload(array, self.device)
+
+    def _note_start(self) -> None:
         """Note where the next rollout starts. Collecting it changes no more than this."""
         self._weights = copy_weights(self.network)
         require_numbers(self._weights)
-        self._start: dict[str, Any] = {
-            "rng": self.rng.bit_generator.state,
-            "memory": self.rollout.memory,
-        }
+        self._start: StateDict = {"rng": self.rng.bit_generator.state, "memory": self.rollout.state}
 
     def _rewind(self) -> None:
         self.rng.bit_generator.state = self._start["rng"]
-        self.rollout.memory, self.rollout.length = self._start["memory"], 0
+        self.rollout.begin(self._start["memory"])
         self.envs.rewind()
 
-    def policy_weights(self) -> Mapping[str, np.ndarray]:
+    def policy_weights(self) -> Weights:
         return self._weights
 
-    def start_from(
-        self, weights: Mapping[str, np.ndarray], state: Mapping[str, Any] | None
-    ) -> None:
+    def start_from(self, weights: Weights, state: StateDict | None) -> None:
         load_weights(self.network, weights)
-        if state is not None:
-            self.scale_rewards.set_state(_scaler_state(state), episodes_go_on=False)
-        self._mark()
+        self.rewards.start_from(state)
+        self._note_start()
 
-    def get_state(self) -> dict[str, Any]:
-        return self._start | {
+    def get_state(self) -> StateDict:
+        return {
+            **self._start,
+            **self.algorithm.get_state(),
+            **self.rewards.get_state(),
             "weights": self._weights,
-            "optimiser": self.ppo.optimiser.get_state(),
             "updates": self.updates,
-            "reward_scaler": self.scale_rewards.get_state(),
-            "discount": self.discount.get_state(),
             "workers": self.envs.states,
         }
 
-    def set_state(self, state: Mapping[str, Any]) -> None:
-        exact = self.settings.deterministic  # otherwise episodes start afresh
+    def set_state(self, state: StateDict) -> None:
         load_weights(self.network, state["weights"])
-        self.ppo.optimiser.set_state(state["optimiser"])
-        self.scale_rewards.set_state(_scaler_state(state), episodes_go_on=exact)
-        if "discount" in state:
-            self.discount.set_state(state["discount"], episodes_go_on=exact)
+        self.algorithm.set_state(state)
+        self.rewards.set_state(state)
         self.updates, self.rng.bit_generator.state = state["updates"], state["rng"]
-        if exact:
+        if self.settings.deterministic:  # otherwise episodes start afresh
             self.envs.states = state["workers"]
-            self.rollout.memory = state.get("memory", self.rollout.memory)
-        self._mark()
-
-
-def _scaler_state(state: Mapping[str, Any]) -> Mapping[str, Any]:
-    if "reward_scaler" in state:
-        return state["reward_scaler"]
-    return {"moments": state["return_moments"], "returns": {"0": state["returns"]}}  # format 1
+            self.rollout.begin(state["memory"])
+        self._note_start()

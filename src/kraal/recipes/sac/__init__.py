@@ -7,15 +7,11 @@ from typing import TYPE_CHECKING
 
 from kraal import _lazy
 
-_HOMES = {
-    "RECIPE": "recipe",
-    "Actor": "..._retired.sac_actor",
-    "SacSettings": "settings",
-    "policy_network": "..._retired.networks:sac_network",
-}
+_HOMES = {"RECIPE": "recipe", "Actor": "actor", "SacSettings": "settings"}
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
+    from kraal.recipes.sac.actor import Actor as Actor
     from kraal.recipes.sac.recipe import RECIPE as RECIPE
     from kraal.recipes.sac.settings import SacSettings as SacSettings
 else:

@@ -1,41 +1,70 @@
-"""SAC's rollout worker. It holds the policy and nothing else of the learner's."""
-
-from collections.abc import Mapping
-from typing import Any
+"""SAC's actor. It holds the policy and nothing else of the learner's."""
 
 import numpy as np
 import torch
 
-from kraal.collect.setup import ActorSetup
-from kraal.collect.stopwatch import Stopwatch
-from kraal.envs import Spaces
+from kraal._types import Config, Weights
+from kraal.collect.acting import Player
+from kraal.envs import EnvOptions, make_envs
 from kraal.models.soft_actor_critic import SquashedPolicy
 from kraal.models.weights import load_weights
-from kraal.recipes.sac.settings import SacSettings
 
 
-def make_policy(settings: SacSettings, spaces: Spaces, encoder: Any) -> SquashedPolicy:
-    return SquashedPolicy(spaces, settings.hidden_size, settings.hidden_layers, encoder)
+class Explorer:
+    """An `Agent` that takes a uniformly random action with the chance `eps_greedy`."""
 
+    def __init__(
+        self, policy: SquashedPolicy | None, act_dim: int, eps_greedy: float, greedy: bool
+    ) -> None:
+        self._policy = policy if eps_greedy < 1 else None
+        self._act_dim, self._eps_greedy, self._greedy = act_dim, eps_greedy, greedy
 
-class SacActor:
-    """Episodes continue across rollouts."""
+    def initial_state(self, rows: int) -> np.ndarray:
+        return np.zeros((rows, 0), np.float32)
 
-    def __init__(self, setup: ActorSetup) -> None:
-        self._settings, self._encoder = setup.settings, setup.encoder
-        self._rng = np.random.default_rng(setup.seed)
-        self._envs = setup.make_envs(int(self._rng.integers(2**63)))
-        self._policy: SquashedPolicy | None = None
-        self._stopwatch = Stopwatch()
-
-    def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
+    def act(
+        self, obs: np.ndarray, state: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray]:
         if self._policy is None:
-            self._policy = make_policy(self._settings, self._envs.spaces, self._encoder)
+            return self._random(len(obs), rng), {}, state
+        offered = self._policy.action_head.distribution(self._policy.policy(torch.from_numpy(obs)))
+        actions = (offered.mode() if self._greedy else offered.sample(rng)).numpy()
+        if self._eps_greedy:
+            random = rng.random((len(obs), 1)) < self._eps_greedy
+            actions = np.where(random, self._random(len(obs), rng), actions)
+        return actions, {}, state
+
+    def observe(
+        self, state: np.ndarray, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray
+    ) -> np.ndarray:
+        return state
+
+    def _random(self, rows: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.uniform(-1, 1, (rows, self._act_dim)).astype(np.float32)
+
+
+class Actor(Player):
+    """Needs `env_name`, `env_num` and `rollout_steps`. Episodes continue across rollouts."""
+
+    def __init__(self, config: Config) -> None:
+        rng = np.random.default_rng(config.get("actor_seed"))
+        options, seed = EnvOptions.from_config(config), int(rng.integers(2**63))
+        restorable = config.get("deterministic", False)
+        super().__init__(make_envs(options, config["env_num"], seed, restorable=restorable), rng)
+        self._steps, self._encoder = config["rollout_steps"], config.get("encoder")
+        self._policy: SquashedPolicy | None = None
+
+    def set_weights(self, weights: Weights) -> None:
+        """The first weights tell it the policy's size."""
+        if self._policy is None:
+            biases = [key for key in weights if key.startswith("layers.") and key.endswith("bias")]
+            width, depth = len(weights["layers.0.bias"]), len(biases) - 1
+            self._policy = SquashedPolicy(self.envs.spaces, width, depth, self._encoder)
         load_weights(self._policy, weights)
 
     @torch.inference_mode()
     def rollout(self, eps_greedy: float = 0.0, greedy: bool = False) -> dict[str, np.ndarray]:
-        """Return `sample_batch_steps` transitions of each row in new arrays, in order of time.
+        """Return `rollout_steps` transitions of each row in new arrays, in order of time.
 
         With chance `eps_greedy` an action is uniformly random. Otherwise it is drawn from the
         policy or, if `greedy`, is tanh of its mean. `next_obs` is never from another episode.
@@ -44,50 +73,14 @@ class SacActor:
             raise ValueError(f"eps_greedy is a chance, but is {eps_greedy}. Use 0 to 1.")
         if eps_greedy < 1 and self._policy is None:
             raise RuntimeError("There is no policy. Call set_weights first, or use eps_greedy=1.")
-        envs, policy, rng = self._envs, self._policy, self._rng
-        shape = (self._settings.sample_batch_steps, len(envs.obs))
-        actions = rng.uniform(-1, 1, (*shape, envs.spaces.act_dim)).astype(np.float32)
-        from_policy = rng.random((*shape, 1)) >= eps_greedy
-        obs, next_obs = np.empty((2, *shape, *envs.spaces.obs_shape), envs.obs.dtype)
-        rewards = np.empty(shape, np.float32)
-        dones, truncated, active = np.empty((3, *shape), bool)
-
-        for t in range(shape[0]):
-            obs[t], active[t] = envs.obs, envs.active
-            if policy is not None and eps_greedy < 1:
-                with self._stopwatch("inference"):
-                    offered = policy.action_head.distribution(
-                        policy.policy(torch.from_numpy(obs[t]))
-                    )
-                    chosen = offered.mode() if greedy else offered.sample(rng)
-                    np.copyto(actions[t], chosen.numpy(), where=from_policy[t])
-            with self._stopwatch("environment"):
-                rewards[t], dones[t], truncated[t], final_obs = envs.step(actions[t])
-            next_obs[t] = envs.obs
-            for index, last in final_obs.items():
-                next_obs[t, index] = last
-
-        rows = {
-            "obs": obs,
-            "actions": actions,
-            "rewards": rewards,
-            "next_obs": next_obs,
-            "terminated": dones & ~truncated,
-            "truncated": truncated,
+        agent = Explorer(self._policy, self.envs.spaces.act_dim, eps_greedy, greedy)
+        unroll = self.play(agent, self._steps)
+        transitions = {
+            "obs": unroll.obs,
+            "actions": unroll.actions,
+            "rewards": unroll.rewards,
+            "next_obs": unroll.next_obs(),
+            "terminated": unroll.dones & ~unroll.truncated,
+            "truncated": unroll.truncated,
         }
-        return {name: array[active] for name, array in rows.items()}
-
-    def get_metrics(self) -> dict[str, Any]:
-        """Return the scores and lengths of the episodes that ended since the last call."""
-        return {**self._envs.scores.take(), "seconds": self._stopwatch.take()}
-
-    def get_state(self) -> dict[str, Any]:
-        return {"envs": self._envs.get_state(), "rng": self._rng.bit_generator.state}
-
-    def set_state(self, state: Mapping[str, Any]) -> bool:
-        """Continue exactly from `state`, or say False and play fresh episodes."""
-        self._rng.bit_generator.state = state["rng"]
-        return self._envs.set_state(state["envs"])
-
-    def close(self) -> None:
-        self._envs.close()
+        return {name: array[unroll.active] for name, array in transitions.items()}

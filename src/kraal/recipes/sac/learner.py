@@ -1,17 +1,20 @@
 """SAC's learner: stores the actors' rollouts, learns from replay, and offers the new policy."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
 
-from kraal.algorithms import gpu
-from kraal.algorithms.sac import Sac
-from kraal.models.torch_backend import upload
+from kraal._types import StateDict, Weights
+from kraal.algorithms.base import build
+from kraal.algorithms.sac import Batch, Sac
+from kraal.envs import Spaces
+from kraal.learning.schedules import Schedule
+from kraal.models.encoders import Encoder
+from kraal.models.soft_actor_critic import SquashedPolicy
 from kraal.models.weights import copy_weights, load_weights
-from kraal.recipes.sac.actor import SacActor, make_policy
+from kraal.ops.on_torch import upload
+from kraal.recipes.sac.actor import Actor
 from kraal.recipes.sac.settings import SacSettings
 from kraal.replay.on_device import DeviceReplay
 from kraal.replay.uniform import UniformReplay
@@ -22,20 +25,24 @@ from kraal.training import Run, SampleStream
 UPDATES_PER_SLICE = 10
 
 
+def make_policy(settings: SacSettings, spaces: Spaces, encoder: Encoder | None) -> SquashedPolicy:
+    return SquashedPolicy(spaces, settings.hidden_size, settings.hidden_layers, encoder)
+
+
 class SacLearner:
     def __init__(self, run: Run) -> None:
         settings: SacSettings = run.settings
         self._settings, self._metrics, self._device = settings, run.metrics, run.device
-        self._stream = SampleStream(run, run.start_pool(SacActor), method="rollout")
-        self._rng = np.random.default_rng(settings.seed)  # `Sac` shares it, and saves its state
-        self._sac = Sac(
-            make_policy(settings, run.spaces, run.encoder), settings, self._rng, run.device
-        )
+        pool = run.start_actors(Actor, rollout_steps=settings.sample_batch_steps)
+        self._stream = SampleStream(run, pool, method="rollout")
+        policy = make_policy(settings, run.spaces, run.encoder)
+        self._sac = build(Sac, settings.algorithm, policy, settings)
+        self._sac.start(run.device, settings.captures_graphs(run.device))
+        self._policy_lr = Schedule(settings.curve("policy_lr"), settings.total_steps)
+        self._critic_lr = Schedule(settings.curve("critic_lr"), settings.total_steps)
         self._replay: UniformReplay | DeviceReplay = UniformReplay(settings.replay_size)
         if run.device != "cpu":
             self._replay = DeviceReplay(settings.replay_size, run.device, upload)
-            if settings.cuda_graphs:
-                gpu.capture_sac(self._sac, run.device)
         self._unstored: dict[str, np.ndarray] = {}  # the rest of the current rollout
         self._publish()
 
@@ -62,11 +69,14 @@ class SacLearner:
     def _learn(self) -> None:
         settings, sac = self._settings, self._sac
         due = round((self._metrics.steps - settings.learning_starts) * settings.updates_per_step)
+        policy_lr = self._policy_lr.at(self._metrics.steps, sac.updates)
+        critic_lr = self._critic_lr.at(self._metrics.steps, sac.updates)
         while sac.updates < due:
-            rows = self._replay.sample(settings.train_batch_size, self._rng).items()
+            rows = self._replay.sample(settings.train_batch_size, sac.rng).items()
             batch = {name: torch.as_tensor(array, device=self._device) for name, array in rows}
-            self._metrics.add(**sac.update(batch))
-        self._metrics.set(updates=sac.updates, replay_rows=len(self._replay), lr=settings.policy_lr)
+            self._metrics.add(**sac.update(Batch(**batch), policy_lr, critic_lr))
+        self._metrics.set(updates=sac.updates, replay_rows=len(self._replay))
+        self._metrics.set(lr=policy_lr, critic_lr=critic_lr)
 
     def _publish(self) -> None:
         warming_up = self._metrics.steps < self._settings.learning_starts
@@ -75,19 +85,17 @@ class SacLearner:
         )
         self._stream.publish(self.policy_weights(), self._sac.updates, eps_greedy)
 
-    def policy_weights(self) -> Mapping[str, np.ndarray]:
-        return copy_weights(self._sac.policy)
+    def policy_weights(self) -> Weights:
+        return copy_weights(self._sac.network)
 
-    def start_from(
-        self, weights: Mapping[str, np.ndarray], state: Mapping[str, Any] | None
-    ) -> None:
+    def start_from(self, weights: Weights, state: StateDict | None) -> None:
         """New critics would soon undo the policy, so take the other run's too."""
         if state is not None:
             self._sac.set_weights(state["sac"])
-        load_weights(self._sac.policy, weights)
+        load_weights(self._sac.network, weights)
         self._publish()
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> StateDict:
         return {
             "sac": self._sac.get_state(),
             "replay": self._replay.get_state(),
@@ -95,7 +103,7 @@ class SacLearner:
             "stream": self._stream.get_state(),
         }
 
-    def set_state(self, state: Mapping[str, Any]) -> None:
+    def set_state(self, state: StateDict) -> None:
         self._sac.set_state(state["sac"])
         self._replay.set_state(state["replay"])
         self._unstored = state["unstored"]

@@ -1,8 +1,7 @@
 """What the run loop, `kraal eval` and `kraal export` need to know about SAC."""
 
-from kraal.recipes.sac.actor import make_policy
-from kraal.recipes.sac.learner import SacLearner
-from kraal.recipes.sac.memory import memory_needs
+from kraal.recipes.sac.footprint import memory_needs
+from kraal.recipes.sac.learner import SacLearner, make_policy
 from kraal.recipes.sac.settings import PRESETS, SacSettings, defaults
 from kraal.training import Recipe
 

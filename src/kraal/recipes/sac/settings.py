@@ -1,35 +1,30 @@
 """SAC's settings. The defaults suit a small CPU."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Literal
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
 from kraal._cores import available_memory
+from kraal._types import Config
 from kraal.envs import Spaces
-from kraal.settings.run import Problem, RunSettings
+from kraal.settings.code import Code, code_or, schedule
+from kraal.settings.groups import AlgorithmSettings, EpisodeSettings, Scheduled
+from kraal.settings.run import Problem
 
 REPLAY_BYTES = 4 * 10**9  # by default, large observations get fewer rows than a million
 
 
-class SacSettings(RunSettings):
-    ADJUSTABLE: ClassVar[frozenset[str]] = RunSettings.ADJUSTABLE | {
-        "policy_lr",
-        "critic_lr",
-        "cuda_graphs",
-    }
-    ALIASES: ClassVar[Mapping[str, str]] = {
-        "rollout_steps": "sample_batch_steps",
-        "warmup_steps": "learning_starts",
-        "batch_size": "train_batch_size",
-    }
+class SacSettings(EpisodeSettings, AlgorithmSettings):
+    ADJUSTABLE: ClassVar[frozenset[str]] = frozenset({"policy_lr", "critic_lr"})
+    COMMON: ClassVar[frozenset[str]] = frozenset(
+        {"gamma", "lr", "hidden_size", "encoder", "updates_per_step", "learning_starts"}
+    )
 
     sample_batch_steps: int = Field(50, ge=1, le=1_000_000)
     """Steps that each environment takes in a rollout."""
-    max_episode_steps: int | None = Field(None, ge=1)
-    """Episodes time out after this many steps. none: the environment's own limit."""
     learning_starts: int = Field(1_000, ge=0)
     """Steps before the first update. Their actions are random, unless init_from is set."""
     eps_greedy: float = Field(0.0, ge=0, le=1)
@@ -53,16 +48,18 @@ class SacSettings(RunSettings):
     """Renormalise the critics' layers over each batch, in place of target critics: CrossQ."""
     precision: Literal["auto", "bfloat16", "float32"] = "float32"
     """Of the critics' hidden layers. auto: bfloat16 where the hardware has it."""
-    cuda_graphs: bool = True
-    """On a GPU, launch an update's kernels all at once, if the model can be captured."""
+    optimizer: Annotated[Literal["adam", "soap"] | Code, code_or("adam", "soap")] = "adam"
+    """For the policy and the critics: adam, soap, or one like torch.optim:AdamW."""
     adam_beta1: float = Field(0.9, ge=0, lt=1)
     """Adam's momentum, for the policy and the critics."""
-    lr: float | None = Field(None, gt=0, exclude=True)
-    """The learning rate. It sets both policy_lr and critic_lr."""
-    policy_lr: float = Field(1e-3, gt=0)
-    """Adam's learning rate for the policy."""
-    critic_lr: float = Field(1e-3, gt=0)
-    """Adam's learning rate for the critics and the temperature."""
+    lr: Annotated[Scheduled | None, schedule(positive=True, optional=True)] = Field(
+        None, exclude=True
+    )
+    """Both rates: a number, [(first update, rate), ...], or a function of the share done."""
+    policy_lr: Annotated[Scheduled, schedule(positive=True)] = 1e-3
+    """The learning rate for the policy."""
+    critic_lr: Annotated[Scheduled, schedule(positive=True)] = 1e-3
+    """The learning rate for the critics and the temperature."""
     gamma: float = Field(0.99, ge=0, le=1)
     """Discount."""
     tau: float = Field(0.005, gt=0, le=1)
@@ -77,10 +74,12 @@ class SacSettings(RunSettings):
 
     @classmethod
     def expand(cls, values: dict[str, Any]) -> dict[str, Any]:
+        values = super().expand(values)
         rate = values.pop("lr", None)
         return values if rate is None else {"policy_lr": rate, "critic_lr": rate} | values
 
     def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
+        yield from super().problems(spaces)
         if self.tune_alpha and self.alpha == 0:
             yield Problem(
                 ("alpha", "tune_alpha"),
@@ -116,9 +115,9 @@ def transition_bytes(spaces: Spaces) -> int:
     return 2 * obs_bytes + 4 * (spaces.act_dim + 1) + 2
 
 
-def defaults(spaces: Spaces | None) -> dict[str, Any]:
+def defaults(spaces: Spaces | None) -> Config:
     """Over those that all recipes share. One environment keeps up with any learner on a CPU."""
-    values = {"env_name": "Pendulum-v1", "env_num": 1, "total_steps": 100_000, "encoding": 2}
+    values = {"env_name": "Pendulum-v1", "env_num": 1, "total_steps": 100_000}
     if spaces is not None:
         room = min(REPLAY_BYTES, available_memory() // 3)
         values["replay_size"] = max(1_000, min(1_000_000, room // transition_bytes(spaces)))
@@ -127,7 +126,7 @@ def defaults(spaces: Spaces | None) -> dict[str, Any]:
     return values
 
 
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, Config] = {
     # Stable-Baselines3's defaults.
     "sb3": {
         "learning_starts": 100,

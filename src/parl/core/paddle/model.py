@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import paddle
 
+from kraal.ops.on_paddle import blend
 from parl.core import _weights
-from parl.core._ops.on_paddle import blend
 from parl.core.model_base import ModelBase
 
 __all__ = ["Model"]

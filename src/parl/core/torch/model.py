@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from kraal.ops.on_torch import blend
 from parl.core import _weights
-from parl.core._ops.on_torch import blend
 from parl.core.model_base import ModelBase
 
 __all__ = ["Model"]

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kraal.learning.vtrace import vtrace
-from kraal.models import backend
-from parl._backend import framework_of
+from kraal.ops import framework_of, ops_of
 
 __all__ = ["VTraceReturns", "from_importance_weights"]
 
@@ -32,7 +31,7 @@ def from_importance_weights(
     A threshold of None turns that clip off.
     """
     framework = framework_of(values)
-    numpy = backend(framework).to_numpy if framework else np.asarray
+    numpy = ops_of(values).to_numpy if framework else np.asarray
     returns = vtrace(
         numpy(target_actions_log_probs) - numpy(behaviour_actions_log_probs),
         numpy(discounts),

@@ -1,0 +1,77 @@
+"""Building the user's encoder, and checking it by a trial pass."""
+
+import copy
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+import torch
+from gymnasium import Space
+from torch import Tensor, nn
+
+from kraal._names import label
+from kraal.envs import Spaces
+from kraal.envs._nests import from_json, nest
+from kraal.envs._observations import encoder_space
+from kraal.errors import SettingsError
+from kraal.ops import mode
+
+OwnEncoder = Callable[[Space], nn.Module] | nn.Module
+
+
+def own_space(spaces: Spaces) -> Space:
+    """Return the observation space as the user's encoder sees it."""
+    assert spaces.observation_space is not None
+    return encoder_space(from_json(spaces.observation_space), spaces.kinds)
+
+
+def _copy_inputs(trunk: nn.Module, inputs: object) -> object:
+    """An encoder may work in place, as with `obs /= 255`, and its inputs are stored experience."""
+    if isinstance(inputs, dict):
+        return {key: _copy_inputs(trunk, part) for key, part in inputs.items()}
+    if isinstance(inputs, tuple):
+        return tuple(_copy_inputs(trunk, part) for part in inputs)
+    return inputs.clone() if isinstance(inputs, Tensor) else inputs
+
+
+def own_trunk(spaces: Spaces, encoder: OwnEncoder) -> tuple[nn.Module, int]:
+    """Build the user's encoder, and find its width by a trial pass."""
+    name, space = label(encoder), own_space(spaces)
+    try:
+        trunk = copy.deepcopy(encoder) if isinstance(encoder, nn.Module) else encoder(space)
+    except Exception as error:
+        raise SettingsError(
+            f"The encoder {name} cannot be built ({error!r}). It is called with one argument, "
+            f"the observation space {space}."
+        ) from error
+    if not isinstance(trunk, nn.Module):
+        raise SettingsError(
+            f"The encoder {name} gave a {type(trunk).__name__}. Give a torch.nn.Module."
+        )
+    with suppress(RuntimeError):  # a TorchScript module takes no hooks
+        trunk.register_forward_pre_hook(_copy_inputs)
+
+    rows = 3
+    arrays = [np.zeros((rows, *part.shape), part.dtype) for part in spaces.inputs]
+    inputs = nest(space, map(torch.as_tensor, arrays).__next__)
+    given = nest(space, (f"{a.dtype}{[*a.shape]}" for a in arrays).__next__)
+    try:
+        with mode(trunk, training=False), torch.no_grad():
+            features = trunk(inputs)
+    except Exception as error:
+        raise SettingsError(
+            f"The encoder {name} fails on a batch of {rows} observations, {given}: {error!r}. "
+            "It gets the shapes and dtypes of the observation space, with floats as float32."
+        ) from error
+    shape = [*features.shape] if isinstance(features, Tensor) else None
+    if shape is None or len(shape) != 2 or shape[0] != rows or not shape[1]:
+        found = f"the shape {shape}" if shape is not None else f"a {type(features).__name__}"
+        raise SettingsError(
+            f"The encoder {name} turns a batch of {rows} observations, {given}, into {found}. "
+            f"Return one tensor of shape [{rows}, features], for example with flatten(1)."
+        )
+    if features.dtype != torch.float32:
+        raise SettingsError(
+            f"The encoder {name} returns {features.dtype}. Return float32, by .float()."
+        )
+    return trunk, shape[1]

@@ -1,0 +1,40 @@
+"""What PyTorch's devices can do, and work that goes on beside a GPU's updates."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kraal.ops.on_torch import upload
+
+
+def uses_bfloat16(precision: str, device: str) -> bool:
+    """With "auto", it is used where the hardware has it. Emulated, it is five times as slow."""
+    if precision != "auto":
+        return precision == "bfloat16"
+    if device == "cpu":
+        return torch.cpu._is_avx512_bf16_supported()  # so has every processor with AMX
+    return torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def uploader(device: str) -> Callable[[np.ndarray], np.ndarray | Tensor]:
+    """Return a function, for any thread, that moves an array to `device` while updates go on."""
+    if device == "cpu":
+        return lambda array: array
+    copies = torch.cuda.Stream(device)
+
+    def beside_updates(array: np.ndarray) -> Tensor:
+        with torch.cuda.stream(copies):
+            tensor = upload(array, device)
+        copies.synchronize()
+        tensor.record_stream(torch.cuda.default_stream(device))
+        return tensor
+
+    return beside_updates
+
+
+def own_stream(device: str) -> AbstractContextManager[object]:
+    """A thread's kernels within this do not queue behind the updates."""
+    return nullcontext() if device == "cpu" else torch.cuda.stream(torch.cuda.Stream(device))

@@ -1,0 +1,204 @@
+"""Groups of settings that several recipes share. The defaults here suit vector observations."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+
+from pydantic import Field
+
+from kraal._names import is_own_encoder
+from kraal._types import Config
+from kraal.envs import Spaces
+from kraal.learning.schedules import Schedule
+from kraal.settings.code import Code, Pieces, code_or, schedule
+from kraal.settings.run import Problem, RunSettings
+
+Scheduled = float | Pieces | Code
+
+BUILT_IN_CORES = ("lstm", "gru")
+LEAST_ENTROPY_SHARE = 0.15  # of the bonus, that is left after its decay
+# A decay takes at least this share of a run, unless the user says how long it takes.
+DECAY_SHARES = {"lr_decay_steps": 1.0, "entropy_decay_steps": 0.25}
+
+
+def _own_rate(optimizer: object) -> float | None:
+    """Return the rate in a `functools.partial`, which the run's own would otherwise replace."""
+    return getattr(getattr(optimizer, "value", None), "keywords", {}).get("lr")
+
+
+class EpisodeSettings(RunSettings):
+    COMMON: ClassVar[frozenset[str]] = frozenset()
+
+    max_episode_steps: int | None = Field(None, ge=1)
+    """Episodes time out after this many steps. none: the environment's own limit."""
+    frame_skip: int | None = Field(None, ge=1)
+    """Repeat each action this many times. none: 4 for Atari, else 1."""
+    life_loss_ends: bool | None = None
+    """A lost life ends the episode for learning, and the game goes on. none: only for Atari."""
+    clip_rewards: bool | None = None
+    """Learn from the sign of each step's reward. none: only for Atari."""
+
+
+class AlgorithmSettings(RunSettings):
+    ADJUSTABLE: ClassVar[frozenset[str]] = frozenset({"cuda_graphs"})
+    COMMON: ClassVar[frozenset[str]] = frozenset()
+
+    algorithm: Annotated[Code | None, code_or(None)] = None
+    """Your own subclass of the recipe's class in kraal.algorithms, as module:name."""
+    cuda_graphs: bool | None = None
+    """On a GPU, launch an update's kernels all at once. none: unless it runs code of your own."""
+
+    @classmethod
+    def expand(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if (rate := _own_rate(values.get("optimizer"))) is not None:
+            values.setdefault("lr", rate)
+        return super().expand(values)
+
+    def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
+        rate = _own_rate(getattr(self, "optimizer", None))
+        key = "policy_lr" if hasattr(self, "policy_lr") else "lr"
+        if rate is not None and getattr(self, key) != rate:
+            yield Problem((key, "optimizer"), f"the optimizer has lr={rate} too. Leave one out")
+
+    def captures_graphs(self, device: str) -> bool:
+        """A graph repeats kernels and no Python, so it would freeze a schedule in the user's."""
+        if device == "cpu" or self.cuda_graphs is not None:
+            return device != "cpu" and bool(self.cuda_graphs)
+        # SAC's graph holds its optimisers' steps, and so their rates.
+        in_update = self.code.keys() & {"algorithm", "core", "policy_lr", "critic_lr"}
+        return not in_update and not is_own_encoder(self.encoder)
+
+
+class NetworkSettings(RunSettings):
+    ADJUSTABLE: ClassVar[frozenset[str]] = frozenset({"precision"})
+    COMMON: ClassVar[frozenset[str]] = frozenset({"hidden_size", "core", "encoder"})
+
+    hidden_size: int = Field(64, ge=1)
+    """Width of the dense layers and of the memory."""
+    normalise_obs: bool = True
+    """Standardise observations by their running mean and variance."""
+    normalise_steps: int | None = Field(None, ge=0)
+    """Those statistics freeze after this many steps. none: never."""
+    dense_layer_norm: bool = True
+    """Vectors pass through LayerNorm and ReLU after each dense layer, in place of tanh."""
+    initial_std: float | None = Field(None, ge=1e-3, le=1e3)
+    """Continuous actions' noise at the start, in half ranges. none: less for more dimensions."""
+    core: Annotated[Literal["lstm", "gru"] | Code | None, code_or(*BUILT_IN_CORES, None)] = None
+    """Give the policy a memory: lstm, gru, or your own as module:name."""
+    lstm: bool = Field(False, exclude=True)
+    """Short for core = lstm."""
+    lstm_last_action: bool = True
+    """Tell the memory the previous action."""
+    lstm_last_reward: bool = False
+    """Tell the memory the previous reward."""
+    precision: Literal["auto", "bfloat16", "float32"] = "auto"
+    """Of the learner's trunk. auto: bfloat16 for Kraal's convolutions on a GPU that has it."""
+
+    @classmethod
+    def expand(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if (lstm := values.pop("lstm", None)) is not None:
+            values.setdefault("core", "lstm" if lstm else None)
+        return super().expand(values)
+
+    @classmethod
+    def fit_defaults(cls, defaults: dict[str, Any], chosen: Config) -> dict[str, Any]:
+        if chosen.get("core"):  # it learns better from tanh's outputs
+            defaults = defaults | {"dense_layer_norm": False}
+        if chosen.get("encoder") == "residual":
+            defaults = defaults | {"env_dim": 84, "hidden_size": 256}
+        if is_own_encoder(chosen.get("encoder")):  # it gets the environment's own values
+            defaults = defaults | {"normalise_obs": False}
+        return super().fit_defaults(defaults, chosen)
+
+    def normalising(self, steps: int) -> bool:
+        """Whether the statistics still follow observations after this many steps."""
+        return self.normalise_steps is None or steps < self.normalise_steps
+
+
+class Coefficients(NamedTuple):
+    """The scheduled settings, at one update."""
+
+    lr: float
+    entropy_bonus: float
+    clip_ratio: float | None
+
+
+class PolicyGradientSettings(EpisodeSettings, AlgorithmSettings, NetworkSettings):
+    ADJUSTABLE: ClassVar[frozenset[str]] = frozenset({"lr", "lr_decay_steps"})
+    COMMON: ClassVar[frozenset[str]] = frozenset({"gamma", "lr", "entropy_bonus"})
+
+    epochs: int = Field(4, ge=1)
+    """Updates that each step takes part in."""
+    train_batch_size: int = Field(256, ge=1, le=10**9)
+    """Steps in an update. PPO deals a rollout evenly into minibatches of at most this size."""
+    scale_rewards: bool = True
+    """Divide rewards by the deviation of the running discounted return."""
+    gamma: float = Field(0.995, ge=0, le=1)
+    """Discount."""
+    fit_gamma: bool = True
+    """Lower gamma to suit episodes that time out early. false if you set gamma."""
+    gae_lambda: float = Field(0.95, ge=0, le=1)
+    """0 trusts the values after one step, and 1 only at the unroll's end."""
+    clip_ratio: Annotated[Scheduled | None, schedule(positive=True, optional=True)] = 0.2
+    """How far from 1 it pays to move an action's probability ratio. It may be scheduled like lr."""
+    vf_loss_coeff: float = Field(0.5, ge=0)
+    """Weight of half the squared value error."""
+    entropy_bonus: Annotated[Scheduled, schedule()] = 0.002
+    """Weight of the policy's entropy. It may be scheduled like lr."""
+    entropy_decay_steps: int | None = Field(None, ge=1)
+    """The bonus also falls linearly over this many steps, to 15%. none if you set the bonus."""
+
+    lr: Annotated[Scheduled, schedule()] = 3e-3
+    """The learning rate: a number, [(first update, rate), ...], or a function of the share done."""
+    lr_decay_steps: int | None = Field(300_000, ge=1)
+    """The rate also falls linearly over this many steps, to 5%. none if lr is a function."""
+    optimizer: Annotated[
+        Literal["adam", "rmsprop", "soap"] | Code, code_or("adam", "rmsprop", "soap")
+    ] = "soap"
+    """adam, rmsprop, soap (Adam on decorrelated gradients), or one like torch.optim:AdamW."""
+    optimizer_epsilon: float = Field(1e-5, gt=0)
+    """Added to the denominator of adam, rmsprop and soap."""
+    soap_beta2: float = Field(0.99, gt=0, lt=1)
+    """The share of its mean of squared gradients that soap keeps at each update."""
+    weight_decay: float = Field(0.0, ge=0, le=10)
+    """Each update shrinks weights by this times the learning rate, as in AdamW."""
+    max_grad_norm: float = Field(0.5, gt=0)
+    """Longer gradients are scaled down to this norm."""
+
+    @classmethod
+    def fit_defaults(cls, defaults: dict[str, Any], chosen: Config) -> dict[str, Any]:
+        defaults, total = dict(defaults), chosen.get("total_steps", defaults["total_steps"])
+        for key, share in DECAY_SHARES.items():
+            if defaults[key] is not None:
+                defaults[key] = max(defaults[key], int(share * total))
+        if "gamma" in chosen:
+            defaults["fit_gamma"] = False
+        if "entropy_bonus" in chosen:
+            defaults["entropy_decay_steps"] = None
+        if isinstance(chosen.get("lr"), Code):
+            defaults["lr_decay_steps"] = None
+        if isinstance(chosen.get("optimizer"), Code):  # it has its own, if it is to have any
+            defaults["weight_decay"] = 0.0
+        return super().fit_defaults(defaults, chosen)
+
+    @classmethod
+    def fit_stored(cls, stored: dict[str, Any], given: Config) -> dict[str, Any]:
+        """A decay that took its share of the run takes the same share of a longer one."""
+        stored = dict(stored)
+        for key, share in DECAY_SHARES.items():
+            if stored[key] is not None and stored[key] >= int(share * stored["total_steps"]):
+                stored[key] = max(stored[key], int(share * given.get("total_steps", 0)))
+        if isinstance(given.get("lr"), Code) and not isinstance(stored["lr"], Code):
+            stored["lr_decay_steps"] = None
+        return super().fit_stored(stored, given)
+
+    def coefficients(self, steps: int, updates: int) -> Coefficients:
+        """Return the learning rate, the entropy bonus and the clip range at this point of a run."""
+        total = self.total_steps
+        lr = Schedule(self.curve("lr"), total, self.lr_decay_steps)
+        bonus = Schedule(
+            self.curve("entropy_bonus"), total, self.entropy_decay_steps, LEAST_ENTROPY_SHARE
+        )
+        clip_ratio = None
+        if self.clip_ratio is not None:
+            clip_ratio = Schedule(self.curve("clip_ratio"), total).at(steps, updates)
+        return Coefficients(lr.at(steps, updates), bonus.at(steps, updates), clip_ratio)
