@@ -81,15 +81,22 @@ main.add_command(plot)
 @_options.best
 @_options.app
 @_options.encoder
+@_options.core
 def export(
-    run_dir: Path, output: Path | None, best: bool, app: Path | None, encoder: str | None
+    run_dir: Path,
+    output: Path | None,
+    best: bool,
+    app: Path | None,
+    encoder: str | None,
+    core: str | None,
 ) -> None:
     """Write a run's policy as ONNX, and check it with onnxruntime."""
     from kraal.models._ort import cpu_session
 
     output = output or run_dir / "policy.onnx"
     with one_line_errors():
-        difference = kraal.load_policy(run_dir, app, best, encoder=encoder).export(output)
+        policy = kraal.load_policy(run_dir, app, best, encoder=encoder, core=core)
+        difference = policy.export(output)
     click.echo(f"Wrote {output}. Its outputs are within {difference:.1e} of the policy's.")
     session = cpu_session(output.read_bytes())
     for title, values in (("Inputs", session.get_inputs()), ("Outputs", session.get_outputs())):

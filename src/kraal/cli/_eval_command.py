@@ -18,7 +18,7 @@ from kraal.cli._options import UserPath, number
 if TYPE_CHECKING:
     from kraal.envs.pathfinding import Contest
 
-GAME_FLAGS = ("sample", "epsilon", "app", "encoder", "env_name", "env_kwargs", "wrappers")
+GAME_FLAGS = ("sample", "epsilon", "app", "encoder", "core", "env_name", "env_kwargs", "wrappers")
 PATH_FLAGS = ("size", "agents", "density", "map_file", "scen_file", "contest", "baseline")
 
 
@@ -50,6 +50,7 @@ class Result(NamedTuple):
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @_options.app
 @_options.encoder
+@_options.core
 @_options.code("--env-name", "--env_name", metavar="ID", help="Play this environment instead.")
 @_options.env_kwargs
 @_options.wrappers
@@ -111,6 +112,7 @@ def _play_games(
     fps: int = 30,
     app: Path | None = None,
     encoder: str | None = None,
+    core: str | None = None,
     epsilon: float | None = None,
     env_name: str | None = None,
     env_kwargs: dict[str, object] | None = None,
@@ -127,7 +129,7 @@ def _play_games(
         from kraal.policies.evaluation import Evaluation, usual_epsilon
 
         torch.set_num_threads(1)  # one observation at a time gives more threads nothing to do
-        policy = kraal.load_policy(run_dir, app, best, encoder=encoder)
+        policy = kraal.load_policy(run_dir, app, best, encoder=encoder, core=core)
         if app is not None:
             sys.path.insert(0, str(app.resolve()))
         named = {"env": env_name, "env_kwargs": env_kwargs, "wrappers": _options.names(wrappers)}

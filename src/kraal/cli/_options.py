@@ -64,6 +64,7 @@ def _json_table(context: object, parameter: object, value: str | None) -> dict[s
 
 
 encoder = code("--encoder", metavar="MODULE:NAME", help="The run's encoder, if it has its own.")
+core = code("--core", metavar="MODULE:NAME", help="The run's core, if it has its own.")
 wrappers = code("--wrappers", metavar="MODULE:NAME,...", help="Wrappers, which apply in order.")
 env_kwargs = click.option(
     "--env-kwargs",
