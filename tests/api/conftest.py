@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 import kraal
-from tests.api.support import inline_actors
+from tests.inline import inline_engine
 
 QUICK = {
     "ppo": {"env_num": 16, "sample_batch_steps": 8, "train_batch_size": 64, "lr": 5e-3},
@@ -24,7 +24,7 @@ def train(tmp_path):
             settings = common | QUICK[recipe] | settings
         if real:
             return kraal.train(recipe, env, **settings)
-        with inline_actors():
+        with inline_engine():
             return kraal.train(recipe, env, **settings)
 
     return run

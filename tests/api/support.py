@@ -1,27 +1,4 @@
-"""Actors in the test's own process, since starting a real one takes longer than most tests."""
-
-from contextlib import contextmanager
-from unittest import mock
-
-import torch
-
-from kraal import remote
-from tests.ppo.support import InlineActor
-
-
-class InlineAnything(InlineActor):
-    def __init__(self, cls, *args):
-        with torch.random.fork_rng():
-            super().__init__(getattr(cls, "_original", cls), *args)
-
-
-@contextmanager
-def inline_actors():
-    with (
-        mock.patch.object(remote, "spawn", InlineAnything),
-        mock.patch.object(remote, "put", lambda value: value),
-    ):
-        yield
+"""Playing a policy as its user would."""
 
 
 def play(policy, env, episodes=20, masks=False):

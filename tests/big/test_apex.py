@@ -14,7 +14,7 @@ from kraal.store.storage import load_state, save_state
 from kraal.training import train
 from tests.apex.support import SMALL_DHC, System, make_settings
 from tests.apex.test_runs import TINY, flags, more_updates, newest, scripted
-from tests.api.support import inline_actors
+from tests.inline import inline_engine
 
 
 @pytest.mark.parametrize("changes", [{}, SMALL_DHC | {"priority_alpha": 0}], ids=["dense", "conv"])
@@ -56,7 +56,7 @@ def test_a_resume_goes_on_with_the_replay_and_a_lost_one_costs_no_checkpoint(tmp
         apex._replay.actor.kill()
 
     settings = TINY | {"learning_starts": 2000, "checkpoint_replay": True}
-    with inline_actors():
+    with inline_engine():
         train(scripted(fill), flags(**settings, run_dir=tmp_path))
         updates = newest(tmp_path)["learning"]["updates"]
         train(scripted(learn_and_lose_it), flags(resume=tmp_path))

@@ -14,7 +14,7 @@ from kraal.errors import SettingsError
 from kraal.models.onnx_policy import OnnxPolicy
 from kraal.store.folder import read_description, read_policy
 from kraal.training.own_code import OwnCode
-from tests.api.support import inline_actors
+from tests.inline import inline_engine
 from tests.probes import Picture
 
 
@@ -44,7 +44,7 @@ def continuous_picture():
 )
 def test_a_run_with_it_opens_without_being_given_it(recipe, env, settings, tmp_path):
     small = {"actor_num": 1, "env_num": 2, "sample_batch_steps": 4, "train_batch_size": 8}
-    with inline_actors():
+    with inline_engine():
         kraal.train(
             recipe, env, encoder="residual", run_dir=tmp_path, total_steps=8, **small, **settings
         )

@@ -20,9 +20,9 @@ from kraal.cli import main
 from kraal.policies.evaluation import Evaluation
 from kraal.recipes import application
 from kraal.training import loop
-from tests.api.support import inline_actors
 from tests.docs.pages import ROOT, blocks, commands, file_name
 from tests.experiments.support import train_trials_inline
+from tests.inline import inline_engine
 
 MOST_STEPS, MOST_SECONDS = 2_500, 280
 # These need another machine or a service. The tests of clusters and trackers set those up.
@@ -72,7 +72,7 @@ def _cut_short():
 
         few = {"actor_num": 1} | ({"env_num": 1} if costly else {})
         resolved = resolved._replace(settings=resolved.settings.model_copy(update=few))
-        with inline_actors():
+        with inline_engine():
             return run_to_end(recipe, resolved, [*callbacks, stop], *others, **options)
 
     train_trials_inline()

@@ -15,14 +15,14 @@ from tests.cluster.support import ROOT
 RUN = """
 import gymnasium, kraal
 from unittest import mock
-from tests.api.support import inline_actors
+from tests.inline import inline_engine
 from tests.experiments.support import TINY
 
 def task():
     env = gymnasium.make("CartPole-v1", max_episode_steps=5)
     return gymnasium.wrappers.TransformReward(env, lambda reward: 2.468e-4)
 
-with inline_actors(), mock.patch("kraal.training.console.REFRESH_S", 0):
+with inline_engine(), mock.patch("kraal.training.console.REFRESH_S", 0):
     kraal.train("ppo", task, total_steps=320, log_metrics_interval_s=1e-6, **TINY)
 """
 LINE = r"\d+ of 320 steps \| [\d,]+ steps/s \| score 0\.001234 \| at most \S+ left"

@@ -14,10 +14,10 @@ from kraal.recipes import find_recipe
 from kraal.store.folder import read_description
 from kraal.store.history import read_history
 from kraal.training.resolve import resolve
-from tests.api.support import inline_actors
 from tests.cli.support import succeed
 from tests.cluster.support import gone, read_each, wait_until
 from tests.experiments import support
+from tests.inline import inline_engine
 from tests.training.support import flags, saved_steps, while_running
 
 TINY = support.TINY | {"total_steps": 640}
@@ -47,7 +47,7 @@ def test_a_sweep_is_killed_half_way_continued_and_compared(tmp_path, monkeypatch
     words += flags(**TINY, wrappers="held:Held", checkpoint_interval_s=0.001)
     out, log = tmp_path / "out", tmp_path / "log"
     broken = out / "gamma=0.99,seed=1"  # the fourth
-    with monkeypatch.context() as patch, inline_actors():  # the first two, the quick way
+    with monkeypatch.context() as patch, inline_engine():  # the first two, the quick way
         support.train_trials_inline(patch.setattr)
         succeed(*words, "--seeds", 1)
     command = [sys.executable, "-m", "kraal", *words, "--parallel", "1"]

@@ -5,9 +5,9 @@ import threading
 
 import kraal
 from kraal.trackers import Mlflow, Wandb, _tracker
-from tests.api.support import inline_actors
 from tests.cluster.support import wait_until
 from tests.experiments.support import TINY
+from tests.inline import inline_engine
 
 
 def main():
@@ -27,5 +27,5 @@ def main():
 
 
 if __name__ == "__main__":
-    with inline_actors():
+    with inline_engine():
         main()

@@ -2,8 +2,6 @@
 
 import shlex
 from contextlib import ExitStack, contextmanager
-from types import SimpleNamespace
-from unittest import mock
 
 import numpy as np
 import torch
@@ -17,38 +15,6 @@ from kraal.training.metrics import Metrics
 from kraal.training.resolve import resolve
 
 COMMON = "--master_address local --device cpu --learner_threads 1 --actor_num 2"
-
-
-class InlineActor:
-    """Stands in for a worker's process, which takes longer to start than most tests to run."""
-
-    location = "inline"
-
-    def __init__(self, cls, *args):
-        self.worker, self.dead = cls(*args), False
-
-    def ready(self, timeout):
-        return True
-
-    def placed(self):
-        return True
-
-    def kill(self):
-        self.dead = True
-
-    def submit(self, method, *args):
-        if self.dead:
-            raise remote.ActorDiedError("It was killed.")
-        try:
-            result = getattr(self.worker, method)(*args)
-        except Exception as error:
-            name = type(error).__name__
-            raise remote.RemoteError(f"{name}: {error}", name) from error
-        return SimpleNamespace(get=lambda timeout: result)
-
-
-def inline_workers(actor=InlineActor):
-    return mock.patch.object(remote, "spawn", actor)
 
 
 def run(folder, flags):

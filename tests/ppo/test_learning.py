@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from tests.inline import inline_engine
 from tests.ppo.support import (
     greedy_score,
-    inline_workers,
     learner_for,
     run,
     saved_network,
@@ -13,7 +13,7 @@ from tests.ppo.support import (
 
 @pytest.fixture(autouse=True)
 def inline():
-    with inline_workers():
+    with inline_engine():
         yield
 
 

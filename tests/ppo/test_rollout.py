@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from tests.ppo.support import collect, inline_workers, learner_for, train_to
+from tests.inline import inline_engine
+from tests.ppo.support import collect, learner_for, train_to
 
 RAW = "--normalise_obs false --scale_rewards false"
 COUNTER = f"--env_name tests.probes:Counter-v0 --env_num 2 --sample_batch_steps 5 {RAW}"
@@ -12,7 +13,7 @@ COUNTER = f"--env_name tests.probes:Counter-v0 --env_num 2 --sample_batch_steps 
 
 @pytest.fixture(autouse=True)
 def inline():
-    with inline_workers():
+    with inline_engine():
         yield
 
 

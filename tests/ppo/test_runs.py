@@ -13,7 +13,8 @@ from kraal.store.folder import read_policy
 from kraal.store.history import read_history
 from kraal.training import RunError
 from tests.cluster.support import ROOT, gone, loopback_cluster, wait_until
-from tests.ppo.support import COMMON, InlineActor, collect, inline_workers, learner_for, resume, run
+from tests.inline import InlineActor, at_call, inline_engine
+from tests.ppo.support import COMMON, collect, learner_for, resume, run
 
 SMALL = "--env_num 3 --sample_batch_steps 16 --epochs 2 --train_batch_size 48 --deterministic"
 STEPS = "--total_steps 960"
@@ -26,28 +27,14 @@ def assert_same_weights(first, second):
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
-    with inline_workers():
+    with inline_engine():
         run(folder, f"{SMALL} {STEPS}")
     return folder
 
 
-def with_mishap(mishap, method, at):
-    """Workers of which one meets `mishap` at the run's `at`th call of `method`."""
-    calls = []
-
-    class Unlucky(InlineActor):
-        def submit(self, name, *args):
-            calls.append(name)
-            if name == method and calls.count(method) == at:
-                mishap(self)
-            return super().submit(name, *args)
-
-    return inline_workers(Unlucky)
-
-
 @pytest.mark.parametrize(("method", "at"), [("step", 4), ("step", 107), ("get_state", 7)])
 def test_a_deterministic_run_does_not_notice_a_lost_worker(tmp_path, unbroken, method, at):
-    with with_mishap(InlineActor.kill, method, at):
+    with inline_engine(at_call(at, method, InlineActor.kill)):
         run(tmp_path, f"{SMALL} {STEPS}")
     assert_same_weights(tmp_path, unbroken)
     ours, theirs = read_history(tmp_path)[-1], read_history(unbroken)[-1]
@@ -59,23 +46,23 @@ def test_a_run_stopped_within_a_rollout_resumes_exactly(tmp_path, monkeypatch, e
     monkeypatch.setattr(ppo_learner, "SLICE_S", 0)
     flags = f"{SMALL} --env_name {env_name} --actor_num 1 --env_num 1 --total_steps 48"
     flags += " --hidden_size 8"
-    with inline_workers():
+    with inline_engine():
         run(tmp_path / "unbroken", flags)
-    with with_mishap(lambda _: signal.raise_signal(signal.SIGTERM), "step", 21):
+    with inline_engine(at_call(21, "step", lambda _: signal.raise_signal(signal.SIGTERM))):
         assert run(tmp_path / "broken", flags).steps == 16
         resume(tmp_path / "broken")
     assert_same_weights(tmp_path / "broken", tmp_path / "unbroken")
 
 
 def test_a_run_resumes_with_another_number_of_workers(tmp_path):
-    with inline_workers():
+    with inline_engine():
         run(tmp_path, "--env_num 2 --sample_batch_steps 8 --total_steps 64")
         assert resume(tmp_path, "--actor_num 3 --total_steps 100").steps == 64 + 48
     assert read_policy(tmp_path)["standardise.samples"] == 64 + 48
 
 
 def test_environments_that_cannot_be_restored_are_named(tmp_path, capsys):
-    with inline_workers():
+    with inline_engine():
         run(tmp_path, f"{SMALL} --env_name tests.probes:Unseeded-v0 --total_steps 1")
         assert resume(tmp_path, "--total_steps 100").steps == 192
     assert "Actor 1 could not restore its environments" in capsys.readouterr().out
@@ -92,7 +79,7 @@ def test_environments_that_cannot_be_restored_are_named(tmp_path, capsys):
     ],
 )
 def test_a_hopeless_run_stops_with_the_cause(tmp_path, flags, message):
-    with inline_workers(), pytest.raises(RunError, match=message):
+    with inline_engine(), pytest.raises(RunError, match=message):
         run(tmp_path, f"--env_num 2 --total_steps 500 {flags}")
 
 
@@ -137,7 +124,7 @@ def test_a_killed_run_leaves_nothing_and_resumes_exactly(tmp_path, unbroken):
     children = [int(pid) for pid in done.stderr.splitlines()[-1].split()]
     assert len(children) >= 2
     wait_until(lambda: all(map(gone, children)))
-    with inline_workers():
+    with inline_engine():
         resume(tmp_path)
     assert_same_weights(tmp_path, unbroken)
 

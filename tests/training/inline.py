@@ -1,10 +1,11 @@
 """Tiny runs of the four recipes, with their actors inside the test's process."""
 
-import threading
+from contextlib import contextmanager
+from unittest import mock
 
-from kraal import remote, training
+from kraal import training
 from kraal.recipes import find_recipe
-from tests.api.support import InlineAnything
+from tests.inline import inline_engine
 from tests.training.support import flags
 
 COMMON = {"master_address": "local", "device": "cpu", "actor_num": 1, "env_num": 2}
@@ -19,22 +20,11 @@ TINY = {
 }
 
 
-class Actor(InlineAnything):
-    """It takes one call at a time, since Ape-X's replay is called from several threads."""
-
-    def __init__(self, cls, *args):
-        self._lock = threading.Lock()
-        super().__init__(cls, *args)
-
-    def submit(self, method, *args):
-        with self._lock:
-            return super().submit(method, *args)
-
-
-def use(monkeypatch, actor=Actor):
-    monkeypatch.setattr(remote, "spawn", actor)
-    monkeypatch.setattr(remote, "put", lambda value: value)
-    monkeypatch.setattr("gc.collect", lambda: 0)  # it takes longer than such a run
+@contextmanager
+def quickly():
+    """Yield the inline engine, and leave out collecting garbage, which outlasts such a run."""
+    with inline_engine() as engine, mock.patch("gc.collect", lambda: 0):
+        yield engine
 
 
 def command(recipe, **settings):

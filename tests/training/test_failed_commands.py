@@ -12,8 +12,9 @@ ENV = {"env_name": "tests.probes:Counter-v0"}
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch, tmp_path):
-    inline.use(monkeypatch)
     monkeypatch.chdir(tmp_path)
+    with inline.quickly():
+        yield
 
 
 @pytest.fixture

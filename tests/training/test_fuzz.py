@@ -35,11 +35,12 @@ fuzz = settings(max_examples=25, suppress_health_check=list(HealthCheck))
 
 @pytest.fixture(autouse=True)
 def small_machine(monkeypatch, tmp_path):
-    inline.use(monkeypatch)
     monkeypatch.setattr(stop, "GRACE_S", 0.05)
     monkeypatch.setattr(footprint, "available_memory", lambda alone=True: 6 * 10**8)
     monkeypatch.setattr(sys, "path", sys.path[:])
     monkeypatch.setenv("HOME", str(tmp_path))
+    with inline.quickly():
+        yield
 
 
 def well_typed(recipe):

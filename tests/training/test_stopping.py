@@ -5,8 +5,6 @@ import os
 import signal
 import sys
 import time
-from collections import Counter
-from types import SimpleNamespace
 
 import pytest
 
@@ -14,6 +12,7 @@ import kraal
 from kraal import training
 from kraal.collect import pool, stop
 from kraal.store.folder import read_policy
+from tests.inline import at_call
 from tests.training import counting, inline
 from tests.training.support import saved_steps
 
@@ -26,6 +25,12 @@ def little_patience(monkeypatch):
     monkeypatch.setattr(pool, "HASTY_CLOSE_S", 0.1)
 
 
+@pytest.fixture
+def engine():
+    with inline.quickly() as engine:
+        yield engine
+
+
 def terminate():
     os.kill(os.getpid(), signal.SIGTERM)
 
@@ -33,11 +38,6 @@ def terminate():
 def hang(*arguments):
     terminate()
     time.sleep(1e6)
-
-
-def silence(timeout):
-    time.sleep(min(timeout, 0.3))
-    raise TimeoutError
 
 
 @pytest.mark.parametrize(
@@ -55,51 +55,41 @@ def silence(timeout):
         ("apex", "exchange", False),
     ],
 )
-def test_every_wait_for_an_actor_notices_a_stop(monkeypatch, tmp_path, recipe, method, exact):
-    calls, last_call = Counter(), 1 if method == "join" else 3
+def test_every_wait_for_an_actor_sees_a_stop(
+    engine, monkeypatch, tmp_path, recipe, method, exact
+):
+    def hang_and_stop(actor):
+        actor.hang()
+        terminate()
 
-    class Hanging(inline.Actor):
-        hung = False
-
-        def submit(self, name, *args):
-            calls[name] += 1
-            if name == method and calls[name] == last_call:
-                self.hung = True
-                terminate()
-            return SimpleNamespace(get=silence) if self.hung else super().submit(name, *args)
-
-    inline.use(monkeypatch, Hanging)
+    engine.before_call = at_call(1 if method == "join" else 3, method, hang_and_stop)
     monkeypatch.setattr(stop, "GRACE_S", 1e6)  # the wait itself must notice
     assert inline.command(recipe, run_dir=tmp_path, deterministic=exact, **ENDLESS) == 143
     before = saved_steps(tmp_path)
     assert read_policy(tmp_path)
 
-    inline.use(monkeypatch)
     assert inline.command(recipe, resume=tmp_path, total_steps=before + 8) == 0
     assert saved_steps(tmp_path) > before
 
 
-def test_an_update_that_hangs_is_cut_short(monkeypatch, tmp_path):
-    inline.use(monkeypatch)
+def test_an_update_that_hangs_is_cut_short(engine, tmp_path):
     assert counting.train(tmp_path, hang, **ENDLESS).stopped_by == signal.SIGTERM
     assert saved_steps(tmp_path) == 8
 
 
-def test_an_import_is_never_cut_short(monkeypatch, tmp_path):
+def test_an_import_is_never_cut_short(engine, monkeypatch, tmp_path):
     def import_and_hang(*arguments):
         terminate()
         importlib.import_module("slow_to_import")
         time.sleep(1e6)
 
-    inline.use(monkeypatch)
     (tmp_path / "slow_to_import.py").write_text("import time; time.sleep(0.4)")
     monkeypatch.syspath_prepend(tmp_path)
     assert counting.train(tmp_path / "run", import_and_hang, **ENDLESS).steps == 8
     assert sys.modules.pop("slow_to_import")
 
 
-def test_a_deterministic_run_finishes_its_update(monkeypatch, tmp_path, capsys):
-    inline.use(monkeypatch)
+def test_a_deterministic_run_finishes_its_update(engine, monkeypatch, tmp_path, capsys):
     monkeypatch.setattr("kraal.recipes.ppo.learner.PpoLearner.learn", slow_update)
     assert inline.command("ppo", run_dir=tmp_path, deterministic=True, **ENDLESS) == 143
     assert saved_steps(tmp_path) == 8
@@ -111,15 +101,13 @@ def slow_update(learner, batch):
     time.sleep(0.4)
 
 
-def test_a_callback_that_hangs_is_cut_short(monkeypatch, tmp_path):
-    inline.use(monkeypatch)
+def test_a_callback_that_hangs_is_cut_short(engine, tmp_path):
     with pytest.raises(kraal.RunError, match="SIGTERM"):
         kraal.train("ppo", run_dir=tmp_path, callbacks=[hang], **inline.TINY["ppo"])
     assert saved_steps(tmp_path) == 8
 
 
-def test_an_evaluation_that_hangs_is_left_behind(monkeypatch, tmp_path):
-    inline.use(monkeypatch)
+def test_an_evaluation_that_hangs_is_left_behind(engine, monkeypatch, tmp_path):
     monkeypatch.setattr("kraal.policies.evaluation.Evaluation.play", hang)
     assert inline.command("ppo", run_dir=tmp_path, eval_interval_steps=16, **ENDLESS) == 143
     assert saved_steps(tmp_path) == 16
