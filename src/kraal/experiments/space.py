@@ -76,6 +76,7 @@ def _plain(value: Any) -> Any:
 
 def _range(values: object) -> Range | None:
     """Read LOW:HIGH or LOW:HIGH:log, or a tuple of those parts. Anything else is no range."""
+    parts: list[Any]
     if isinstance(values, str):
         parts = [_parsed(part.strip()) for part in values.split(":")]
         if len(parts) == 1 or not is_number(parts[0]):

@@ -89,13 +89,14 @@ class CQL(SAC):
     ) -> Tensor:
         """Return how far a soft maximum of Q stands above Q of the data, over both critics."""
         pools = self._pools(obs, action, next_obs, data_values)
-        gaps = sum(
+        first, second = (
             self.min_q_weight * (self.temp * (pool / self.temp).logsumexp(1).mean() - q.mean())
             for pool, q in zip(pools, data_values, strict=True)
         )
+        gaps = first + second
         if not self.with_lagrange:
             return gaps
-        excess: Tensor = gaps - 2 * self.lagrange_thresh
+        excess = gaps - 2 * self.lagrange_thresh
         weight = self.log_alpha_prime.exp().clip(max=1e6)
         self.alpha_prime = weight.detach()
         self._ops.descend(self.alpha_prime_optimizer, -weight * excess.detach() / 2)
@@ -111,7 +112,8 @@ class CQL(SAC):
         states = obs.repeat_interleave(copies, 0)
         with ops.no_grad():  # each kind is (actions, their log-density)
             uniform = 2 * ops.uniform_like(action.repeat_interleave(copies, 0)) - 1
-            kinds = [(uniform, size * math.log(0.5)), self.sample(states)]
+            kinds: list[tuple[Tensor, Tensor | float]] = [(uniform, size * math.log(0.5))]
+            kinds.append(self.sample(states))
             if weighted or not on_paddle:
                 kinds.append(self.sample(next_obs.repeat_interleave(copies, 0)))
         pools = [[] if weighted else [q] for q in data_values]

@@ -40,8 +40,8 @@ class QMIX(BuiltIn):
         self.target_qmixer_model = copy.deepcopy(qmixer_model)
         self.params = [*agent_model.parameters(), *qmixer_model.parameters()]
         self.optimizer = self._ops.rmsprop(self.params, self.lr, epsilon=1e-5)
-        self.hidden_states: Tensor = None
-        self.target_hidden_states: Tensor = None
+        self.hidden_states: Tensor | None = None
+        self.target_hidden_states: Tensor | None = None
 
     @property
     def _ops(self) -> Any:
@@ -85,6 +85,7 @@ class QMIX(BuiltIn):
         )
 
         self._init_hidden_states(episodes)
+        assert self.hidden_states is not None and self.target_hidden_states is not None
         q, hidden = unroll("agent_model", self.agent_model, obs, self.hidden_states)
         self.hidden_states = hidden.detach()
         available = like("available_actions_batch", available_actions_batch, q)

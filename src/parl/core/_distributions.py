@@ -4,7 +4,9 @@ Noise comes from the framework's own generator, which is the one that PARL's pro
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import accumulate, pairwise
+from operator import add
 from typing import Any
 
 from kraal.models.distributions import Categorical, Gaussian
@@ -97,15 +99,16 @@ class SoftMultiCategoricalDistribution(PolicyDistribution):
         return ops_of(self.logits).concat([c.sample() + float(low) for c, low in parts], -1)
 
     def entropy(self) -> Tensor:
-        return sum(part.entropy() for part in self.categoricals)
+        return reduce(add, [part.entropy() for part in self.categoricals])
 
     def logp(self, actions: Tensor) -> Tensor:
         parts = zip(self.categoricals, self._parts, self.low, strict=True)
-        return sum(c.logp(actions[..., part] - float(low)) for c, part, low in parts)
+        return reduce(add, [c.logp(actions[..., part] - float(low)) for c, part, low in parts])
 
     def kl(self, other: "SoftMultiCategoricalDistribution") -> Tensor:
         self._require_same_kind(other, SoftMultiCategoricalDistribution)
-        return sum(p.kl(q) for p, q in zip(self.categoricals, other.categoricals, strict=True))
+        pairs = zip(self.categoricals, other.categoricals, strict=True)
+        return reduce(add, [p.kl(q) for p, q in pairs])
 
 
 class DiagGaussianDistribution(PolicyDistribution):
