@@ -20,7 +20,7 @@ def find_object(reference: str) -> Any:
         ) from error
 
 
-def label(maker: Any) -> str:
+def label(maker: object) -> str:
     """Return a name for people to read. It has no colon, so nothing is ever imported by it."""
     while isinstance(maker, functools.partial):
         maker = maker.func
@@ -29,6 +29,6 @@ def label(maker: Any) -> str:
     return str(name).strip("<>").replace(":", "")
 
 
-def is_own_encoder(encoder: Any) -> bool:
+def is_own_encoder(encoder: object) -> bool:
     """Whether this setting or object stands for the user's code."""
     return encoder is not None and encoder not in NAMED_ENCODERS

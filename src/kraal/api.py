@@ -13,7 +13,7 @@ from typing import Any
 from kraal._names import label
 from kraal._paths import user_path
 from kraal._stored import StoredRun, describe_run
-from kraal._types import Row
+from kraal._types import Config, Row
 from kraal.envs import EnvOptions
 from kraal.errors import SettingsError, StoppedError
 from kraal.policies.evaluation import MAX_STEPS, Evaluation, Scores, usual_epsilon
@@ -63,12 +63,12 @@ class Result:
 
 def train(
     recipe: str | Recipe | None = None,
-    env: Any = None,
+    env: object = None,
     *,
-    encoder: Any = None,
+    encoder: object = None,
     callbacks: Iterable[Callback] | Callback = (),
     resume: Folder | None = None,
-    **settings: Any,
+    **settings: object,
 ) -> Result:
     """Train until the run ends, and return its folder, metrics and policy.
 
@@ -126,7 +126,7 @@ def load_policy(
         app: A folder of your own code that the run names, such as an `atari_model.py`. It is run.
         best: Use the best policy that the run saw, in place of the newest.
         encoder: The run's encoder, if it had one of its own.
-        core: Likewise its core.
+        core: The run's core, if it had one of its own.
         recipe: The run's `Recipe`, if it is one of your own.
 
     Raises:
@@ -138,15 +138,15 @@ def load_policy(
 
 def evaluate(
     policy: Policy | Folder,
-    env: Any = None,
+    env: object = None,
     episodes: int = 10,
     *,
     seed: int = 0,
     sample: bool = False,
     epsilon: float | None = None,
     max_steps: int = MAX_STEPS,
-    env_kwargs: Mapping[str, Any] | None = None,
-    wrappers: Sequence[Any] | None = None,
+    env_kwargs: Mapping[str, object] | None = None,
+    wrappers: Sequence[str | Callable[..., object]] | None = None,
     video: str | PathLike[str] | None = None,
     fps: int = 30,
 ) -> Scores:
@@ -193,7 +193,7 @@ def evaluate(
             return evaluation.play(episodes, film)
 
 
-def _env_options(policy: Policy, given: Mapping[str, Any]) -> EnvOptions:
+def _env_options(policy: Policy, given: Config) -> EnvOptions:
     if callable(policy._env):
         return policy._env(given)
     code, settings = OwnCode.separate(given)
@@ -201,7 +201,7 @@ def _env_options(policy: Policy, given: Mapping[str, Any]) -> EnvOptions:
     return replace(policy._env_options(), **settings | own)
 
 
-def _accepts(function: Any, kwargs: Mapping[str, Any] | None) -> bool:
+def _accepts(function: Any, kwargs: Config | None) -> bool:
     with suppress(TypeError, ValueError):
         return inspect.signature(function).bind_partial(**kwargs or {}) is not None
     return False

@@ -88,7 +88,7 @@ class Sac(Algorithm):
         super().__init__()
         self.network, self.settings = network, settings
         width = settings.critic_size or settings.hidden_size
-        sizes = [network.width + network.act_dim, *[width] * settings.hidden_layers]
+        sizes = [network.width + network.act_dim] + [width] * settings.hidden_layers
         self.critics = Critics(sizes, batch_norm=settings.batch_norm)
         self.targets = None
         if not settings.batch_norm:

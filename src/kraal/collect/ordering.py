@@ -29,6 +29,8 @@ class Assignment(NamedTuple):
 
 
 class Sample(NamedTuple):
+    """What an actor returned, as `data`, and the `version` of the weights that made it."""
+
     data: Any  # what the sampling method returned
     actor: int
     version: int  # of the weights that made it

@@ -102,17 +102,17 @@ class Member:
                 "needs every actor. Add a machine with xparl connect, then resume."
             )
 
-    def submit(self, method: str, *args: Any) -> remote.Future:
+    def submit(self, method: str, *args: object) -> remote.Future:
         """Queue a call. Calls run in order."""
         return self._send(self._actor.submit, method, *args)
 
-    def submit_together(self, calls: Mapping[str, Sequence[Any]]) -> remote.Future:
+    def submit_together(self, calls: Mapping[str, Sequence[object]]) -> remote.Future:
         """Queue several methods' calls as one message, whose answer is the list of theirs."""
         counts = {method: len(args) for method, args in calls.items()}
         args = counts, *chain(*calls.values())  # a shared value must be an argument itself
         return self._send(self._actor._apply, _call_in_turn, ", ".join(calls), args, {})
 
-    def _send(self, send: Callable[..., remote.Future], *args: Any) -> remote.Future:
+    def _send(self, send: Callable[..., remote.Future], *args: object) -> remote.Future:
         if self._closed:
             raise ActorLostError
         try:

@@ -14,7 +14,10 @@ ALL = slice(None)
 
 @dataclass(frozen=True)
 class Unroll:
-    """A row is an environment, or one agent of a team. A step's outcome follows from its action."""
+    """T steps of B rows. `obs`, `actions`, `rewards`, `dones` and `active` are each [T, B, ...].
+
+    A row is an environment, or one agent of a team. A step's outcome follows from its action.
+    """
 
     obs: np.ndarray  # [T, B, ...]; a learner may put a tensor on its GPU in their place
     actions: np.ndarray  # [T, B, ...]

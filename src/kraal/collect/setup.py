@@ -1,10 +1,10 @@
 """What an actor is told when it starts, and what a collector needs of a run."""
 
-from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from kraal._types import Report
 from kraal.collect.stopwatch import Stopwatch
 from kraal.envs import EnvOptions, VectorEnv, make_envs
 
@@ -26,7 +26,7 @@ class ActorSetup:
 class Recorder(Protocol):
     stopwatch: Stopwatch
 
-    def add_report(self, report: Mapping[str, Any]) -> None: ...
+    def add_report(self, report: Report) -> None: ...
 
 
 class RunParts(Protocol):

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 
 class Stopwatch:
+    """Adds up the seconds of each activity, as in `with stopwatch("inference")`."""
+
     def __init__(self) -> None:
         self._seconds: dict[str, float] = defaultdict(float)
 

@@ -125,7 +125,7 @@ def rebuild(version: int, keyframe: Mapping[str, Any], parts: Mapping[str, Any])
 class WeightSender:
     """Makes the argument for `set_weights`, once for all actors and only if one needs it."""
 
-    def __init__(self, exact: bool, put: Callable[[Any], remote.Shared] | None = None) -> None:
+    def __init__(self, exact: bool, put: Callable[[object], remote.Shared] | None = None) -> None:
         self._exact, self._put, self._here = exact, put or remote.put, socket.gethostname()
         self._lock = threading.Lock()
         self._layout: dict[str, Any] | None = None

@@ -158,7 +158,8 @@ def _draw(groups: Sequence[Group], panels: Sequence[tuple[str, str]]) -> Figure:
         for group, counting, style in zip(groups, counts, styles, strict=True):
             if len(group.runs) > 1:
                 for xs, ys in curves(group.runs):
-                    axes.plot(xs, ys, marker="." * (len(xs) == 1), lw=0.6, alpha=0.4, **style)
+                    marker = "." if len(xs) == 1 else ""
+                    axes.plot(xs, ys, marker=marker, lw=0.6, alpha=0.4, **style)
             _draw_middle(axes, curves(counting), style)
         axes.set(xlabel=unit if x == TIME else "Steps", ylabel=TITLES.get(y, printable(y)))
         _tidy(axes, counts_steps=x == STEPS, from_zero=y in FROM_ZERO)
@@ -197,8 +198,10 @@ def _counted_runs(group: Group) -> list[Run]:
 
 
 def _label(group: Group, count: int) -> str:
-    others = f", and {len(group.runs) - count} unfinished" * (count < len(group.runs))
-    return group.label + f" ({counted(count, 'run')}{others})" * (len(group.runs) > 1)
+    if len(group.runs) <= 1:
+        return group.label
+    others = f", and {len(group.runs) - count} unfinished" if count < len(group.runs) else ""
+    return f"{group.label} ({counted(count, 'run')}{others})"
 
 
 def _add_legend(figure: Figure, entries: Sequence[tuple[str, Style]], heading: str) -> float:
@@ -225,7 +228,7 @@ def _draw_middle(axes: Axes, curves: Sequence[Curve], style: Style) -> None:
         grid, values = align(curves)
         middle, (low, high) = interquartile_mean(values), bootstrap_interval(values, BAND_RESAMPLES)
         axes.fill_between(grid, low, high, color=style["color"], alpha=0.18, linewidth=0)
-    axes.plot(grid, middle, marker="o" * (len(grid) == 1), linewidth=2, **style)
+    axes.plot(grid, middle, marker="o" if len(grid) == 1 else "", linewidth=2, **style)
 
 
 def _tidy(axes: Axes, counts_steps: bool, from_zero: bool) -> None:

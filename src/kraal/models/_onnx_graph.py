@@ -6,9 +6,9 @@ field numbers are those of onnx.proto.
 
 import struct
 from itertools import starmap
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 INPUT, FLOAT = "input", 1
 IR_VERSION, OPSET = 8, 17
@@ -24,7 +24,9 @@ class Graph:
         self._fields: Message = []
         self._values = 0
 
-    def add(self, operator: str, *inputs: Any, **attributes: float | tuple[int, ...]) -> str:
+    def add(
+        self, operator: str, *inputs: str | ArrayLike, **attributes: float | tuple[int, ...]
+    ) -> str:
         """Return the name of the result. An input is such a name, or an array or number."""
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         output = self._new_name()
@@ -40,7 +42,7 @@ class Graph:
         graph = self._fields + _field(2, "policy") + _field(11, source) + _field(12, result)
         return b"".join(_field(1, IR_VERSION) + _field(8, _field(2, OPSET)) + _field(7, graph))
 
-    def _constant(self, values: Any) -> str:
+    def _constant(self, values: ArrayLike) -> str:
         array, name = np.asarray(values, "<f4"), self._new_name()
         data: Message = [array.ravel().data.cast("B")]
         tensor = _field(1, *array.shape) + _field(2, FLOAT) + _field(8, name) + _field(9, data)

@@ -24,7 +24,7 @@ class _KeptSmall(TorchFunctionMode):
     def __torch_function__(
         self,
         func: Any,
-        types: Any,
+        types: object,
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
@@ -68,7 +68,7 @@ def measure(
         def note(tensor: Tensor) -> None:
             storages[id(tensor.untyped_storage())] = tensor.untyped_storage()
 
-        def rows(*shape: int, dtype: Any = "float32") -> Tensor:
+        def rows(*shape: int, dtype: str = "float32") -> Tensor:
             return torch.zeros(count, *shape, dtype=getattr(torch, dtype), device=device)
 
         with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda _: _):

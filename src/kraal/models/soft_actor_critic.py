@@ -31,7 +31,7 @@ class SquashedPolicy(nn.Module):
         else:
             self.width = spaces.obs_shape[0]
         self.act_dim = spaces.act_dim
-        sizes = [self.width, *[width] * depth, 2 * spaces.act_dim]
+        sizes = [self.width] + [width] * depth + [2 * spaces.act_dim]
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(sizes))
         self.action_head = SquashedHead()
         self.eval()

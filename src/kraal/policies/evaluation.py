@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -74,7 +74,7 @@ class Scores:
     def max(self) -> float:
         return max(self.scores)
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, object]:
         names = ("episodes", "mean", "std", "min", "median", "max", "cut_short", "scores", "steps")
         figures = {f"mean_info_{key}": value for key, value in self.info.items()}
         return {name: getattr(self, name) for name in names} | figures
@@ -174,8 +174,10 @@ class Evaluation:
             earlier = self.place
             while not over.wait(NOTICE_INTERVAL_S):
                 index, steps = place = self.place
-                stuck = " The environment does not answer; Ctrl-C stops." * (place == earlier)
-                print(f"Episode {index + 1} of {count}, step {steps:,}.{stuck}", file=sys.stderr)
+                notice = f"Episode {index + 1} of {count}, step {steps:,}."
+                if place == earlier:
+                    notice += " The environment does not answer; Ctrl-C stops."
+                print(notice, file=sys.stderr)
                 earlier = place
 
         watcher = threading.Thread(target=watch, daemon=True)

@@ -98,7 +98,7 @@ def _comparable(network: Network, name: str, values: np.ndarray) -> np.ndarray:
     """Leave out forbidden logits, and whole numbers, which a near tie may tip either way."""
     compared = values > FORBIDDEN / 2
     if name in ("action", "unit_action"):
-        whole = [*[True] * len(network.spaces.factors), *network.whole.tolist()]
+        whole = [True] * len(network.spaces.factors) + network.whole.tolist()
         compared &= ~np.array(whole).reshape(values.shape[1:])
     return compared
 

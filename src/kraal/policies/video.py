@@ -7,7 +7,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from imageio_ffmpeg import get_ffmpeg_exe  # type: ignore[import-untyped]
@@ -95,7 +94,7 @@ class Video:
             *raw, "-i", "-", "-vf", MP4_SIZE, *h264, "-movflags", "+faststart", self._path
         )
 
-    def _start(self, *arguments: Any) -> subprocess.Popen[bytes]:
+    def _start(self, *arguments: object) -> subprocess.Popen[bytes]:
         # Bare file names, because ffmpeg gives meanings to % and : in a path.
         words = [each.name if isinstance(each, Path) else str(each) for each in arguments]
         with self._log.open("wb") as log:

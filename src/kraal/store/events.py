@@ -3,9 +3,9 @@
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
@@ -28,7 +28,7 @@ class EventWriter:
         entries = [Summary.Value(tag=tag, simple_value=float(v)) for tag, v in values.items()]
         self._write(step=step, summary=Summary(value=entries))
 
-    def add_histogram(self, tag: str, values: Any, step: int) -> None:
+    def add_histogram(self, tag: str, values: ArrayLike, step: int) -> None:
         flat = np.asarray(values, np.float64).ravel()
         counts, edges = np.histogram(flat, bins=30)
         histogram = HistogramProto(
@@ -52,5 +52,5 @@ class EventWriter:
     def close(self) -> None:
         self._records.close()
 
-    def _write(self, **fields: Any) -> None:
+    def _write(self, **fields: object) -> None:
         self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())

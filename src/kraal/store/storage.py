@@ -12,6 +12,8 @@ import numpy as np
 import safetensors
 from safetensors.numpy import save_file
 
+from kraal._types import StateDict
+
 
 class DamagedFileError(Exception):
     pass
@@ -60,11 +62,11 @@ def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], notes: dict[str, s
     write_atomically(path, write)
 
 
-def save_state(path: Path, state: Any) -> None:
+def save_state(path: Path, state: object) -> None:
     """Store dicts and lists of arrays, bytes and JSON values. Tuples come back as lists."""
     arrays: dict[str, np.ndarray] = {}
 
-    def place(value: Any) -> Any:
+    def place(value: object) -> object:
         if isinstance(value, np.generic):
             return value.item()
         if not isinstance(value, np.ndarray | bytes):
@@ -98,7 +100,7 @@ def load_state(path: Path) -> Any:
     if not {"crc32", "tree"} <= notes.keys():
         raise DamagedFileError("its checksum or its tree is missing")
 
-    def restore(node: dict[str, Any]) -> Any:
+    def restore(node: StateDict) -> object:
         if "$bytes" in node:
             return arrays[node["$bytes"]].tobytes()
         return arrays[node["$array"]] if "$array" in node else node

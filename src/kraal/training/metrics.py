@@ -5,7 +5,7 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from statistics import fmean
-from typing import Any
+from typing import Any, SupportsFloat
 
 from kraal._types import Report, Row, StateDict
 from kraal.collect.pool import ActorPool
@@ -15,17 +15,22 @@ from kraal.training.bottleneck import TimeUse
 EPISODE_WINDOW = 20
 
 
-def as_row(values: Mapping[str, Any]) -> Row:
+def as_row(values: Mapping[str, SupportsFloat | None]) -> Row:
     """Return plain numbers, with None for those that strict JSON lacks."""
     numbers = {k: v if isinstance(v, int | None) else float(v) for k, v in values.items()}
     return {k: v if v is not None and math.isfinite(v) else None for k, v in numbers.items()}
 
 
 class Metrics:
-    """Used from the learner's thread alone."""
+    """Used from the learner's thread alone.
+
+    Attributes:
+        steps: The steps that have been taken in. A learner adds to this.
+        stopwatch: Time the learner's work with it, as in `with metrics.stopwatch("learning")`.
+    """
 
     def __init__(self) -> None:
-        self.steps = 0  # a learner adds to this
+        self.steps = 0
         self.episodes = 0
         self.stopwatch = Stopwatch()  # the learner's "waiting", "learning" and so on
         self.interval_use, self.total_use = TimeUse(), TimeUse()

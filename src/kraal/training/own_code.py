@@ -16,6 +16,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from kraal._names import NAMED_ENCODERS, find_object, is_own_encoder, label
+from kraal._types import Config
 from kraal.envs._make import find_source
 from kraal.remote._pickling import send_by_value_unless_importable
 
@@ -35,13 +36,13 @@ class OwnCode:
     objects: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def separate(cls, arguments: Mapping[str, Any]) -> tuple["OwnCode", dict[str, Any]]:
+    def separate(cls, arguments: Config) -> tuple["OwnCode", dict[str, Any]]:
         """Return the objects, and the settings with a label in place of each."""
-        settings, objects = dict(arguments), dict[str, Any]()
+        settings, objects = dict(arguments), dict[str, object]()
         if (env := settings.pop("env", None)) is not None:
-            named = isinstance(env, str)
-            settings["env_name"] = env if named else label(env)
-            objects |= {} if named else {"env": _as_source(env)}
+            settings["env_name"] = env
+            if not isinstance(env, str):
+                settings["env_name"], objects["env"] = label(env), _as_source(env)
         if not isinstance(encoder := settings.get("encoder"), str | None):
             name = label(encoder)
             objects["encoder"] = encoder
@@ -56,10 +57,11 @@ class OwnCode:
         if isinstance(kwargs := settings.get("env_kwargs"), Mapping):
             kwargs = {k: v.item() if isinstance(v, np.generic) else v for k, v in kwargs.items()}
             settings["env_kwargs"] = {k: v if _is_json(v) else _brief(v) for k, v in kwargs.items()}
-            objects |= {} if all(map(_is_json, kwargs.values())) else {"env_kwargs": dict(kwargs)}
+            if not all(map(_is_json, kwargs.values())):
+                objects["env_kwargs"] = kwargs
         return cls(objects), settings
 
-    def env_options(self, config: Mapping[str, Any]) -> dict[str, Any]:
+    def env_options(self, config: Config) -> dict[str, Any]:
         """Return what `EnvOptions` needs besides `config`, or raise ValueError."""
         options = {
             key: self.objects[key] for key in ("wrappers", "env_kwargs") & self.objects.keys()
@@ -81,7 +83,7 @@ class OwnCode:
         return found
 
 
-def _by_name_if_usual(wrapper: Any) -> Any:
+def _by_name_if_usual(wrapper: object) -> object:
     """A run folder can name Gymnasium's own wrappers, so that they need not be given again."""
     theirs = str(getattr(wrapper, "__module__", "")).startswith("gymnasium.wrappers.")
     name = getattr(wrapper, "__name__", "")
@@ -89,12 +91,12 @@ def _by_name_if_usual(wrapper: Any) -> Any:
     return f"gymnasium.wrappers:{name}" if usual else wrapper
 
 
-def _brief(value: Any) -> str:
+def _brief(value: object) -> str:
     """Show plain data, by which runs differ, and name anything else."""
     return reprlib.repr(value) if isinstance(value, tuple | list | float | Path) else label(value)
 
 
-def _is_json(value: Any) -> bool:
+def _is_json(value: object) -> bool:
     """Whether it comes back from JSON as it was."""
     try:
         return bool(json.loads(json.dumps(value, allow_nan=False)) == value)
@@ -106,13 +108,13 @@ def _is_json(value: Any) -> bool:
 class _Copier:
     """Makes environments from one that is already built."""
 
-    original: Any
+    original: object
 
-    def __call__(self) -> Any:
+    def __call__(self) -> object:
         return cloudpickle.loads(cloudpickle.dumps(self.original))
 
 
-def _as_source(env: Any) -> Any:
+def _as_source(env: object) -> object:
     built = not isinstance(env, type) and hasattr(env, "step")
     return _Copier(env) if built else env
 
@@ -130,7 +132,7 @@ def _registered_here(env_name: str) -> EnvSpec | None:
     return spec
 
 
-def check_picklable(value: Any) -> None:
+def check_picklable(value: object) -> None:
     """Raise ValueError unless `value` can be sent to an actor."""
     for each in value if isinstance(value, tuple) else [getattr(value, "entry_point", value)]:
         send_by_value_unless_importable(str(getattr(getattr(each, "func", each), "__module__", "")))
@@ -149,7 +151,9 @@ def files_to_ship(env_name: str) -> list[str]:
     Call this once the environment has been built, so that its imports have run.
     """
     script = getattr(sys.modules["__main__"], "__file__", None)
-    folders = {Path.cwd(), *([Path(script).resolve().parent] if script else [])}
+    folders = {Path.cwd()}
+    if script:
+        folders.add(Path(script).resolve().parent)
     imported = {name.partition(".")[0] for name in list(sys.modules)} - {"kraal", "parl"}
     found = {home / name for home in folders for name in imported if _came_from(home / name)}
     if (named := env_name.rpartition(":")[0].partition(".")[0]).isidentifier():

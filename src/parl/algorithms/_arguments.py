@@ -8,7 +8,7 @@ from kraal.ops import framework_of, ops_of
 from parl.core._tensor import Tensor
 
 
-def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
+def number(name: str, value: object, low: float = 0.0, high: float = math.inf) -> float:
     """Return a rate or a coefficient as a float, or raise the AssertionError that PARL does."""
     if isinstance(value, Real) and not isinstance(value, bool) and low <= float(value) <= high:
         return float(value)
@@ -17,22 +17,22 @@ def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> f
     raise AssertionError(f"{name} is {found}. Give a number{limits if low > -math.inf else ''}.")
 
 
-def fraction(name: str, value: Any) -> float:
+def fraction(name: str, value: object) -> float:
     return number(name, value, high=1.0)
 
 
-def signed(name: str, value: Any) -> float:
+def signed(name: str, value: object) -> float:
     return number(name, value, low=-math.inf)
 
 
-def optional(name: str, value: Any) -> float | None:
+def optional(name: str, value: object) -> float | None:
     return None if value is None else number(name, value)
 
 
-def count(name: str, value: Any, low: int = 1) -> int:
+def count(name: str, value: object, low: int = 1) -> int:
     """Return a whole number, which may be written as 1e6."""
-    if number(name, value, low).is_integer():
-        return int(value)
+    if (found := number(name, value, low)).is_integer():
+        return int(found)
     raise AssertionError(f"{name} is {value!r}. Give a whole number.")
 
 

@@ -1,6 +1,7 @@
 """What the algorithms share: taking a model in, target networks, and the actor-critic step."""
 
 import copy
+from types import ModuleType
 from typing import Any
 
 from kraal.ops import framework_of, ops_of
@@ -20,7 +21,7 @@ class BuiltIn(Algorithm):
     _takes_the_gpu = True  # on PyTorch; Paddle builds a model on its default device
 
     @property
-    def _ops(self) -> Any:  # not stored, since a module cannot be copied or pickled
+    def _ops(self) -> ModuleType:  # not stored, since a module cannot be copied or pickled
         return ops_of(self.model)
 
     def _accept(self, model: Any, *methods: str) -> Any:
@@ -68,7 +69,13 @@ class ActorCritic(BuiltIn):
     _torch_blends_buffers = False
 
     def __init__(
-        self, model: Any, gamma: Any, tau: Any, actor_lr: Any, critic_lr: Any, *methods: str
+        self,
+        model: Any,
+        gamma: object,
+        tau: object,
+        actor_lr: object,
+        critic_lr: object,
+        *methods: str,
     ) -> None:
         self.model = self._accept(model, *ACTOR_CRITIC_METHODS, *methods)
         self.gamma, self.tau = fraction("gamma", gamma), fraction("tau", tau)

@@ -50,7 +50,13 @@ class IMPALA(Algorithm):
     """IMPALA (Espeholt et al. 2018) on the framework of `model`.
 
     The model has `policy(obs)`, which gives logits [N, A], and `value(obs)`, which gives [N].
-    Every argument is needed. Losses are sums, and an entropy bonus takes a negative coefficient.
+    Every named argument is needed. Losses are sums, and a bonus for entropy has a negative
+    coefficient.
+
+    `options` are additions to the published algorithm, and are off by default. They are
+    `vtrace_lambda`, `mean_losses`, `standardise_advantages`, `advantage_decay`, `clip_ratio`,
+    `optimizer`, `optimizer_epsilon`, `soap_beta2`, `max_grad_norm` and `weight_decay`. They mean
+    the same as IMPALA's settings, among which the first is `gae_lambda`.
 
     Attributes:
         figures: The last update's `explained_variance` and `grad_norm`.
@@ -102,7 +108,11 @@ class IMPALA(Algorithm):
         entropy_coeff: float,  # negative for a bonus
         **extras: Any,
     ) -> tuple[Loss, Tensor]:
-        """Take one gradient step on `loss`, and return what that does, if it is finite."""
+        """Take one gradient step on `loss`, and return what `loss` returned.
+
+        The arrays have N = B * T rows: B unrolls of T steps, one after another. `extras` go to
+        `loss`.
+        """
         loss, kl = self.loss(
             obs, actions, behaviour_logits, rewards, dones, entropy_coeff, **extras
         )
@@ -130,12 +140,12 @@ class IMPALA(Algorithm):
     ) -> tuple[Loss, Tensor]:
         """Return the losses and the mean KL(target || behaviour).
 
-        Without `bootstrap_obs`, each unroll's last step gives only its value, as the bootstrap.
+        The losses have `total_loss`, `pi_loss`, `vf_loss`, `entropy` and `vtrace_returns`. The
+        further arrays are those of the same names in the application's batches. Without
+        `bootstrap_obs`, each unroll's last step gives only its value, as the bootstrap.
         """
-        steps, (count, spare) = (
-            self.sample_batch_steps,
-            divmod(len(actions), self.sample_batch_steps),
-        )
+        steps = self.sample_batch_steps
+        count, spare = divmod(len(actions), steps)
         if spare or (steps == 1 and bootstrap_obs is None):
             raise ValueError(
                 f"A batch of {len(actions)} rows cannot be learnt in unrolls of {steps} steps. "

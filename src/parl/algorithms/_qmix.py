@@ -1,6 +1,7 @@
 """QMIX (Rashid et al. 2018): a team's value is a monotonic mix of its members' values."""
 
 import copy
+from types import ModuleType
 from typing import Any
 
 from kraal.ops import ops_of
@@ -44,7 +45,7 @@ class QMIX(BuiltIn):
         self.target_hidden_states: Tensor | None = None
 
     @property
-    def _ops(self) -> Any:
+    def _ops(self) -> ModuleType:
         return ops_of(self.agent_model)
 
     def _init_hidden_states(self, batch_size: int) -> None:

@@ -1,5 +1,6 @@
 """A recurrent network that a team shares. There are B episodes of T steps, and N members."""
 
+from collections.abc import Callable
 from typing import Any
 
 from kraal.ops import ops_of
@@ -14,7 +15,7 @@ def initial_states(network: Any, episodes: int, members: int) -> Tensor:  # [B, 
 
 def unroll(
     name: str,
-    step: Any,  # (inputs [B * N, O], state) -> (outputs [B * N, A], state)
+    step: Callable[[Tensor, Tensor], object],  # ([B * N, O], state) -> ([B * N, A], state)
     inputs: Tensor,  # [B, T, N, O]
     state: Tensor,
 ) -> tuple[Tensor, Tensor]:  # [B, T, N, A], and the last state

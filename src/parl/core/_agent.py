@@ -68,8 +68,8 @@ class Agent(AgentBase):
     def save_inference_model(
         self,
         save_path: str | os.PathLike[str],
-        input_shape_list: list[Any],
-        input_dtype_list: list[Any],
+        input_shape_list: list[object],
+        input_dtype_list: list[object],
         model: Any = None,
     ) -> None:
         """Write a Paddle model's `forward` as a static graph, for `paddle.jit.load`."""

@@ -12,9 +12,8 @@ class Gru(nn.Module):
         self.cell = nn.GRUCell(size + extra_inputs, size)
         with torch.no_grad():
             nn.init.orthogonal_(self.cell.weight_ih[:, :size])
-            nn.init.normal_(
-                self.cell.weight_ih[:, size:]
-            )  # they are few, so they need large weights
+            # The extra inputs are few, so they need large weights.
+            nn.init.normal_(self.cell.weight_ih[:, size:])
             nn.init.orthogonal_(self.cell.weight_hh)
             self.cell.bias_ih.zero_()
             self.cell.bias_hh.zero_()

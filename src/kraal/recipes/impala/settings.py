@@ -119,6 +119,10 @@ class ImpalaSettings(PolicyGradientSettings):
             remedy = f"each learner needs an unroll. Use a batch of {least} or more"
             yield Problem(("learner_num", "train_batch_size"), remedy)
 
+    def captures_graphs(self, device: str) -> bool:
+        """The loss of several learners waits for them all, which a graph cannot repeat."""
+        return self.learner_num == 1 and super().captures_graphs(device)
+
     def spread_settings(self) -> Iterator[str]:
         """Yield those that spread the work in another way than over actors and one learner."""
         if self.inference != "actors":

@@ -35,5 +35,7 @@ def memory_needs(settings: SacSettings, spaces: Spaces) -> Iterator[Need]:
         sac.network.outputs(features)
         sac.critics(features, rows(spaces.act_dim))
 
-    sizes = ("hidden_size", "hidden_layers", *(["critic_size"] if settings.critic_size else []))
+    sizes: tuple[str, ...] = ("hidden_size", "hidden_layers")
+    if settings.critic_size:
+        sizes += ("critic_size",)
     yield from footprint.network_needs(build, forward, sizes, batch, ("train_batch_size",), 0)

@@ -1,7 +1,5 @@
 """PopArt (van Hasselt et al. 2016): value targets are normalised, and predictions preserved."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -36,9 +34,10 @@ class PopArt(nn.Module):
         self.register_buffer("debiasing_term", bias.new_zeros(()))
 
     @torch.no_grad()
-    def update(self, x: Any) -> None:
+    def update(self, x: np.ndarray | Tensor) -> None:
         """Take in a batch of targets, and rescale the layer so that it denormalises as before."""
-        x = shaped("PopArt's batch", self._tensor(x), *[None] * self.norm_axes, len(self.mean))
+        shape = [None for _ in range(self.norm_axes)] + [len(self.mean)]
+        x = shaped("PopArt's batch", self._tensor(x), *shape)
         old_mean, old_std = self._mean_and_std()
         axes, share = tuple(range(self.norm_axes)), 1 - self.beta
         self.mean.lerp_(x.mean(axes), share)
@@ -54,11 +53,11 @@ class PopArt(nn.Module):
         mean = self.mean / seen
         return mean, (self.mean_sq / seen - mean.square()).clamp(min=0.01)
 
-    def normalize(self, x: Any) -> Tensor:
+    def normalize(self, x: np.ndarray | Tensor) -> Tensor:
         mean, std = self._mean_and_std()
         return (self._tensor(x) - mean) / std
 
-    def denormalize(self, x: Any) -> np.ndarray:
+    def denormalize(self, x: np.ndarray | Tensor) -> np.ndarray:
         mean, std = self._mean_and_std()
         return (self._tensor(x) * std + mean).numpy(force=True)
 
@@ -66,5 +65,5 @@ class PopArt(nn.Module):
         mean, variance = self.debiased_mean_var()
         return mean, variance.sqrt()
 
-    def _tensor(self, x: Any) -> Tensor:
+    def _tensor(self, x: np.ndarray | Tensor) -> Tensor:
         return torch.as_tensor(x, dtype=self.mean.dtype, device=self.mean.device)

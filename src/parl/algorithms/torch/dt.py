@@ -42,7 +42,7 @@ class DecisionTransformer(BuiltIn):
         rewards: Tensor,
         returns_to_go: Tensor,
         timesteps: Tensor,
-        **kwargs: Any,  # unused
+        **kwargs: object,  # unused
     ) -> Tensor:
         check_model_method(self.model, "get_action", type(self).__name__)
         return self.model.get_action(states, actions, rewards, returns_to_go, timesteps)
