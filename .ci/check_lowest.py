@@ -26,13 +26,14 @@ LOWEST = ("--resolution", "lowest-direct", "--requirements", ROOT / "pyproject.t
 TIMEOUT_S = 1800
 
 SMALL = "--actor_num 1 --env_num 2 --master_address local --device cpu --hidden_size 8"
-IMPALA = "impala --warmup_steps 0 --train_batch_size 40 --total_steps 120"
+IMPALA = "impala --learning_starts 0 --train_batch_size 40 --total_steps 120"
 RUNS = {
     "pong": IMPALA,
     "lstm": f"{IMPALA} --env_name CartPole-v1 --lstm",
     "ppo": "ppo --env_name CartPole-v1 --total_steps 200",
-    "sac": "sac --warmup_steps 100 --batch_size 8 --total_steps 200",
-    "apex": "apex --rollout_steps 100 --warmup_steps 20 --max_episode_steps 8 --total_steps 500",
+    "sac": "sac --learning_starts 100 --train_batch_size 8 --total_steps 200",
+    "apex": "apex --sample_batch_actions 100 --learning_starts 20 --max_episode_steps 8 "
+    "--total_steps 500",
 }
 EXTRA_RUNS = {
     "paddle": f"{IMPALA} --framework paddle",
@@ -72,8 +73,10 @@ def main() -> None:
 
     for name, bound in bounds.items():
         if name in lowest:  # a requirement may be for another platform
-            above = f" (nothing lower installs, though {bound} is allowed)" * (lowest[name] > bound)
-            print(f"{name} {lowest[name]}{above}")
+            line = f"{name} {lowest[name]}"
+            if lowest[name] > bound:
+                line += f" (nothing lower installs, though {bound} is allowed)"
+            print(line)
     print("The lowest versions work.")
 
 

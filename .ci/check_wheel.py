@@ -119,7 +119,7 @@ def use(env: Path) -> None:
         port = probe.getsockname()[1]
     run(xparl, "start", "--port", port, "--cpu_num", 1)
     try:
-        flags = ("--actor_num", 1, "--env_num", 2, "--warmup_steps", 0, "--total_steps", 400)
+        flags = ("--actor_num", 1, "--env_num", 2, "--learning_starts", 0, "--total_steps", 400)
         log = run(kraal, "train", "impala", *flags, "--run_dir", "pong")
     finally:
         run(xparl, "stop")

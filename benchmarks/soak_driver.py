@@ -27,6 +27,8 @@ POPEN = subprocess.Popen
 
 for module in ("torch._dynamo", "gymnasium.envs.classic_control", "soak"):
     importlib.import_module(module)
+for recipe in kraal.recipes.RECIPES:
+    kraal.recipes.find_recipe(recipe)
 for module in pkgutil.walk_packages(kraal.recipes.__path__, "kraal.recipes."):
     importlib.import_module(module.name)
 gc.freeze()
