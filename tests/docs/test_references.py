@@ -16,7 +16,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 def settings_of(recipe):
     schema = _recipes.find_recipe(recipe).schema
-    return {*schema.model_fields, *schema.ALIASES}
+    return set(schema.model_fields)
 
 
 def links(page):
@@ -34,8 +34,9 @@ def flags_of(words):
     """Return the flags that the command takes, or None for a program that is not known here."""
     if words[:2] in (["python", "train.py"], ["kraal", "train"]):
         named = [word for word in words[2:3] if word in _recipes.RECIPES]
-        recipes = [_recipes.APPLICATION] if words[0] == "python" else named or _recipes.RECIPES
-        return {"config", "resume", "auto_resume", "help"}.union(*map(settings_of, recipes))
+        recipes = ["impala"] if words[0] == "python" else named or _recipes.RECIPES
+        common = {"config", "resume", "auto_resume", "help", "help_all"}
+        return common.union(*map(settings_of, recipes))
     if words[0] in ("python", "cd") or len(words) == 1 or words[1].startswith("-"):
         return None
     group = kraal if words[0] == "kraal" else xparl
