@@ -1,6 +1,7 @@
 """A stored run's policy and environment. Its files may name code, but never cause it to be run."""
 
 import importlib
+import logging
 import os
 import sys
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,8 @@ from kraal.store.checkpoints import read_best_policy
 from kraal.store.folder import Description, read_description, read_policy
 from kraal.training.own_code import SETTINGS, OwnCode
 from kraal.training.recipe import Recipe
+
+log = logging.getLogger("kraal")
 
 ALREADY_LOADED = ("", "ale_py", "gymnasium")
 APP_REMEDY = "give the folder of its atari_model.py with --app (app= in Python)"
@@ -64,7 +67,7 @@ class StoredRun:
         encoder, remedy = self._encoder(encoder), "Use the code and the settings that trained it."
         config = {**run.config, **self._core(core)}
         from_application = self.recipe is None and run.recipe == "impala"
-        if from_application and encoder is None and run.probe is None:
+        if from_application and encoder is None and run.own_model is None:
             remedy = f"If the run has a model of its own, {APP_REMEDY}."
 
         def make_model() -> object:
@@ -78,7 +81,7 @@ class StoredRun:
     def _own_model(self, settings: RunSettings, encoder: object) -> object | None:
         """Return the model of the application in `app`, or None if Kraal's is the run's."""
         run, app = self.run, self.app
-        if run.probe is not None and not run.own_model:
+        if run.own_model is False:
             return None
         if app is None or not (app / files.MODEL).is_file():
             if run.own_model:
@@ -102,6 +105,8 @@ class StoredRun:
                 f"The model in {app / files.MODEL} computes something else than the one that "
                 "trained this run. Use the application with the edits that it had then."
             )
+        if run.own_model is None and files.MODEL in files.edited(app):
+            log.warning("The run names no model of its own. Using the edited one in %s.", app)
         return model
 
     def _core(self, given: object) -> Config:

@@ -46,7 +46,8 @@ class Description:
     recipe: str
     config: dict[str, Any]
     spaces: Spaces
-    own_model: bool = False  # the weights belong to a user's model, and not to Kraal's
+    # The weights belong to a user's model, and not to Kraal's. None: the run cannot tell.
+    own_model: bool | None = False
     # Settings that Python gave as objects, which a folder cannot hold. `config` has their names.
     own_code: list[str] = field(default_factory=list)
     probe: list[float] | None = None  # what the application's model computes with fixed weights

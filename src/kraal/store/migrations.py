@@ -73,8 +73,10 @@ def description(content: dict[str, Any]) -> dict[str, Any]:
     if recipe == "impala" and "lr_scheduler" in config:
         config["lr"] = _curve(config.pop("lr_scheduler"), sign=1)
         config["entropy_bonus"] = _curve(config.pop("entropy_coeff_scheduler"), sign=-1)
-    edited = ["atari_model.py"] if content.get("own_model") else []
-    return content | {"config": config, "edited": edited}
+    if content.get("own_model"):
+        return content | {"config": config, "edited": ["atari_model.py"]}
+    # In a checkout, an edited model was taken for Kraal's own.
+    return content | {"config": config, "own_model": None if recipe == "impala" else False}
 
 
 def _curve(pieces: list[list[float]], sign: int) -> float | list[list[float]]:

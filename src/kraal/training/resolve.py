@@ -55,13 +55,17 @@ def resolve_arguments(recipe: Recipe, arguments: Config, problems: Sequence[str]
     if run is not None:
         stored = _stored_settings(recipe, run, check, given) | {"run_dir": resume}
     chosen = stored | given
-    preset = recipe.presets.get(chosen.get("preset") or "", {})
-    if chosen.get("preset") and not preset:
+    edits = check.valid(recipe.edits)
+    preset_name = (edits | chosen).get("preset")
+    preset = recipe.presets.get(preset_name or "", {})
+    if preset_name and not preset:
         remedy = f"Choose from: {', '.join(recipe.presets)}" if recipe.presets else "Leave it out"
-        check.reject("preset", chosen["preset"], f"{recipe.name} has no such preset. {remedy}")
+        check.reject("preset", preset_name, f"{recipe.name} has no such preset. {remedy}")
 
-    preset, edits = check.valid(preset), check.valid(recipe.edits)
-    chosen = {key: value for key, value in edits.items() if key not in preset} | chosen
+    preset = check.valid(preset)
+    if "preset" in chosen:  # it overrides the application's config, unless that is what names it
+        edits = {key: value for key, value in edits.items() if key not in preset}
+    chosen = edits | chosen
     usual = _field_defaults(recipe.schema)
 
     def merged(spaces: Spaces | None) -> RunSettings:
@@ -191,14 +195,19 @@ def _edited_application(files: Sequence[str], folder: str) -> str:
     return (
         f"resume = {folder!r}: that run was trained by an application with its own "
         f"{' and '.join(files) or 'model'}. In the folder that it began in, use: "
-        f"python train.py --resume {shlex.quote(folder)}"
+        f"python train.py --resume {shlex.quote(folder)}. If an earlier Kraal copied that folder, "
+        "first make a new copy with kraal init, and repeat your edits there"
     )
 
 
 def _require_same_application(run: Description, origin: Origin, folder: str) -> None:
     if unedited := [name for name in run.edited if name not in origin.edited]:
         raise SettingsError(_edited_application(unedited, folder))
-    if run.probe and origin.probe and not same_probe(run.probe, origin.probe):
+    if run.probe and origin.probe:
+        changed = not same_probe(run.probe, origin.probe)
+    else:  # Kraal's own recipe stores no probe
+        changed = run.own_model is False and origin.own_model
+    if changed:
         raise SettingsError(
             f"resume = {folder!r}: the model in atari_model.py computes something else than the "
             "one that trained that run. Undo that change, or start a new run"
