@@ -25,7 +25,7 @@ from tests.cluster.support import ROOT
 from tests.training.support import saved_steps
 
 TASKS = {"ppo": tasks.Copy, "impala": tasks.Copy, "sac": tasks.Steer}
-RATES = {"ppo": "lr", "impala": "lr_scheduler", "sac": "critic_lr"}
+RATES = {"ppo": "lr", "impala": "lr", "sac": "critic_lr"}
 
 
 def contents(folder):

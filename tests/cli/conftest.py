@@ -28,7 +28,7 @@ def cartpole(tmp_path):
 @pytest.fixture(scope="session")
 def pong_lstm(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pong")
-    return folder, make_run(folder, "PongNoFrameskip-v4", lstm=True)
+    return folder, make_run(folder, "PongNoFrameskip-v4", core="lstm")
 
 
 @pytest.fixture(scope="session")

@@ -10,12 +10,12 @@ from click.testing import CliRunner
 
 from kraal.cli import main
 from kraal.envs import EnvOptions, describe
-from kraal.recipes import application
+from kraal.recipes.impala import files
 from kraal.store.checkpoints import Checkpoints
 from kraal.store.folder import Description, write_description
 
-ROOT = application.bundled()
-with application.importing_from(ROOT):
+ROOT = files.bundled()
+with files.importing_from(ROOT):
     from atari_agent import AtariAgent
     from impala_config import config as DEFAULTS
 
@@ -59,7 +59,7 @@ def make_run(folder, env_name, edit=None, **settings):
     config = DEFAULTS | {"env_name": env_name, "hidden_size": 8, "seed": 0} | settings
     spaces = describe(EnvOptions.from_config(config))
     torch.manual_seed(0)
-    agent = AtariAgent.build(config, spaces.obs_shape, spaces.act_dim, seed=0)
+    agent = AtariAgent.build(config, spaces, seed=0)
     model = agent.alg.model
     with torch.no_grad():
         model.policy_head.weight.normal_()

@@ -13,7 +13,7 @@ from kraal import load_policy
 from kraal.envs import Spaces
 from kraal.policies import export
 from kraal.policies.networks import Network
-from kraal.recipes import application
+from kraal.recipes.impala import files
 from kraal.store.folder import POLICY
 from kraal.store.storage import save_arrays
 from kraal.training import RunError
@@ -28,16 +28,15 @@ def random_obs(spaces, count, rng):
 
 def recurrent_steps(agent, spaces, clip=lambda rewards: rewards):
     """Yield (obs, previous rewards, previous dones, logits) for an actor that plays greedily."""
-    rng, model = np.random.default_rng(0), agent.alg.model
-    memory = np.zeros((3, model.hints.size + 2 * model.lstm.size), np.float32)
+    rng = np.random.default_rng(0)
+    agent.reset(3)
     rewards, dones = np.zeros(3, np.float32), np.zeros(3, bool)
     for _ in range(10):
         obs = random_obs(spaces, 3, rng)
-        _, logits, state = agent.sample_with_memory(obs, memory)
+        _, logits = agent.sample(obs)
         yield obs, rewards, dones, logits
         rewards, dones = rng.normal(size=3).astype(np.float32), rng.random(3) < 0.3
-        memory = np.hstack([model.hints.after(logits.argmax(axis=1), clip(rewards)), state])
-        memory[dones] = 0
+        agent.observe(logits.argmax(axis=1), clip(rewards), dones)
 
 
 @pytest.mark.parametrize("env_name", ["CartPole-v1", "tests.probes:Picture-v0"])
@@ -62,7 +61,7 @@ def test_single_observations_and_batches_match_the_agent(tmp_path, env_name):
     ],
 )
 def test_an_lstm_remembers_as_its_actor_does(tmp_path, settings):
-    agent, policy = make_run(tmp_path, "Acrobot-v1", lstm=True, **settings), load_policy(tmp_path)
+    agent, policy = make_run(tmp_path, "Acrobot-v1", core="lstm", **settings), load_policy(tmp_path)
     clip = np.sign if "clip_rewards" in settings else np.copy
     steps = list(recurrent_steps(agent, policy.spaces, clip))
     for *inputs, logits in steps:
@@ -96,10 +95,10 @@ def test_paddle_weights_act_the_same(tmp_path, monkeypatch):
     paddle = pytest.importorskip("paddle")
     make_run(tmp_path, "tests.probes:Picture-v0", framework="paddle")
     policy = load_policy(tmp_path)
-    with application.importing_from(ROOT):
+    with files.importing_from(ROOT):
         os.environ["PARL_BACKEND"] = "paddle"
         from atari_model import AtariModel
-    model = AtariModel(2, policy.spaces.obs_shape, policy.config)
+    model = AtariModel(2, policy.config, policy.spaces)
     obs = random_obs(policy.spaces, 5, np.random.default_rng(0))
     model.standardise.observe(obs)
     save_arrays(tmp_path / POLICY, model.get_weights(), None)
@@ -118,6 +117,7 @@ def test_loading_leaves_the_caller_as_it_was(cartpole, tmp_path, monkeypatch, en
     (app / "my_layers/extra.py").touch()
     with (app / "atari_model.py").open("a") as file:
         file.write(f"import my_layers.extra\n{ending}")
+    edit_description(cartpole, own_model=True)
     monkeypatch.setitem(sys.modules, "impala_config", mine := types.ModuleType("impala_config"))
     monkeypatch.delitem(sys.modules, "atari_model", raising=False)
     monkeypatch.delenv("PARL_BACKEND", raising=False)
@@ -141,7 +141,7 @@ def test_code_in_a_run_folder_is_not_run(cartpole, monkeypatch):
 
 
 def test_weights_of_another_shape_ask_for_the_model(cartpole):
-    edit_description(cartpole, {"hidden_size": 9})
+    edit_description(cartpole, {"hidden_size": 9}, own_model=None)
     message = fail("export", cartpole)
     assert "(2, 8) in the run and (2, 9) in the model" in message and "--app" in message
     assert "is not a folder" in fail("export", cartpole, "--app", cartpole / "absent")

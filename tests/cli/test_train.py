@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import kraal as package
-from kraal import _app
-from kraal.recipes import application
+from kraal.recipes.impala import files
 from kraal.store.folder import read_description
 from kraal.store.history import read_history
 from kraal.training import RunError
@@ -19,7 +18,6 @@ from tests.cli.support import (
     python,
     succeed,
 )
-from tests.impala.support import train_here
 
 
 def test_impala_learns_an_environment_of_the_working_folder(tmp_path):
@@ -39,19 +37,20 @@ def test_a_copy_trains_and_its_edited_model_must_be_given(tmp_path, caplog):
     app, run = tmp_path / "my app", tmp_path / "run"
     succeed("init", app)
     model = app / "atari_model.py"
-    model.write_text(model.read_text().replace("norm)\n\n\nclass", "norm)[:-1]\n\n\nclass"))
-    assert application.has_own_model(app)  # the last activation is gone, and the weights still fit
+    # The last activation is gone, and the weights still fit.
+    model.write_text(model.read_text().replace("(*layers)", "(*layers[:-1])"))
+    assert files.edited(app) == ["atari_model.py"]
     flags = ("--env_name", "CartPole-v1", "--total_steps", 400, "--run_dir", run)
     python("train.py", *TINY, *flags, cwd=app)
 
     assert "--app" in fail("eval", run)
     assert "--app" in fail("export", run, "--app", tmp_path)
     assert "python train.py --resume" in fail("train", "--resume", run)
-    with pytest.raises(RunError, match="has a model of its own"):
-        train_here(resume=run)
+    with pytest.raises(RunError, match="with its own atari_model"):
+        package.train(resume=run)
     assert evaluate(run, "--app", app, "--episodes", 2)["min"] >= 8
     own = package.load_policy(run, app).outputs(np.ones(4))["logits"]
-    edit_description(run, own_model=False)
+    edit_description(run, own_model=None, probe=None)  # as a run of an earlier format may be
     assert not np.allclose(own, package.load_policy(run).outputs(np.ones(4))["logits"])
     package.load_policy(run, app)
     assert "Using the edited one" in caplog.text
@@ -68,7 +67,7 @@ def test_ppo_trains_resumes_without_its_name_and_plays(tmp_path):
 
 def test_flags_and_exit_status_pass_through():
     assert "--resume DIR" in succeed("train", "--help").output
-    assert "--updates_per_step" in succeed("train", "sac", "--help").output
+    assert "--updates_per_step" in succeed("train", "sac", "--help-all").output
     result = kraal("train", "sac", "--sed", 1, "--actor_num", "-12")
     assert result.exit_code == 2
     assert "Did you mean seed?" in result.stderr and "'-12'" in result.stderr
@@ -90,8 +89,8 @@ def test_help_loads_nothing_heavy(tmp_path):
 def test_init_copies_the_application_exactly(tmp_path):
     succeed("init", tmp_path / "a/b")
     copied = {path.name: path.read_bytes() for path in (tmp_path / "a/b").iterdir()}
-    assert copied == {name: (ROOT / name).read_bytes() for name in application.FILES}
-    assert not application.has_own_model(tmp_path / "a/b")
+    assert copied == {name: (ROOT / name).read_bytes() for name in files.FILES}
+    assert files.edited(tmp_path / "a/b") == []
 
 
 def test_init_overwrites_nothing_and_leaves_nothing(tmp_path):
@@ -104,10 +103,10 @@ def test_init_overwrites_nothing_and_leaves_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("package_dir", "app_dir"), [("site/kraal", "site/kraal/_app"), ("repo/src/kraal", "repo")]
+    ("package_dir", "app_dir"),
+    [("site/kraal", "site/kraal/_application"), ("repo/src/kraal", "repo")],
 )
 def test_the_application_is_found_beside_the_package(tmp_path, monkeypatch, package_dir, app_dir):
-    (tmp_path / "site/kraal/_app").mkdir(parents=True)
-    (tmp_path / "site/kraal/_app/train.py").touch()
-    monkeypatch.setattr(_app, "__file__", str(tmp_path / package_dir / "_app/__init__.py"))
-    assert application.bundled() == tmp_path.resolve() / app_dir
+    (tmp_path / "site/kraal/_application").mkdir(parents=True)
+    monkeypatch.setattr(files, "__file__", str(tmp_path / package_dir / "recipes/impala/files.py"))
+    assert files.bundled() == tmp_path.resolve() / app_dir

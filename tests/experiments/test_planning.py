@@ -97,14 +97,14 @@ def test_settings_are_checked_before_anything_is_made(tmp_path, words, cause):
 
 @pytest.mark.parametrize(
     ("recipe", "file", "key"),
-    [("sac", "policy_lr = 0.5", "policy_lr"), ("impala", "lr = 0.5", "lr_scheduler")],
+    [("sac", "policy_lr = 0.5", "policy_lr"), ("impala", "lr_scheduler = [[0, 0.5]]", "lr")],
 )
 def test_shorthand_in_a_grid_overrides_the_config_file(tmp_path, recipe, file, key):
     (tmp_path / "a.toml").write_text(f'env_name = "Pendulum-v1"\n{file}')
     env = "CartPole-v1" if recipe == "impala" else None
     result = kraal.sweep(recipe, env, grid={"lr": "1e-3"}, seeds=1, config="a.toml")
     config = read_description(result.runs[0]).config
-    assert (result.best, config[key]) in [({"lr": 1e-3}, each) for each in (1e-3, [[0, 1e-3]])]
+    assert (result.best, config[key]) == ({"lr": 1e-3}, 1e-3)
     again = resolve(find_recipe(recipe), shlex.split(result.command)[3:]).settings
     assert again.model_dump(mode="json") == config
 

@@ -9,10 +9,10 @@ from wandb.proto.wandb_internal_pb2 import Record
 
 from kraal.errors import SettingsError
 from kraal.recipes import find_recipe
-from kraal.recipes.impala import schema_for
 from kraal.store.history import History, read_history
 from kraal.trackers import _sender, _tracker
 from kraal.trackers._protocol import Job
+from kraal.training import RunSettings
 from kraal.training.resolve import resolve
 from tests.cluster.hosts import island, why_unavailable
 from tests.cluster.support import ROOT
@@ -116,6 +116,9 @@ def test_a_missing_library_is_named_before_training(monkeypatch):
         resolve(find_recipe("ppo"), ["--tracker", "wandb"])
 
 
-def test_an_application_keeps_a_tracker_setting_of_its_own():
-    settings = schema_for({"tracker": "wandb"}).model_construct()
+def test_a_recipe_keeps_a_tracker_setting_of_its_own():
+    class Settings(RunSettings):
+        tracker: str = "wandb"
+
+    settings = Settings()
     assert (settings.tracker, _tracker.chosen_tracker(settings)) == ("wandb", None)

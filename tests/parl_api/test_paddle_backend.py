@@ -8,8 +8,10 @@ import pytest
 
 import impala_config
 import parl
-from kraal.learning import backend
-from kraal.learning.recurrence import replay_memory
+from kraal.envs import Spaces
+from kraal.models import backend
+from kraal.ops import ops_for
+from kraal.recipes.impala import RECIPE
 from tests.parl_api.support import assert_same, numpy, run, tensor
 
 pytest.importorskip("paddle")
@@ -19,7 +21,7 @@ PICTURE = (4, 42, 42)
 
 @pytest.fixture
 def build(monkeypatch):
-    def build(framework, shape=(7,), options=None, encoder=None, **settings):
+    def build(framework, shape=(7,), options=None, **settings):
         monkeypatch.setenv("PARL_BACKEND", framework)
         path = Path(impala_config.__file__).with_name("atari_model.py")
         spec = importlib.util.spec_from_file_location(f"{framework}_model", path)
@@ -27,7 +29,7 @@ def build(monkeypatch):
         library = pytest.importorskip(framework)
         (library.seed if framework == "paddle" else library.manual_seed)(0)
         config = impala_config.config | settings | {"hidden_size": WIDTH}
-        model = module.AtariModel(ACTIONS, shape, config, encoder=encoder)
+        model = module.make_model(config, Spaces(shape, ACTIONS))
         return parl.algorithms.IMPALA(model, T, 0.9, 0.5, 1.0, 1.0, **options or {})
 
     return build
@@ -47,10 +49,6 @@ def learn(algorithm, shape=(7,), seed=0, scale=1.0):
     logits = np.float32(0.1 * rng.normal(size=(B * T, ACTIONS)))
     obs, after, final = (observations(rng, count, shape) for count in (B * T, B, 1))
     extras = {"bootstrap_obs": after, "truncated": rows == 6, "final_obs": final}
-    if algorithm.model.lstm is not None:
-        hints = algorithm.model.hints.after(actions, rewards)
-        start = np.float32(rng.normal(size=(B, hints.shape[1] + 2 * WIDTH)))
-        extras |= {"memory": replay_memory(start, hints, dones), "next_hints": hints}
     loss, kl = algorithm.learn(obs, actions, logits, rewards, dones, 1e-3, -0.01, **extras)
     return [value.item() for value in (*loss[:4], kl)]
 
@@ -67,24 +65,23 @@ def test_the_backends_have_the_same_names():
     ("shape", "settings"),
     [
         (PICTURE, {}),
-        (PICTURE, impala_config.presets["parl"]),
+        (PICTURE, RECIPE.presets["parl"]),
         ((3, 30, 50), {}),
-        ((7,), {"lstm": True}),
+        ((7,), {}),
     ],
 )
 def test_equal_weights_give_equal_losses_and_gradients(build, shape, settings):
     torch, paddle = (build(name, shape, **settings) for name in ("torch", "paddle"))
     paddle.set_weights(torch.get_weights())
     for algorithm in (torch, paddle):
-        if algorithm.model.standardise is not None:
-            algorithm.model.standardise.observe(observations(np.random.default_rng(1), 9, shape))
+        algorithm.model.standardise.observe(observations(np.random.default_rng(1), 9, shape))
     assert_same(paddle.get_weights(), torch.get_weights(), 1e-6)
     np.testing.assert_allclose(learn(paddle, shape), learn(torch, shape), rtol=1e-4, atol=1e-6)
     assert all(gradient.any() for gradient in gradients(torch).values())
     assert_same(gradients(paddle), gradients(torch), 1e-4)
 
 
-@pytest.mark.parametrize(("shape", "settings"), [(PICTURE, {}), ((7,), {"lstm": True})])
+@pytest.mark.parametrize(("shape", "settings"), [(PICTURE, {}), ((7,), {})])
 def test_fresh_weights_have_the_same_scale(build, shape, settings):
     torch, paddle = (build(name, shape, **settings).get_weights() for name in ("torch", "paddle"))
     norms = [{key: np.linalg.norm(a) for key, a in weights.items()} for weights in (paddle, torch)]
@@ -93,7 +90,7 @@ def test_fresh_weights_have_the_same_scale(build, shape, settings):
 
 def with_distinct_eigenvalues(framework):
     """Where eigenvalues repeat, rounding and the build of LAPACK would pick the eigenvectors."""
-    eigenvectors = backend(framework).eigenvectors
+    eigenvectors = ops_for(framework).eigenvectors
 
     def separated(covariance):
         ramp = np.diag(np.linspace(0, 1, covariance.shape[0], dtype=np.float32))
@@ -105,7 +102,7 @@ def with_distinct_eigenvalues(framework):
 @pytest.mark.parametrize("optimizer", ["adam", "rmsprop", "soap"])
 def test_the_optimisers_take_equal_steps(build, optimizer, monkeypatch):
     for name in ("torch", "paddle"):
-        monkeypatch.setattr(backend(name), "eigenvectors", with_distinct_eigenvalues(name))
+        monkeypatch.setattr(ops_for(name), "eigenvectors", with_distinct_eigenvalues(name))
     options = {"optimizer": optimizer, "optimizer_epsilon": 0.01, "max_grad_norm": 5.0}
     torch, paddle = (build(name, options=options) for name in ("torch", "paddle"))
     torch.set_weights(paddle.get_weights())
@@ -121,18 +118,26 @@ def test_restored_optimiser_state_continues_exactly(build, optimizer, steps):
     first, second = (build("paddle", options={"optimizer": optimizer}) for _ in range(2))
     for seed in range(steps):
         learn(first, seed=seed)
-    weights, state = first.get_weights(), first.stepper.get_state()
+    weights, state = first.get_weights(), first.get_state()
     learn(first, seed=9)
     second.set_weights(weights)
-    second.stepper.set_state(state)
+    second.set_state(state)
     learn(second, seed=9)
     assert_same(second.get_weights(), first.get_weights())
 
 
-def test_state_from_pytorch_is_refused(build):
-    learn(torch := build("torch"))
-    with pytest.raises(ValueError, match="framework"):
-        build("paddle").stepper.set_state(torch.stepper.get_state())
+@pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
+@pytest.mark.parametrize("frameworks", [("torch", "paddle"), ("paddle", "torch")])
+def test_optimiser_state_goes_on_in_the_other_framework(build, optimizer, frameworks):
+    options = {"optimizer": optimizer, "optimizer_epsilon": 0.01}
+    first, second = (build(name, options=options) for name in frameworks)
+    for seed in range(2):
+        learn(first, seed=seed)
+    second.set_weights(first.get_weights())
+    second.set_state(first.get_state())
+    for algorithm in (first, second):
+        learn(algorithm, seed=9)
+    assert_same(second.get_weights(), first.get_weights(), 1e-5)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -149,28 +154,20 @@ def test_prepare_seeds_chooses_a_device_and_gives_sigterm_back(tmp_path):
     source = """
         import signal
         signal.signal(signal.SIGTERM, lambda *_: print("handled"))
-        from kraal.learning import paddle_backend as nn
+        from kraal.models import paddle_layers as nn
+        from kraal.ops import on_paddle as ops
 
         def first_weight(seed):
-            assert nn.prepare("cpu", 1, seed) == "cpu"
+            ops.prepare(ops.find_device("cpu"), 1, seed)
             return nn.Dense(3, 2).weight[0, 0].item()
 
         assert first_weight(1) == first_weight(1) != first_weight(2)
-        assert nn.prepare("auto", 1, 0) == "cpu"
+        assert ops.find_device("auto") == "cpu"
         try:
-            nn.prepare("cuda", 1, 0)
+            ops.find_device("cuda")
         except ValueError as error:
             print(error)
         signal.raise_signal(signal.SIGTERM)
     """
     printed = run(tmp_path, source, CUDA_VISIBLE_DEVICES="")
     assert "paddlepaddle-gpu" in printed and "handled" in printed
-
-
-def test_the_residual_network_gives_the_same_outputs(build):
-    shape = (3, 17, 20)
-    first, second = (build(name, shape, encoder="residual") for name in ("torch", "paddle"))
-    second.model.set_weights(first.model.get_weights())
-    obs = observations(np.random.default_rng(0), 2, shape)
-    values = [numpy(each.forward(obs)[1]) for each in (first, second)]
-    np.testing.assert_allclose(*values, atol=1e-5)

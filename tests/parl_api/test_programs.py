@@ -9,9 +9,10 @@ import pytest
 from safetensors.numpy import load_file
 
 import impala_config
+from kraal.store.folder import read_description
 from kraal.store.history import read_history
 from tests.cluster.support import loopback_cluster
-from tests.parl_api.support import run
+from tests.parl_api.support import FRAMEWORKS, run
 
 ROOT = Path(impala_config.__file__).parent
 PARLS_ACTOR = ROOT.parent / "shared" / "compat" / "actor.py"
@@ -25,13 +26,15 @@ DRIVER = """
     from actor import Actor
     from atari_agent import AtariAgent
     from impala_config import config
+    from kraal.envs import Spaces
+    from kraal.ops import framework_of
 
     address, framework, until = sys.argv[1:]
     config = config | {"env_num": 2, "sample_batch_steps": 20}
     parl.connect(address)
     actor = Actor(config)
-    agent = AtariAgent.build(config, (4, 42, 42), 6, seed=0)
-    assert agent.alg.backend.__name__ == f"kraal.models.{framework}_backend"
+    agent = AtariAgent.build(config, Spaces((4, 42, 42), 6), seed=0)
+    assert framework_of(agent.alg.model) == framework
     actor.set_weights(before := agent.get_weights())
 
     batch = actor.sample()
@@ -127,9 +130,11 @@ def train(app, **settings):
     return read_history(app / "run")[-1]
 
 
-def test_our_learner_trains_from_parls_actor(app_with_parls_actor):
-    sizes = {"env_num": 2, "sample_batch_steps": 10, "train_batch_size": 40}
-    last = train(app_with_parls_actor, total_steps=400, warmup_steps=0, **sizes)
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_our_learner_trains_from_parls_actor(app_with_parls_actor, framework):
+    needs(framework)
+    sizes = {"env_num": 2, "sample_batch_steps": 10, "train_batch_size": 40, "total_steps": 400}
+    last = train(app_with_parls_actor, framework=framework, learning_starts=0, **sizes)
     assert (last["sample_steps"], last["updates"], last["actor_restarts"]) == (400, 10, 0)
     assert np.isfinite(last["total_loss"]) and last["policy_lag"] < 4
 
@@ -144,8 +149,8 @@ def test_paddle_learns_cartpole_and_pytorch_plays_its_policy(app, monkeypatch):
     monkeypatch.setenv("PARL_BACKEND", "torch")
     from actor import Actor
 
-    config = impala_config.config | impala_config.vector_config
-    actor = Actor._original(config | {"env_name": "CartPole-v1", "env_num": 4, "actor_seed": 0})
+    config = read_description(app / "run").config | {"deterministic": False}
+    actor = Actor._original(config | {"env_num": 4, "actor_seed": 0})
     actor.set_weights(load_file(app / "run" / "policy.safetensors"))
     for _ in range(50):
         actor.sample()

@@ -1,9 +1,9 @@
-"""Writes tests/fixtures/run-format-2. Only commit 398fda5 may run it, since it is the reference.
+"""Pins today's format of run folders, in tests/fixtures/run-format-N. Run it at a release.
 
-From the root of this checkout, with a Python that has that commit installed:
+From the root of the checkout:
     python -m tests.release.record [RUN]...
 
-A later format gets a folder of its own. Change this script for it, and leave the old fixtures be.
+Then give the format a test file like test_format_2.py. No stored run is ever recorded again.
 """
 
 import contextlib
@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
 
+from kraal.store.migrations import FORMAT_VERSION
 from kraal.store.storage import load_state
 from tests.release import support
-from tests.release.support import FORMAT_2
 
 ALL = "--actor_num 1 --master_address local --device cpu --hidden_size 4 --learner_threads 1"
 IMPALA = "--env_num 2 --sample_batch_steps 10 --train_batch_size 20 --learning_starts 0"
@@ -42,9 +42,10 @@ RUNS = {
     "impala-lstm": f"{IMPALA} {VECTOR} --lstm",
     "impala-own-key": f"{IMPALA} {VECTOR} --own_bonus 0.25",
     "impala-own-model": f"{IMPALA} {VECTOR}",
-    "impala-paddle": f"{IMPALA} {DICT} --framework paddle --lstm --optimizer adam --replay_size 0",
+    "impala-paddle": f"{IMPALA} {VECTOR} --framework paddle --optimizer adam",
     "impala-pictures": f"{IMPALA} {PONG} --optimizer adam",
     "ppo-deterministic": f"{PPO} {VECTOR} --deterministic",
+    "ppo-gru": f"{PPO} {VECTOR} --core gru",
     "ppo-lstm": f"{PPO} {CONTINUOUS} --lstm",
     "ppo-masked-dict": f"{PPO} {DICT}",
     "ppo-team": f"{PPO} {OWN}Team --env_num 1",
@@ -61,7 +62,7 @@ def record_run(fixture, folder):
     first, more = STEPS[name.partition("-")[0]]
     flags = f"{ALL} {RUNS[name]} --total_steps {first}".split()
     support.train(name, app, *flags, "--run_dir", "recorded")  # relative, since the run stores it
-    run = shutil.move((app or support.ROOT) / "recorded", folder / name)
+    run = shutil.move((app or Path.cwd()) / "recorded", folder / name)
     (run / ".lock").unlink(missing_ok=True)
     (run / "checkpoints" / "best.safetensors").unlink(missing_ok=True)
 
@@ -128,6 +129,11 @@ def write(fixture, content):
 
 
 if __name__ == "__main__":
+    pinned = support.FIXTURES / f"run-format-{FORMAT_VERSION}"
+    pinned.mkdir(exist_ok=True)
     for chosen in sys.argv[1:] or RUNS:
+        if (pinned / f"{chosen}.json").exists():
+            print(f"{chosen} is pinned already.")
+            continue
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(support.ROOT):
-            record_run(FORMAT_2 / chosen, Path(scratch))
+            record_run(pinned / chosen, Path(scratch))

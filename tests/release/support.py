@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -16,37 +17,36 @@ import pytest
 from click.testing import CliRunner
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
+from tests.inline import inline_engine
 
 import kraal
 from kraal.cli import main
 from kraal.envs import EnvOptions, make_envs
+from kraal.training import RunError
 from tests.release import envs
 
 ROOT = Path(__file__).parents[2]
-FORMAT_1 = ROOT / "tests" / "fixtures" / "run-format-1"
-FORMAT_2 = ROOT / "tests" / "fixtures" / "run-format-2"
+FIXTURES = ROOT / "tests" / "fixtures"
+FORMAT_1, FORMAT_2 = FIXTURES / "run-format-1", FIXTURES / "run-format-2"
 
-# For each run of an edited application: a file of `kraal init`, and the lines that are added to it.
-# Where that is the model, the whole file as it trained the run lies beside the archive.
-EDITS = {
-    FORMAT_1 / "impala-own-model": (
-        "atari_model.py",
-        """
-def vector_trunk(features, width, layer_norm=False):
-    first, second = nn.Dense(features, width), nn.Dense(width, width)
+TWO_LAYERS = """
+def trunk(shape, config):
+    width = config["hidden_size"]
+    first, second = nn.Dense(shape[0], width), nn.Dense(width, width)
     return nn.Sequential(first, nn.Tanh(), second, nn.ReLU(), nn.LayerNorm(width))
-""",
-    ),
-    FORMAT_2 / "impala-own-model": (
-        "atari_model.py",
-        """
-def vector_trunk(features, width, layer_norm=False):
-    first, second, third = nn.Dense(features, 7), nn.Dense(7, 5), nn.Dense(5, width)
+"""
+THREE_LAYERS = """
+def trunk(shape, config):
+    first, second, third = nn.Dense(shape[0], 7), nn.Dense(7, 5), nn.Dense(5, config["hidden_size"])
     return nn.Sequential(first, nn.Tanh(), second, nn.ReLU(), third, nn.Tanh())
-""",
-    ),
-    FORMAT_2 / "impala-own-key": ("impala_config.py", 'config["own_bonus"] = 0.5\n'),
+"""
+# For each run of an edited application: a file of today's `kraal init`, and the lines that port the
+# edit to it. Where that is the model, the whole file as it trained the run lies beside the archive.
+EDITS = {
+    "impala-own-model": ("atari_model.py", THREE_LAYERS),
+    "impala-own-key": ("impala_config.py", 'config["own_bonus"] = 0.5\n'),
 }
+OTHER_EDITS = {FORMAT_1 / "impala-own-model": ("atari_model.py", TWO_LAYERS)}
 
 FIRST_MOMENTS = ("exp_avg", "moment1", "mean")
 SECOND_MOMENTS = ("exp_avg_sq", "moment2", "square")
@@ -89,22 +89,22 @@ def unpack(fixture, folder):
 
 
 def application_for(fixture, folder):
-    """Return the edited application that trained a run, if one did."""
-    if fixture not in EDITS:
+    """Return a copy of the application with the run's edits, if Kraal's recipe did not train it."""
+    if fixture.name not in EDITS and "paddle" not in fixture.name:
         return None
-    app, (file, lines) = folder / "app", EDITS[fixture]
-    command("init", app)
-    (app / file).write_text(f"{(app / file).read_text()}\n{lines}")
+    command("init", app := folder / "app")
+    if fixture.name in EDITS:
+        file, lines = OTHER_EDITS.get(fixture, EDITS[fixture.name])
+        (app / file).write_text(f"{(app / file).read_text()}\n{lines}")
     return app
 
 
 def train(name, app, *flags):
     if app is not None:
         python("train.py", *flags, cwd=app)
-    elif "paddle" in name:  # one process has one framework
-        python("-m", "kraal", "train", "impala", *flags, cwd=ROOT)
     else:
-        command("train", name.partition("-")[0], *flags)
+        with inline_engine():
+            command("train", name.partition("-")[0], *flags)
 
 
 def description(run):
@@ -193,12 +193,38 @@ def check_scores(found, wanted):
         assert found[key] == close, key
 
 
-def check_resume(fixture, folder, which="resumed"):
+def check_acting(fixture, folder):
+    """For format 2 and later."""
+    run, wanted = unpack(fixture, folder), expected(fixture)["newest"]
+    app = application_for(fixture, folder) if "own-model" in fixture.name else None
+    if fixture.name.startswith("apex"):
+        check_outputs(outputs(run, app, best=False), wanted["outputs"])
+    else:
+        check_outputs(played_outputs(run, app), wanted["outputs"])
+    if "actions" in wanted:
+        np.testing.assert_allclose(own_actions(run, app), wanted["actions"], atol=1e-5)
+    check_scores(scores(run, app, best=False), wanted["eval"])
+
+
+def check_asks_for_porting(fixture, folder):
+    """Neither Kraal's model nor the file as it trained the run will do, and the errors say why."""
+    run = unpack(fixture, folder)
+    with pytest.raises(RunError, match="--app"):
+        kraal.load_policy(run)
+    with pytest.raises(RunError, match=r"python train\.py --resume.*kraal init"):
+        kraal.train(resume=run)
+    command("init", app := folder / "app")
+    with pytest.raises(RunError, match="computes something else"):
+        kraal.load_policy(run, app)
+    shutil.copy(fixture / "atari_model.py", app)
+    with pytest.raises(RunError, match="port it: make a new copy with kraal init"):
+        kraal.load_policy(run, app)
+
+
+def check_resume(fixture, folder, which="resumed", framework="torch"):
     """Resume a stored run, and expect the weights that its release reached."""
-    name = fixture.name
-    if "paddle" in name:
-        pytest.importorskip("paddle")
-    run, app = unpack(fixture, folder), application_for(fixture, folder)
+    name, run = fixture.name, unpack(fixture, folder)
+    app = application_for(fixture, folder) if name in EDITS or framework == "paddle" else None
     wanted, earlier = expected(fixture)[which], history(run)
 
     if which == "resumed":
@@ -210,6 +236,7 @@ def check_resume(fixture, folder, which="resumed"):
     assert rows[-1]["sample_steps"] >= wanted["total_steps"]
     assert rows[-1]["updates"] == wanted["updates"] > earlier[-1]["updates"]
     assert set(wanted["metric_keys"]) <= set(rows[-1])
+    assert description(run)["config"].get("framework", "torch") == framework
 
     # Layers may be renamed or reshaped, so look for the release's values wherever they now are.
     # SAC's critics and temperature are only in the checkpoint.

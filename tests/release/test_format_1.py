@@ -3,7 +3,6 @@
 import pytest
 
 import kraal
-from kraal.training import RunError
 from tests.release import support
 from tests.release.support import FORMAT_1
 
@@ -37,6 +36,11 @@ def test_a_trained_run_keeps_its_skill_when_it_resumes(tmp_path):
     assert result.score > 60
 
 
-def test_a_run_with_an_edited_model_asks_for_its_application(tmp_path):
-    with pytest.raises(RunError, match="--app"):
-        kraal.load_policy(support.unpack(FORMAT_1 / "impala-own-model", tmp_path))
+@pytest.mark.slow
+def test_a_paddle_run_also_resumes_on_paddle(tmp_path):
+    pytest.importorskip("paddle")
+    support.check_resume(FORMAT_1 / "impala-paddle", tmp_path, framework="paddle")
+
+
+def test_a_run_with_an_edited_model_says_how_to_port_its_file(tmp_path):
+    support.check_asks_for_porting(FORMAT_1 / "impala-own-model", tmp_path)

@@ -7,7 +7,6 @@ import pytest
 from gymnasium.spaces import flatten
 
 import kraal
-from kraal.training import RunError
 from tests.api import tasks
 from tests.release import support
 from tests.release.support import FORMAT_2
@@ -19,15 +18,7 @@ FROM_PYTHON = {"ppo": tasks.Mixed, "impala": tasks.PictureAndVector, "sac": task
 
 @pytest.mark.parametrize("fixture", FIXTURES)
 def test_a_stored_policy_gives_the_same_outputs_and_scores(fixture, tmp_path):
-    run, expected = support.unpack(fixture, tmp_path), support.expected(fixture)["newest"]
-    app = support.application_for(fixture, tmp_path) if "own-model" in fixture.name else None
-    if fixture.name.startswith("apex"):
-        support.check_outputs(support.outputs(run, app, best=False), expected["outputs"])
-    else:
-        support.check_outputs(support.played_outputs(run, app), expected["outputs"])
-    if "actions" in expected:
-        np.testing.assert_allclose(support.own_actions(run, app), expected["actions"], atol=1e-5)
-    support.check_scores(support.scores(run, app, best=False), expected["eval"])
+    support.check_acting(fixture, tmp_path)
 
 
 @pytest.mark.slow
@@ -42,9 +33,26 @@ def test_a_deterministic_run_goes_on_with_the_samples_that_its_release_would_hav
     support.check_resume(FORMAT_2 / name, tmp_path, "resumed_exactly")
 
 
-def test_a_run_with_an_edited_model_asks_for_its_application(tmp_path):
-    with pytest.raises(RunError, match="--app"):
-        kraal.load_policy(support.unpack(FORMAT_2 / "impala-own-model", tmp_path))
+@pytest.mark.slow
+def test_a_paddle_run_also_resumes_on_paddle(tmp_path):
+    pytest.importorskip("paddle")
+    support.check_resume(FORMAT_2 / "impala-paddle-plain", tmp_path, framework="paddle")
+
+
+@pytest.mark.slow
+def test_the_application_resumes_a_paddle_run_with_a_memory_on_pytorch(tmp_path):
+    fixture = FORMAT_2 / "impala-paddle"
+    run, app = support.unpack(fixture, tmp_path), support.application_for(fixture, tmp_path)
+    wanted = support.expected(fixture)["resumed"]
+    flags = ["--resume", run, "--total_steps", wanted["total_steps"]]
+    with pytest.raises(AssertionError, match="Add --framework torch"):
+        support.train(fixture.name, app, *flags)
+    support.train(fixture.name, app, *flags, "--framework", "torch")
+    assert support.history(run)[-1]["updates"] == wanted["updates"]
+
+
+def test_a_run_with_an_edited_model_says_how_to_port_its_file(tmp_path):
+    support.check_asks_for_porting(FORMAT_2 / "impala-own-model", tmp_path)
 
 
 @pytest.mark.parametrize("recipe", FROM_PYTHON)

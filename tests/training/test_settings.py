@@ -1,9 +1,11 @@
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 import train
 from kraal.errors import SettingsError
+from kraal.recipes.impala import application
 from kraal.training.resolve import resolve
 
 CARTPOLE = ["--env_name", "CartPole-v1"]
@@ -11,6 +13,11 @@ CARTPOLE = ["--env_name", "CartPole-v1"]
 
 def settings(*argv):
     return resolve(train.RECIPE, [str(word) for word in argv]).settings
+
+
+def with_config(**added):
+    folder = Path(train.__file__).parent
+    return application(folder, train.config | added, train.make_learner, train.make_model)
 
 
 def complaint(*argv):
@@ -45,9 +52,9 @@ def test_flags_read_as_meant():
             "12",
         ),
     )
-    assert (got.total_steps, got.lstm, got.mean_losses) == (10**6, True, False)
+    assert (got.total_steps, got.core, got.mean_losses) == (10**6, "lstm", False)
     assert (got.target_reward, got.lr_decay_steps, got.run_dir) == (-100, 1000, "12")
-    assert got.lr_scheduler == [(0, 1e-3), (20_000, 5e-4)]
+    assert got.lr == [(0, 1e-3), (20_000, 5e-4)]
 
 
 FILES = {
@@ -124,7 +131,7 @@ def test_a_bad_file_is_refused_with_the_cause(tmp_path, name, content, words):
 
 
 def test_a_key_added_to_the_config_becomes_a_flag():
-    recipe = replace(train.RECIPE, schema=train.schema_for(train.config | {"my_bonus": 0.5}))
+    recipe = with_config(my_bonus=0.5)
     assert resolve(recipe, [*CARTPOLE, "--my-bonus", "2e-1"]).settings.my_bonus == 0.2
 
 
@@ -140,6 +147,6 @@ def test_a_key_added_to_the_config_becomes_a_flag():
     ],
 )
 def test_a_key_added_to_the_config_is_typed_in_yaml(tmp_path, default, text, meant):
-    recipe = replace(train.RECIPE, schema=train.schema_for(train.config | {"mine": default}))
+    recipe = with_config(mine=default)
     (tmp_path / "c.yaml").write_text(f"mine: {text}")
     assert resolve(recipe, [*CARTPOLE, f"--config={tmp_path}/c.yaml"]).settings.mine == meant
