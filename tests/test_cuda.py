@@ -8,13 +8,12 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
-from kraal.algorithms.graphs import graphed_objective
 from kraal.pathfinding.curriculum import Level
 from kraal.pathfinding.update import QLearning
 from kraal.store.history import read_history
 from tests.apex.support import SMALL_DHC, System
 from tests.cluster.support import ROOT
-from tests.impala.support import actor_and_agent, vector_config
+from tests.impala.support import learner_for
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -39,11 +38,16 @@ def train(flags, device):
         ("impala", f"{PONG} --env_num 4 --lstm", 2000),
         ("impala", f"{PONG} --env_num 4 --encoder residual --inference learner --lstm", 2000),
         ("ppo", "--env_name CartPole-v1", 2000),
+        ("ppo", "--env_name CartPole-v1 --core gru", 2000),
         ("ppo", f"{PONG} --env_num 2", 1000),
-        ("sac", "--warmup_steps 300", 500),
-        ("sac", "--warmup_steps 300 --preset crossq", 500),
-        ("apex", "--rollout_steps 200 --warmup_steps 200 --env_num 4", 3000),
-        ("apex", "--preset dhc --warmup_steps 200 --batch_size 4 --hidden_size 8", 1600),
+        ("sac", "--learning_starts 300", 500),
+        ("sac", "--learning_starts 300 --preset crossq", 500),
+        ("apex", "--sample_batch_actions 200 --learning_starts 200 --env_num 4", 3000),
+        (
+            "apex",
+            "--preset dhc --learning_starts 200 --train_batch_sequences 4 --hidden_size 8",
+            1600,
+        ),
     ],
 )
 def test_a_run_trains_and_resumes_on_the_gpu_and_then_on_the_cpu(tmp_path, recipe, flags, steps):
@@ -67,22 +71,19 @@ def test_two_learners_share_a_run(tmp_path):
 
 @pytest.mark.parametrize("optimizer", ["adam", "soap"])
 def test_impala_lowers_its_loss_as_on_the_cpu(optimizer):
-    losses, batch = [], None
-    for device in ("cpu", GPU):
-        actor, agent = actor_and_agent(vector_config("CartPole-v1", optimizer=optimizer))
-        batch = batch or actor.sample()
-        agent.alg.backend.place(agent.alg.model, device)
-        if device == GPU:
-            agent.alg.objective = graphed_objective(agent.alg.objective, agent.alg.model, GPU)
-        uploaded = batch | {"obs": agent.alg.backend.uploader(device)(batch["obs"])}
-        losses.append([float(agent.learn(uploaded, 1e-3, -0.01)["vf_loss"]) for _ in range(7)])
+    losses, unroll = [], None
+    for device in ("cpu", GPU):  # there, the last four updates replay a graph
+        learner = learner_for("CartPole-v1", 8, 32, optimizer=optimizer, device=device)
+        unroll = unroll or learner.next_unroll()
+        batch = learner.batch_of(learner.batcher.prepare(unroll))
+        losses.append([float(learner.algorithm.update(batch, 1e-3)["vf_loss"]) for _ in range(7)])
     assert losses[0][-1] < 0.99 * losses[0][0]
     assert losses[1] == pytest.approx(losses[0], rel=5e-3)
 
 
 @pytest.mark.parametrize("changes", [{}, SMALL_DHC], ids=["dense", "conv"])
 def test_apex_gives_the_priorities_that_the_cpu_gives(changes):
-    system = System(**changes | {"batch_size": 16})
+    system = System(**changes | {"train_batch_sequences": 16})
     system.replay.add(system.episodes([Level(3, 8)], 8))
     batch = system.replay.sample()
     on_gpu = QLearning(system.settings, GPU)

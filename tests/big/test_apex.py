@@ -52,7 +52,7 @@ def test_a_resume_goes_on_with_the_replay_and_a_lost_one_costs_no_checkpoint(tmp
         steps = run.metrics.steps
         yield from more_updates(apex, 1)
         assert run.metrics.steps - steps < 1000  # a refill would take 2,000
-        assert apex._replay.actor.worker.get_metrics()["replay_transitions"] >= 3000
+        assert apex._replay.actor.instance.get_metrics()["replay_transitions"] >= 3000
         apex._replay.actor.kill()
 
     settings = TINY | {"learning_starts": 2000, "checkpoint_replay": True}

@@ -1,26 +1,25 @@
 """What a GPU asks of an update, checked without one. tests/test_cuda.py needs a real one."""
 
 import itertools
-from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
-import impala_config
-from kraal.algorithms import gpu
-from kraal.algorithms.graphs import Graphed, Watch, graphed_objective
+from kraal.algorithms.graphs import Graphed, Watch
 from kraal.algorithms.impala import Impala
 from kraal.algorithms.ppo import Ppo
 from kraal.algorithms.sac import Sac
-from kraal.collect import unrolls
-from kraal.models.torch_backend import upload
+from kraal.ops.on_torch import upload
 from kraal.replay.on_device import DeviceReplay
 from kraal.replay.uniform import UniformReplay
+from kraal.settings.groups import AlgorithmSettings
+from kraal.store.folder import read_policy
 from tests.api.tasks import MaskedRecall, PictureAndVector, SteerByBoth
 from tests.big.graphs import Graph, acted_out
-from tests.impala.support import actor_and_agent, vector_config
-from tests.sac.support import make_sac
+from tests.impala.support import learner_for
+from tests.sac.support import make_sac, update
 
 ADAM = {"optimizer": "adam", "total_steps": 400}
 
@@ -31,18 +30,19 @@ ADAM = {"optimizer": "adam", "total_steps": 400}
         ("impala", "CartPole-v1", ADAM | {"max_episode_steps": 5, "lstm": True}),
         ("impala", PictureAndVector, ADAM | {"optimizer": "soap", "learning_starts": 0}),
         ("ppo", MaskedRecall, ADAM | {"lstm": True}),
+        ("ppo", MaskedRecall, ADAM | {"core": "gru"}),
         ("sac", SteerByBoth, {"total_steps": 104}),
     ],
 )
 def test_an_update_reads_nothing_back(train, monkeypatch, recipe, env, settings):
 
     cls, watches = {"impala": Impala, "ppo": Ppo, "sac": Sac}[recipe], []
-    update = cls.update
+    unwatched = cls.update
 
     def watched(*args, **kwargs):
         watches.append(Watch())
         with watches[-1], Conversions(watches[-1].readbacks):
-            return update(*args, **kwargs)
+            return unwatched(*args, **kwargs)
 
     monkeypatch.setattr(cls, "update", watched)
     train(recipe, env, **settings)
@@ -70,37 +70,35 @@ def test_a_read_back_would_be_seen(read):
     assert watch.readbacks
 
 
+def always_capture(monkeypatch):
+    monkeypatch.setattr(AlgorithmSettings, "captures_graphs", lambda self, device: True)
+
+
 @pytest.mark.parametrize(
-    "config",
-    [
-        impala_config.config | {"env_num": 2, "sample_batch_steps": 3},
-        vector_config("Counter", env_num=2, sample_batch_steps=3, lstm=True),
-    ],
-    ids=["pong", "lstm-with-time-outs"],
+    ("env", "core"), [("PongNoFrameskip-v4", None), ("Counter", "lstm"), ("Counter", "gru")]
 )
-def test_impalas_graph_makes_the_same_updates(config):
-    (actor, eager), (_, graphed) = actor_and_agent(config), actor_and_agent(config)
+def test_impalas_graph_makes_the_same_updates(env, core, monkeypatch):
+    eager = learner_for(env, env_num=2, sample_batch_steps=3, core=core)
+    always_capture(monkeypatch)
     with acted_out():
-        graphed.alg.objective = graphed_objective(graphed.alg.objective, graphed.alg.model, "cpu")
-        for update in range(9):
-            batch = unrolls.unpack(actor.sample())
-            schedules = 1e-3 / (1 + update), -0.1 / (1 + update)
-            figures = [each.learn(batch, *schedules) for each in (eager, graphed)]
+        graphed = learner_for(env, env_num=2, sample_batch_steps=3, core=core)
+        for count in range(1, 10):  # some of Counter's batches have time-outs
+            schedules = {"entropy_bonus": 0.1 / count, "clip_ratio": 0.1 / count}
+            batch = eager.batch_of(eager.next_unroll())._replace(gamma=1 / count, **schedules)
+            figures = [each.algorithm.update(batch, 1e-3 / count) for each in (eager, graphed)]
             torch.testing.assert_close(*figures)
+            assert graphed.algorithm.features.grad_fn is None
     assert Graph.replays >= 4
-    torch.testing.assert_close(graphed.get_weights(), eager.get_weights())
+    torch.testing.assert_close(graphed.policy_weights(), eager.policy_weights())
 
 
 def test_ppos_graph_makes_the_same_updates(train, monkeypatch):
     def weights():
         result = train("ppo", MaskedRecall, total_steps=256, lstm=True, deterministic=True)
-        return result.policy._network.state_dict()
-
-    def capture(ppo, model, settings, device):
-        ppo.objective = graphed_objective(ppo.objective, model, device)
+        return read_policy(result.run_dir)
 
     expected = weights()
-    monkeypatch.setattr(gpu, "capture_objective", capture)
+    always_capture(monkeypatch)
     with acted_out():
         torch.testing.assert_close(weights(), expected)
     assert Graph.replays >= 4
@@ -112,16 +110,17 @@ def transitions(rng, count):
     return rows | {"terminated": rng.random(count) < 0.2}
 
 
-def test_sacs_graph_makes_the_same_updates():
-    eager, graphed = (make_sac(policy_update_interval=2) for _ in range(2))
+def test_sacs_graph_makes_the_same_updates(monkeypatch):
     rng, noise = np.random.default_rng(0), torch.randn(16, 3)
+    monkeypatch.setattr(torch, "randn_like", lambda mean: noise)  # what a graph draws from
     with acted_out():
-        gpu.capture_sac(graphed, "cpu")
-        assert graphed.noise.standard_normal((16, 3), np.float32).std() > 0.5
-        eager.noise = graphed.noise = SimpleNamespace(standard_normal=lambda *_: noise)
+        eager, graphed = (
+            make_sac(cuda_graphs=on, policy_update_interval=2) for on in (False, True)
+        )
+        eager.rng = mock.Mock(standard_normal=lambda *_: noise, bit_generator=rng.bit_generator)
         for _ in range(12):
             batch = {name: torch.tensor(rows) for name, rows in transitions(rng, 16).items()}
-            torch.testing.assert_close(graphed.update(batch), eager.update(batch))
+            torch.testing.assert_close(update(graphed, batch), update(eager, batch))
     assert Graph.replays == 6
     torch.testing.assert_close(graphed.get_state()["weights"], eager.get_state()["weights"])
 
@@ -162,11 +161,9 @@ def test_a_replay_on_the_device_draws_the_same_rows(free, monkeypatch, caplog):
 
 
 def test_bfloat16_is_used_inside_the_trunk_alone():
-    actor, agent = actor_and_agent(impala_config.config | {"env_num": 2})
-    model, obs, outputs = agent.alg.model, torch.tensor(actor.envs.obs), []
+    outputs = []
     for precision in ("auto", "bfloat16"):  # on a CPU, auto is float32
-        settings = SimpleNamespace(precision=precision, encoder=None)
-        gpu.set_precision(model, settings, actor.envs.spaces, "cpu")
-        outputs.append(model.policy(obs))
+        learner = learner_for("PongNoFrameskip-v4", env_num=2, precision=precision)
+        outputs.append(learner.network.policy(torch.tensor(learner.actor.envs.obs)))
     assert outputs[1].dtype == torch.float32
     assert 0 < (outputs[1] - outputs[0]).abs().max() < 0.05 * outputs[0].abs().max()

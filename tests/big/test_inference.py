@@ -10,6 +10,7 @@ import torch
 import kraal
 from kraal.algorithms.impala import Impala
 from kraal.collect.inference import InferenceStream
+from kraal.collect.unrolls import to_rows
 from kraal.errors import SettingsError
 from tests.api.support import play
 from tests.api.tasks import MaskedRecall
@@ -24,7 +25,7 @@ def samples(monkeypatch):
 
     def noting(stream):
         if sample := get(stream):
-            taken.append(sample._replace(data=dict(sample.data), actor_state=stream))
+            taken.append(sample._replace(data=to_rows(sample.data), actor_state=stream))
         return sample
 
     monkeypatch.setattr(InferenceStream, "get", noting)
@@ -50,27 +51,30 @@ def test_no_step_is_dropped_repeated_or_invented(train, samples, env_num):
     assert result.metrics[-1]["mean_episode_steps"] == 7
 
 
-def test_the_learner_replays_what_the_lstm_saw(train, monkeypatch):
+@pytest.mark.parametrize("core", ["lstm", "gru"])
+def test_the_learner_replays_what_the_memory_saw(train, monkeypatch, core):
     divergences, loss = [], Impala.loss
 
     def noting(*args, **kwargs):
         result = loss(*args, **kwargs)
-        divergences.append(float(result[1]))
+        divergences.append(float(result[1]["kl"]))
         return result
 
     init = torch.nn.init.orthogonal_
-    monkeypatch.setattr(torch.nn.init, "orthogonal_", lambda weight, gain: init(weight, 3))
+    monkeypatch.setattr(torch.nn.init, "orthogonal_", lambda weight, gain=1: init(weight, 3))
     monkeypatch.setattr(Impala, "loss", noting)
-    frozen = {"lr": 0, "normalise_obs": False, "lstm": True, "total_steps": 1500}
+    frozen = {"lr": 0, "normalise_obs": False, "core": core, "total_steps": 1500}
     train("impala", "CartPole-v1", **SERVED | frozen)
     assert len(divergences) > 5 and max(divergences) < 1e-6
 
 
+@pytest.mark.slow
 def test_it_learns_cue_recall_with_masks_and_a_dict(train):
     result = train("impala", lambda: MaskedRecall("observation"), total_steps=12_000, **RECALL)
     assert play(result.policy, MaskedRecall("observation")) > 0.9
 
 
+@pytest.mark.slow
 def test_a_lost_actor_is_replaced_while_the_other_goes_on(train, samples):
     def watch(progress):
         row = progress.metrics

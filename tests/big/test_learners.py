@@ -6,15 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 
 import kraal
 from kraal.algorithms.peers import Peers
-from kraal.collect import unrolls
 from kraal.errors import RunError, SettingsError
-from kraal.recipes.impala_learners import Learners
+from kraal.recipes.impala import ImpalaSettings, atari_config
+from kraal.recipes.impala.learners import Learners
 from kraal.store.history import read_history
 from tests.api.tasks import Copy
-from tests.impala.support import actor_and_agent, vector_config
+from tests.impala.support import learner_for
 from tests.training.support import saved_steps
 
 
@@ -23,31 +24,39 @@ from tests.training.support import saved_steps
 )
 def test_two_learners_update_equals_one_learners_on_the_joined_batch(changes, tmp_path):
     sizes = {"env_num": 5, "sample_batch_steps": 6, "max_episode_steps": 9}
-    config = vector_config("CartPole-v1", optimizer="rmsprop", **sizes | changes)
-    (actor, alone), (_, first), (_, second) = (actor_and_agent(config) for _ in range(3))
-    start = alone.get_weights()
+    alone, first, second = (
+        learner_for("CartPole-v1", optimizer="rmsprop", **sizes | changes) for _ in range(3)
+    )
+    start = alone.policy_weights()
     second.set_weights({name: array + 1 for name, array in start.items()})
-    batches = [actor.sample() for _ in range(3)]
-    batches[1]["active"][:4] = False
+    unrolls = [alone.next_unroll() for _ in range(3)]
+    unrolls[1].active[:4, 0] = False
 
-    def learn(rank, agent):
-        peers = Peers(str(tmp_path / "meeting"), rank, 2, "cpu", 60)
-        peers.join_updates(agent.alg)
-        peers.follow_first(agent.alg.model)
-        return [agent.learn(unrolls.split(each, 18, 6)[rank], 1e-3, -0.01) for each in batches]
+    def learn(rank, learner):
+        learner.algorithm.group = peers = Peers(str(tmp_path / "meeting"), rank, 2, "cpu", 60)
+        peers.follow_first(learner.algorithm)
+        start, stop = [(0, 3), (3, 5)][rank]
+        batches = [learner.batch_of(each.cut(start, stop)) for each in unrolls]
+        return [learner.algorithm.update(batch, 1e-3) for batch in batches]
 
     with ThreadPoolExecutor(2) as threads:
         figures, _ = threads.map(learn, range(2), [first, second])
-    for batch, found in zip(batches, figures, strict=True):
-        expected = alone.learn(batch, 1e-3, -0.01)
+    for unroll, found in zip(unrolls, figures, strict=True):
+        expected = alone.algorithm.update(alone.batch_of(unroll), 1e-3)
         for name in ("total_loss", "vf_loss", "entropy", "grad_norm"):
             assert float(found[name]) == pytest.approx(float(expected[name]), rel=1e-3)
-    for name, array in alone.get_weights().items():
-        np.testing.assert_array_equal(first.get_weights()[name], second.get_weights()[name])
-        np.testing.assert_allclose(first.get_weights()[name], array, atol=1e-4)
-    assert abs(alone.get_weights()["policy_head.bias"] - start["policy_head.bias"]).max() > 1e-3
+    end = alone.policy_weights()
+    np.testing.assert_equal(first.policy_weights(), second.policy_weights())
+    torch.testing.assert_close(first.policy_weights(), end, atol=1e-4, rtol=0)
+    assert abs(end["policy_head.bias"] - start["policy_head.bias"]).max() > 1e-3
 
 
+def test_their_exchanges_are_never_captured_in_a_graph():
+    assert ImpalaSettings.stored(atari_config()).captures_graphs("cuda")
+    assert not ImpalaSettings.stored(atari_config() | {"learner_num": 2}).captures_graphs("cuda")
+
+
+@pytest.mark.slow
 def test_they_learn_and_a_lost_one_ends_the_run_which_resumes_with_one(
     train, tmp_path, monkeypatch
 ):
@@ -73,6 +82,7 @@ def test_they_learn_and_a_lost_one_ends_the_run_which_resumes_with_one(
     assert result.metrics[-1]["mean_episode_rewards"] > 0.8
 
 
+@pytest.mark.slow
 def test_a_stop_is_noticed_while_another_learner_hangs_in_an_update(train, tmp_path, monkeypatch):
     teams, step, follow = set(), Learners.step, Peers.follow_first
     monkeypatch.setattr(Learners, "step", lambda self: teams.add(self) or step(self))

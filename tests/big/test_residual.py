@@ -6,12 +6,12 @@ import torch
 from gymnasium import spaces
 from gymnasium.wrappers import TransformAction
 
-import impala_config
 import kraal
 from atari_model import make_model
 from kraal.envs import Spaces
 from kraal.errors import SettingsError
 from kraal.models.onnx_policy import OnnxPolicy
+from kraal.recipes.impala import atari_config
 from kraal.store.folder import read_description, read_policy
 from kraal.training.own_code import OwnCode
 from tests.inline import inline_engine
@@ -20,7 +20,7 @@ from tests.probes import Picture
 
 def test_it_is_the_published_network_and_acts_on_onnx_runtime():
     torch.manual_seed(0)
-    config = impala_config.config | {"hidden_size": 256, "normalise_obs": False}
+    config = atari_config() | {"hidden_size": 256, "normalise_obs": False}
     model = make_model(config, Spaces((4, 84, 84), 6), "residual")
     shapes = [tuple(p.shape) for p in model.trunk.parameters() if p.ndim > 1]
     sizes = [(16, 4), *[(16, 16)] * 4, (32, 16), *[(32, 32)] * 9]

@@ -2,19 +2,17 @@
 
 import pytest
 
-import impala_config
-from kraal.recipes.impala import MACHINE_SETTINGS, schema_for
+from kraal.recipes.impala.settings import PRESETS, ImpalaSettings, atari_config
 
 SMALL = {"actor_num": 4, "env_num": 4, "sample_batch_steps": 20, "train_batch_size": 160}
-SMALL = impala_config.config | SMALL | {"lr_scheduler": [(0, 2e-3)], "device": "cpu"}
-SCHEMA = schema_for(SMALL)
+SMALL = atari_config() | SMALL | {"lr": 2e-3, "device": "cpu"}
 
 
-def sizes(defaults=SMALL, schema=SCHEMA, **chosen):
-    settings = schema(**schema.fit_defaults(defaults, chosen) | chosen)
+def sizes(defaults=SMALL, **chosen):
+    settings = ImpalaSettings(**ImpalaSettings.fit_defaults(defaults, chosen) | chosen)
     assert not [*settings.problems(None)]
     keys = ("actor_num", "env_num", "learner_threads", "train_batch_size")
-    return *(getattr(settings, key) for key in keys), settings.lr_scheduler[0][1]
+    return *(getattr(settings, key) for key in keys), settings.coefficients(0, 0).lr
 
 
 @pytest.mark.parametrize(
@@ -42,11 +40,5 @@ def test_every_machine_gets_settings_that_fit_it(device):
             assert actors + learners * threads <= cores and actors % learners == 0
 
 
-def test_a_preset_and_a_released_application_keep_their_sizes():
-    preset = SMALL | {"cores": 64} | impala_config.presets["parl"]
-    assert sizes(preset)[3:] == (1000, 1e-3)
-    old = {k: v for k, v in SMALL.items() if k not in {*MACHINE_SETTINGS, "encoding"}}
-    own = old | {"cores": 64}  # a key of the user's
-    assert sizes(own, schema_for(own)) == (4, 4, 1, 160, 2e-3)
-    (problem,) = schema_for(old)(**old, learner_num=2).problems(None)
-    assert "kraal init" in problem.remedy
+def test_a_preset_keeps_its_sizes():
+    assert sizes(SMALL | {"cores": 64} | PRESETS["parl"])[3:] == (1000, 1e-3)

@@ -1,43 +1,83 @@
-"""Running the application: in this process, with or without remote actors."""
+"""Running IMPALA from tests: as a whole run, or with one actor and the learner in turn."""
 
-import impala_config
+from contextlib import ExitStack
+
+import torch
+
 from kraal import training
+from kraal.collect.ordering import Sample
+from kraal.collect.setup import ActorSetup
+from kraal.recipes.impala import RECIPE
+from kraal.recipes.impala.actor import Actor
+from kraal.recipes.impala.learner import ImpalaLearner
+from kraal.training.metrics import Metrics
+from kraal.training.resolve import resolve_arguments
 from tests.training.support import flags
 
-
-def vector_config(env_name, **changes):
-    name = env_name if "-v" in env_name else f"tests.probes:{env_name}-v0"
-    base = impala_config.config | impala_config.vector_config
-    return base | {"env_name": name, "actor_seed": 0} | changes
-
-
-def actor_and_agent(config):
-    """Return a plain actor, and a learner's agent whose weights it has."""
-    import torch
-
-    from actor import Actor
-    from atari_agent import AtariAgent
-
-    actor = Actor._original(config)
-    torch.manual_seed(0)
-    agent = AtariAgent.build(config, actor.envs.spaces.obs_shape, actor.envs.spaces.act_dim)
-    actor.set_weights(agent.get_weights())
-    return actor, agent
+# One update for each sample, on rewards and observations as they are.
+PLAIN = {"master_address": "local", "device": "cpu", "cores": None, "actor_num": 1, "epochs": 1}
+PLAIN |= {"learning_starts": 0, "replay_size": 0, "scale_rewards": False, "fit_gamma": False}
+PLAIN |= {"normalise_steps": 0, "entropy_bonus": 0.01}
 
 
-def train_in_turn(config, updates, learning_rate):
-    """Return the agent, and its mean score over the last tenth of the updates."""
-    actor, agent = actor_and_agent(config)
+class InTurn:
+    """A stream whose one actor plays when the learner asks for a sample."""
+
+    def __init__(self, actor, prepare):
+        self._actor, self._prepare = actor, prepare
+
+    def publish(self, weights, version):
+        self._actor.set_weights(weights)
+        self._version = version
+
+    def get(self):
+        return Sample(self._prepare(self._actor.sample()), 0, self._version, {}, None)
+
+
+class Learner(ImpalaLearner):
+    """The library's learner and actor, with no process or thread between them."""
+
+    def _start_actors(self, run):
+        self.setup = ActorSetup(run.settings, run.env, run.encoder, 0, [run.settings.seed, 1])
+        self.actor = Actor(self.setup, self.batcher.pack_frames)
+        torch.manual_seed(run.settings.seed)
+        return InTurn(self.actor, self.batcher.prepare)
+
+    def next_unroll(self):
+        self.take_sample()
+        return self.batcher.take(self.updates)
+
+    def batch_of(self, unroll):
+        return self._as_batch(unroll, self.settings.coefficients(self.metrics.steps, self.updates))
+
+    def set_weights(self, weights):
+        self.start_from(weights, None)
+
+
+def learner_for(env, env_num=4, sample_batch_steps=8, **changes):
+    """`env` is a Gymnasium id, or the name of a class in `tests.probes`."""
+    name = env if "-v" in env else f"tests.probes:{env}-v0"
+    sizes = {"env_num": env_num, "sample_batch_steps": sample_batch_steps}
+    sizes["train_batch_size"] = env_num * sample_batch_steps
+    found = resolve_arguments(RECIPE, PLAIN | sizes | {"env_name": name} | changes)
+    parts = found.settings, found.spaces, found.device, Metrics(), True, 0, ExitStack()
+    return Learner(training.Run(*parts, env=found.env, encoder=found.encoder))
+
+
+def train_in_turn(env, updates, lr, env_num, sample_batch_steps, **changes):
+    """Return the network, and its mean score over the last tenth of the updates."""
+    steps = updates * env_num * sample_batch_steps
+    learner = learner_for(env, env_num, sample_batch_steps, lr=lr, lr_decay_steps=steps, **changes)
     for update in range(updates):
         if update == updates * 9 // 10:
-            actor.get_metrics()
-        agent.learn(actor.sample(), learning_rate * (1 - update / updates), -0.01)
-        actor.set_weights(agent.get_weights())
-    scores = actor.get_metrics()["episode_rewards"]
-    return agent, sum(scores) / len(scores)
+            learner.actor.get_metrics()
+        learner.step()
+    scores = learner.actor.get_metrics()["episode_rewards"]
+    return learner.network, sum(scores) / len(scores)
 
 
 def train_here(**settings):
+    """Run the application, as `python train.py` does."""
     import train
 
     return training.train(train.RECIPE, flags(**settings))

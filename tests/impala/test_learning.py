@@ -3,41 +3,45 @@
 import pytest
 import torch
 
-from kraal.algorithms import impala
-from tests.impala.support import train_in_turn, vector_config
+from kraal.algorithms import Impala, impala_loss
+from tests.impala.support import train_in_turn
 
 PUBLISHED = {"clip_ratio": None, "standardise_advantages": False, "gae_lambda": 1.0}
 
 
 @pytest.mark.parametrize("options", [{}, PUBLISHED], ids=["default", "published"])
 def test_it_learns_and_does_not_with_the_policy_gradient_flipped(options, monkeypatch):
-    config = vector_config("Match", env_num=4, sample_batch_steps=10, **options)
-    assert train_in_turn(config, 50, 1e-2)[1] > 0.9
-    vtrace = impala.vtrace
+    def score():
+        return train_in_turn("Match", 50, 1e-2, env_num=4, sample_batch_steps=10, **options)[1]
+
+    assert score() > 0.9
+    vtrace = impala_loss.vtrace
 
     def flipped(*args):
         vs, *advantages = returns = vtrace(*args)
         return returns._make([vs, *(-each for each in advantages)])
 
-    monkeypatch.setattr(impala, "vtrace", flipped)
-    assert train_in_turn(config, 50, 1e-2)[1] < 0.1
+    monkeypatch.setattr(impala_loss, "vtrace", flipped)
+    assert score() < 0.1
 
 
 @pytest.mark.slow
 def test_it_learns_from_pictures_of_any_shape():
-    config = vector_config("Picture", env_num=4, sample_batch_steps=5, env_dim=32)
-    assert train_in_turn(config, 100, 3e-3)[1] > 0.85
+    small = {"env_num": 4, "sample_batch_steps": 5, "env_dim": 32}
+    assert train_in_turn("Picture", 100, 3e-3, **small)[1] > 0.85
 
 
 def test_a_time_out_bootstraps(monkeypatch):
     def value():
-        config = vector_config("TimeOut", env_num=2, sample_batch_steps=7, gamma=0.9)
-        agent, _ = train_in_turn(config, 200, 1e-2)
-        return agent.alg.model.value(torch.ones(1, 1)).item()
+        small = {"env_num": 2, "sample_batch_steps": 7, "hidden_size": 16}
+        network, _ = train_in_turn("TimeOut", 150, 2e-2, gamma=0.9, optimizer="adam", **small)
+        return network.value(torch.ones(1, 1)).item()
+
+    def as_terminals(self, batch, loss=Impala.loss):
+        return loss(self, batch._replace(final_places=batch.final_places[:0]))
 
     assert value() == pytest.approx(10, abs=0.3)
-    loss = impala.Impala.loss
-    monkeypatch.setattr(impala.Impala, "loss", lambda *a, final_obs, **k: loss(*a, **k))
+    monkeypatch.setattr(Impala, "loss", as_terminals)
     assert value() < 4
 
 
@@ -45,14 +49,13 @@ SMALL = {"env_num": 32, "sample_batch_steps": 10, "hidden_size": 32, "dense_laye
 
 
 @pytest.mark.slow
-def test_the_lstm_recalls_a_cue_and_a_feed_forward_policy_cannot():
-    config = vector_config("CueRecall", lstm_last_action=False, **SMALL)
-    assert train_in_turn(config | {"lstm": True}, 100, 8e-3)[1] > 0.95
-    assert train_in_turn(config, 100, 8e-3)[1] < 0.6
+@pytest.mark.parametrize("core", ["lstm", "gru", None])
+def test_a_core_recalls_a_cue_and_a_policy_without_one_cannot(core):
+    _, score = train_in_turn("CueRecall", 100, 8e-3, core=core, lstm_last_action=False, **SMALL)
+    assert score > 0.95 if core else score < 0.6
 
 
 @pytest.mark.slow
 def test_the_lstm_uses_its_last_action_and_reward():
-    config = vector_config("Bandit", lstm=True, **SMALL)
-    assert train_in_turn(config, 130, 6e-3)[1] > 7.5
-    assert train_in_turn(config | {"lstm_last_reward": False}, 130, 6e-3)[1] < 6
+    assert train_in_turn("Bandit", 130, 6e-3, core="lstm", **SMALL)[1] > 7.5
+    assert train_in_turn("Bandit", 130, 6e-3, core="lstm", lstm_last_reward=False, **SMALL)[1] < 6

@@ -1,6 +1,5 @@
 """The whole application, with real actors."""
 
-import json
 import random
 import re
 from pathlib import Path
@@ -10,12 +9,14 @@ import numpy as np
 import psutil
 import pytest
 
+import kraal
 import learner
 from kraal.store.folder import read_description, read_policy
 from kraal.store.history import read_history
 from kraal.training import RunError
 from tests.cluster.support import gone, wait_until
 from tests.impala.support import train_here
+from tests.inline import inline_engine
 from tests.training.support import saved_steps
 
 KEYS = {
@@ -25,6 +26,7 @@ KEYS = {
 }
 
 
+@pytest.mark.slow
 def test_cartpole_learns_through_fifty_actor_kills_and_leaves_nothing(tmp_path, monkeypatch):
     rng, step, victims = random.Random(0), learner.Learner.step, []
     others = set(psutil.Process().children())
@@ -58,24 +60,20 @@ def test_cartpole_learns_through_fifty_actor_kills_and_leaves_nothing(tmp_path, 
 
 
 def test_a_non_finite_loss_stops_the_run_with_the_cause(tmp_path):
-    with pytest.raises(RunError, match=r"(is inf|is nan|not finite).*checkpoints are untouched"):
+    message = r"(is inf|is nan|not finite).*checkpoints are untouched"
+    with inline_engine(), pytest.raises(RunError, match=message):
         train_here(
             run_dir=tmp_path, env_name="tests.probes:HugeReward", actor_num=1, scale_rewards=False
         )
     assert saved_steps(tmp_path) == 0
 
 
-def test_a_picture_run_that_is_older_than_some_settings_keeps_its_network(tmp_path):
-    import kraal
-
-    earlier = {"small_convolutions": False, "onnx_inference": False, "optimizer": "adam"}
-    small = {"actor_num": 1, "env_num": 2, "train_batch_size": 40, "warmup_steps": 0}
-    train_here(run_dir=tmp_path, total_steps=40, **earlier, **small)
-    description = json.loads((tmp_path / "config.json").read_text())
-    del description["config"]["small_convolutions"], description["config"]["onnx_inference"]
-    (tmp_path / "config.json").write_text(json.dumps(description))
-
-    assert kraal.load_policy(tmp_path)(np.zeros((4, 42, 42), np.uint8)) in range(6)
-    assert train_here(resume=tmp_path, total_steps=80).steps == 80
-    assert earlier.items() <= read_description(tmp_path).config.items()
+def test_a_picture_run_keeps_a_network_that_is_not_the_default(tmp_path):
+    chosen = {"small_convolutions": False, "onnx_inference": False, "optimizer": "adam"}
+    small = {"actor_num": 1, "env_num": 2, "train_batch_size": 40, "learning_starts": 0}
+    with inline_engine():
+        train_here(run_dir=tmp_path, total_steps=40, **chosen, **small)
+        assert kraal.load_policy(tmp_path)(np.zeros((4, 42, 42), np.uint8)) in range(6)
+        assert train_here(resume=tmp_path, total_steps=80).steps == 80
+    assert chosen.items() <= read_description(tmp_path).config.items()
     assert read_policy(tmp_path)["trunk.0.weight"].shape == (16, 4, 4, 4)

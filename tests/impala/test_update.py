@@ -1,63 +1,97 @@
 """What the defaults add to the published update, and how their schedules and sizes adapt."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
-import impala_config
-from kraal.collect import unrolls
-from kraal.recipes.impala import schema_for
-from kraal.replay.batches import BatchReplay
-from tests.impala.support import actor_and_agent, vector_config
+from kraal.collect.record import join
+from kraal.collect.unrolls import to_rows
+from kraal.recipes.impala import ImpalaSettings, atari_config
+from tests.impala.support import learner_for
 
-config = partial(vector_config, "CartPole-v1", env_num=4, sample_batch_steps=8)
+cartpole = partial(learner_for, "CartPole-v1")
 
 
-def gradients(batch, **changes):
-    agent = actor_and_agent(config(max_grad_norm=1e9, **changes))[1]
-    agent.learn(batch, 0.0, -0.01)
-    return {name: each.grad for name, each in agent.alg.model.named_parameters()}
+def gradients(unroll):
+    learner = cartpole(max_grad_norm=1e9)
+    learner.algorithm.update(learner.batch_of(unroll), lr=0.0)
+    return {name: each.grad for name, each in learner.network.named_parameters()}
 
 
 def test_replayed_rows_teach_values_and_leave_the_policys_gradient_alone():
-    actor, _ = actor_and_agent(config(max_episode_steps=5))
-    earlier, batch = actor.sample(), actor.sample()
-    marks = {"replayed": np.repeat([False, True], 32)}
-    both, old, new = map(gradients, (unrolls.join([batch, earlier]) | marks, earlier, batch))
+    learner = cartpole(max_episode_steps=5)
+    earlier, unroll = learner.next_unroll(), learner.next_unroll()
+    marked = replace(earlier, per_row={"replayed": np.ones(earlier.rows, bool)})
+    both, old, new = map(gradients, (join([unroll, marked]), earlier, unroll))
     for name, found in both.items():
         expected = (old[name] + new[name]) / 2 if name.startswith("value") else new[name]
         torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
 
 
 def test_the_replay_draws_from_its_latest_batches():
-    replay, rng = BatchReplay(3, unrolls.join), np.random.default_rng(0)
-    drawn = [replay.extend({"actions": np.array([count])}, rng) for count in range(50)]
-    assert {int(-np.diff(each["actions"])[0]) for each in drawn} == {0, 1, 2}
-    assert all(each["replayed"].tolist() == [False, True] for each in drawn)
-    assert BatchReplay(0, unrolls.join).extend(drawn[0], rng) is drawn[0]
+    learner, ages = cartpole(env_num=1, sample_batch_steps=2, replay_size=6), set()
+    for update in range(50):
+        learner.batcher.add(learner.stream.get()._replace(version=update))
+        per_row = learner.batcher.take(update).per_row
+        assert per_row["replayed"].tolist() == [False, True]
+        ages.add(update - per_row["policy_version"][1])
+    assert ages == {0, 1, 2}
+    assert cartpole(env_num=1).next_unroll().per_row["replayed"].tolist() == [False]
 
 
 @pytest.mark.parametrize(("decay", "low", "high"), [(0.0, 0.2, 5), (0.99, 0, 0.02)])
 def test_a_running_deviation_keeps_a_batch_without_rewards_quiet(decay, low, high):
-    actor, agent = actor_and_agent(config(advantage_decay=decay, vf_loss_coeff=0.0))
-    batch = actor.sample()
+    learner = cartpole(advantage_decay=decay, vf_loss_coeff=0.0, entropy_bonus=0.0)
+    batch = learner.batch_of(learner.next_unroll())
     loud, quiet = (
-        float(agent.learn(batch | {"rewards": batch["rewards"] * size}, 0.0, 0.0)["grad_norm"])
+        learner.algorithm.update(batch._replace(rewards=batch.rewards * size), 0.0)["grad_norm"]
         for size in (100, 0)
     )
     assert low < quiet / loud < high
 
 
 def test_weight_decay_shrinks_matrices_alone():
-    (actor, plain), (_, decayed) = (actor_and_agent(config(weight_decay=w)) for w in (0.0, 2.0))
-    batch = actor.sample()
-    for agent in (plain, decayed):
-        agent.learn(batch, 0.05, -0.01)
-    for name, array in plain.get_weights().items():
+    plain, decayed = cartpole(weight_decay=0.0), cartpole(weight_decay=2.0)
+    batch = plain.batch_of(plain.next_unroll())
+    for learner in (plain, decayed):
+        learner.algorithm.update(batch, lr=0.05)
+    for name, array in plain.policy_weights().items():
         expected = array * 0.9 if array.ndim > 1 else array
-        np.testing.assert_allclose(decayed.get_weights()[name], expected, atol=1e-6)
+        np.testing.assert_allclose(decayed.policy_weights()[name], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"core": "gru", "scale_rewards": True, "replay_size": 64},
+        {"clip_ratio": None, "standardise_advantages": False, "mean_losses": False},
+    ],
+    ids=["default", "gru-replay", "published"],
+)
+def test_the_library_and_the_application_have_one_loss_and_one_gradient(changes):
+    from atari_agent import AtariAgent
+
+    learner = cartpole(max_episode_steps=5, max_grad_norm=1e9, **changes)
+    unroll = [learner.next_unroll() for _ in range(2)][-1]
+    unroll.active[2, 1] = False
+    learner.network.policy_head.weight.data *= 30  # so that the batch is off-policy
+    agent = AtariAgent.build(learner.settings.model_dump(), learner.network.spaces)
+    agent.set_weights(learner.policy_weights())
+
+    batch = learner.batch_of(unroll)
+    ours = learner.algorithm.update(batch, lr=0.0)
+    options = {"gamma": batch.gamma, "clip_ratio": batch.clip_ratio}
+    theirs = agent.learn(to_rows(unroll), 0.0, -batch.entropy_bonus, **options)
+    assert len(batch.final_places) and ours["kl"] > 1e-3
+    torch.testing.assert_close(theirs, ours)
+    torch.testing.assert_close(
+        {name: each.grad for name, each in agent.alg.model.named_parameters()},
+        {name: each.grad for name, each in learner.network.named_parameters()},
+    )
 
 
 @pytest.mark.parametrize(
@@ -71,7 +105,7 @@ def test_weight_decay_shrinks_matrices_alone():
     ],
 )
 def test_defaults_adapt_to_what_is_chosen(chosen, expected):
-    schema, defaults = schema_for(impala_config.config), impala_config.config | {"cores": 2}
-    settings = schema(**schema.fit_defaults(defaults, chosen) | chosen)
+    defaults, chosen = atari_config() | {"cores": 2}, ImpalaSettings.expand(dict(chosen))
+    settings = ImpalaSettings(**ImpalaSettings.fit_defaults(defaults, chosen) | chosen)
     assert settings.model_dump(include=set(expected)) == expected
     assert not [*settings.problems(None)]

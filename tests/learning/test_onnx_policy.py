@@ -5,9 +5,10 @@ import pytest
 import torch
 from torch import nn
 
-import impala_config
 from atari_model import AtariModel
+from kraal.envs import Spaces
 from kraal.models.onnx_policy import OnnxPolicy
+from kraal.recipes.impala.settings import PRESETS, atari_config
 
 RNG = np.random.default_rng(0)
 
@@ -24,21 +25,20 @@ def logits(model, obs):
     ("changes", "obs"),
     [
         ({}, pictures(4, 42, 42)),
-        (impala_config.presets["parl"], pictures(4, 42, 42)),
+        (PRESETS["parl"], pictures(4, 42, 42)),
         ({}, pictures(3, 17, 60)),
-        (impala_config.vector_config, RNG.standard_normal((3, 5), np.float32)),
+        ({"hidden_size": 64}, RNG.standard_normal((3, 5), np.float32)),
     ],
     ids=["default", "parl", "oblong", "vector"],
 )
 def test_it_follows_the_weights_that_it_was_last_refreshed_with(changes, obs):
     torch.manual_seed(0)
-    model = AtariModel(7, obs.shape[1:], impala_config.config | changes)
+    model = AtariModel(7, atari_config() | changes, Spaces(obs.shape[1:], 7))
     policy = OnnxPolicy(model, np.zeros_like(obs) + 1)
     before = logits(model, obs)
     for parameter in model.parameters():
         parameter.data += 0.05 * torch.randn_like(parameter)
-    if model.standardise is not None:
-        model.standardise.observe(obs)
+    model.standardise.observe(obs)
     assert policy.translated
     np.testing.assert_allclose(policy(obs), before, atol=1e-5)
     policy.refresh()

@@ -4,9 +4,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kraal.learning import categorical, torch_backend, unrolls
+from kraal.algorithms.descent import Optimiser
+from kraal.algorithms.optimisers import make_rule
+from kraal.collect import unrolls
 from kraal.learning.moments import Moments, add_batch
-from kraal.learning.schedules import linear_decay, piecewise
+from kraal.learning.schedules import Schedule
+from kraal.models.distributions import Categorical
+from kraal.models.layers import Dense
+from parl.algorithms import IMPALA
 
 
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=5))
@@ -21,14 +26,15 @@ def test_moments_of_parts_are_the_moments_of_the_whole(sizes):
 
 def test_actions_are_drawn_in_proportion():
     logits = np.tile(np.log([0.1, 0.6, 0.3]) + 7, (20_000, 1))
-    actions = categorical.sample(logits, np.random.default_rng(0))
+    actions = Categorical(torch.tensor(logits)).sample(np.random.default_rng(0))
     np.testing.assert_allclose(np.bincount(actions) / len(actions), [0.1, 0.6, 0.3], atol=0.015)
 
 
 def test_schedules():
     pieces = [(0, 1.0), (10, 0.5), (20, 0.1)]
-    assert [piecewise(pieces, n) for n in (0, 9, 10, 1000)] == [1.0, 1.0, 0.5, 0.1]
-    assert [linear_decay(n, 100) for n in (0, 50, 500)] == [1.0, 0.5, 0.05]
+    assert [Schedule(pieces, 100).at(0, n) for n in (0, 9, 10, 1000)] == [1.0, 1.0, 0.5, 0.1]
+    assert [Schedule(1.0, 999, 100).at(n, 0) for n in (0, 50, 500)] == [1.0, 0.5, 0.05]
+    assert [Schedule(lambda done: 2 * done, 100).at(n, 0) for n in (0, 25, 500)] == [0, 0.5, 2]
 
 
 @given(st.integers(0, 1000), st.sampled_from([1, 3]))
@@ -48,23 +54,18 @@ def test_packing_sends_even_noise_about_once():
     assert len(packed["packed_obs"][0]) < 1.01 * frames.nbytes
 
 
-def test_splitting_keeps_each_unrolls_extras_with_it():
-    truncated = np.isin(np.arange(6), [1, 2, 5])
-    batch = {"truncated": truncated, "final_obs": np.array([1, 2, 5]), "memory": np.arange(3)}
-    head, rest = unrolls.split(batch, rows=4, unroll_steps=2)
-    np.testing.assert_equal(
-        head, {"truncated": truncated[:4], "final_obs": [1, 2], "memory": [0, 1]}
-    )
-    np.testing.assert_equal(unrolls.join([head, rest]), batch)
+def optimiser_for(model, kind, max_grad_norm):
+    parameters = list(model.parameters())
+    return Optimiser(parameters, make_rule(kind, parameters), max_grad_norm)
 
 
-@pytest.mark.parametrize("kind", ["adam", "rmsprop"])
+@pytest.mark.parametrize("kind", ["adam", "rmsprop", "soap"])
 def test_a_restored_optimiser_takes_the_same_step(kind):
     def step(model, optimiser):
         optimiser.minimise(model(torch.ones(2, 3)).square().sum(), 0.1)
 
-    first, second = torch_backend.Dense(3, 2), torch_backend.Dense(3, 2)
-    optimisers = [torch_backend.Optimiser(model, kind, 1e-8, 1.0) for model in (first, second)]
+    first, second = Dense(3, 2), Dense(3, 2)
+    optimisers = [optimiser_for(model, kind, 1.0) for model in (first, second)]
     step(first, optimisers[0])
     second.load_state_dict(first.state_dict())
     optimisers[1].set_state(optimisers[0].get_state())
@@ -74,16 +75,16 @@ def test_a_restored_optimiser_takes_the_same_step(kind):
 
 
 def test_rmsprop_smooths_squared_gradients_and_does_not_decay_weights():
-    model = torch_backend.Dense(3, 1)
+    model = Dense(3, 1)
     before = model.weight.detach().clone()
-    torch_backend.Optimiser(model, "rmsprop", 1e-8, 40).minimise(model(torch.zeros(3)).sum(), 0.01)
+    optimiser_for(model, "rmsprop", 40).minimise(model(torch.zeros(3)).sum(), 0.01)
     assert torch.equal(model.weight, before)
     assert model.bias.item() == pytest.approx(-0.01 / (1 - 0.99) ** 0.5)
 
 
 def test_a_non_finite_loss_leaves_the_weights_alone():
-    model = torch_backend.Dense(3, 1)
+    model = Dense(3, 1)
     before = model.weight.detach().clone()
     with pytest.raises(FloatingPointError, match="nan"):
-        torch_backend.Optimiser(model, "adam", 1e-8, 1).minimise(model.weight.sum() * np.nan, 0.1)
+        IMPALA(model, 2, 0.9, 0.5, 1.0, 1.0).minimise(model.weight.sum() * np.nan, 0.1)
     assert torch.equal(model.weight, before)

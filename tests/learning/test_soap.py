@@ -4,28 +4,27 @@ import numpy as np
 import pytest
 import torch
 
-from kraal.learning import soap, torch_backend
+from kraal.algorithms.descent import Optimiser
+from kraal.algorithms.optimisers import make_rule
+from kraal.learning import soap
 
 EPSILON = 1e-3  # a tiny one would blow rounding errors up into whole steps
 
 
-def fit(make_stepper, inputs, targets, steps, rate):
+def fit(kind, inputs, targets, steps, rate):
     """Return a linear model that starts at zero, and its last loss."""
     model = torch.nn.Linear(inputs.shape[1], targets.shape[1], bias=False)
     torch.nn.init.zeros_(model.weight)
-    stepper = make_stepper(model)
+    stepper = optimiser(kind, model)
     for step in range(steps):
         loss = (model(inputs) - targets).square().mean()
         stepper.minimise(loss, rate * (1 - step / steps))
     return model.weight.detach(), loss.item()
 
 
-def with_soap(model):
-    return soap.Soap(model, torch_backend, EPSILON, 1e9)
-
-
-def with_adam(model):
-    return torch_backend.Optimiser(model, "adam", EPSILON, 1e9)
+def optimiser(kind, model):
+    parameters = list(model.parameters())
+    return Optimiser(parameters, make_rule(kind, parameters, EPSILON), max_grad_norm=1e9)
 
 
 @pytest.fixture
@@ -40,7 +39,7 @@ def task():
 def test_with_no_axis_to_rotate_it_is_adam(task, monkeypatch):
     monkeypatch.setattr(soap, "LONGEST_AXIS", 1)
     monkeypatch.setattr(soap, "SPLIT_AXIS", 1)
-    ours, adams = (fit(kind, *task[:2], 30, 0.05)[0] for kind in (with_soap, with_adam))
+    ours, adams = (fit(kind, *task[:2], 30, 0.05)[0] for kind in ("soap", "adam"))
     torch.testing.assert_close(ours, adams, atol=1e-4, rtol=0)
 
 
@@ -51,11 +50,11 @@ def test_turning_the_inputs_only_turns_the_weights_which_is_untrue_of_adam(task)
         plain, turned = (fit(kind, x, targets, 50, 0.02)[0] for x in (inputs, inputs @ turn))
         return (plain @ turn - turned).abs().max() / plain.abs().max()
 
-    assert gap(with_soap) < 0.05 < 0.3 < gap(with_adam)
+    assert gap("soap") < 0.05 < 0.3 < gap("adam")
 
 
 def test_it_fits_correlated_inputs_far_sooner_than_adam(task):
-    assert fit(with_soap, *task[:2], 100, 0.2)[1] < fit(with_adam, *task[:2], 100, 0.2)[1] / 10
+    assert fit("soap", *task[:2], 100, 0.2)[1] < fit("adam", *task[:2], 100, 0.2)[1] / 10
 
 
 def test_rotation_is_the_product_along_each_axis():
@@ -83,8 +82,8 @@ def test_when_the_eigensolver_fails_learning_goes_on_in_the_last_basis(task, mon
         return solve(matrix)
 
     monkeypatch.setattr(torch.linalg, "eigh", fail_after_the_first_bases)
-    failing = fit(with_soap, *task[:2], 50, 0.02)[0]
+    failing = fit("soap", *task[:2], 50, 0.02)[0]
     assert len(calls) == 6
     monkeypatch.undo()
     monkeypatch.setattr(soap, "BASIS_INTERVAL", 1000)
-    torch.testing.assert_close(failing, fit(with_soap, *task[:2], 50, 0.02)[0])
+    torch.testing.assert_close(failing, fit("soap", *task[:2], 50, 0.02)[0])

@@ -6,9 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kraal.algorithms.impala import Impala
 from kraal.learning.vtrace import vtrace
-from kraal.models import torch_backend
+from parl.algorithms import IMPALA
 
 seeds = st.integers(0, 2**32 - 1)
 sizes = st.tuples(st.integers(2, 7), st.integers(2, 5)).filter(lambda tb: tb[0] != tb[1])
@@ -102,7 +101,7 @@ def test_losses_and_gradients_equal_the_literal_formula(seed, size, bootstrapped
         "truncated": truncated,
         "final_obs": n + np.flatnonzero(truncated),
     }
-    algorithm = Impala(model, torch_backend, steps, 0.9, 0.5, 1.5, 2.0, clip_ratio=clip_ratio)
+    algorithm = IMPALA(model, steps, 0.9, 0.5, 1.5, 2.0, clip_ratio=clip_ratio)
     batch = (np.arange(n), actions, behaviour, rewards, dones)
     loss, kl = algorithm.loss(*batch, -0.01, **(extras if bootstrapped else {}))
 

@@ -8,7 +8,7 @@ import torch
 
 from kraal import remote
 from kraal.envs import EnvOptions, make_envs
-from kraal.recipes.ppo import RECIPE, policy_network
+from kraal.recipes.ppo import RECIPE
 from kraal.store.folder import read_description, read_policy
 from kraal.training import Run, train
 from kraal.training.metrics import Metrics
@@ -41,7 +41,13 @@ def learner_for(flags):
 def collect(learner):
     while not learner.collect():
         pass
-    return learner.rollout
+    return learner.rollout.finish()
+
+
+def prepare(learner):
+    """Return the batch of a whole rollout."""
+    now = learner.settings.coefficients(learner.metrics.steps, learner.updates)
+    return learner.prepare(collect(learner), now)
 
 
 def train_to(learner, steps):
@@ -51,7 +57,8 @@ def train_to(learner, steps):
 
 def saved_network(folder):
     description = read_description(folder)
-    network = policy_network(description.config, description.spaces)
+    settings = RECIPE.schema.stored(description.config)
+    network = RECIPE.policy_network(settings, description.spaces, None)
     network.load_state_dict({key: torch.tensor(each) for key, each in read_policy(folder).items()})
     return network.requires_grad_(False)
 

@@ -3,6 +3,7 @@ import torch
 
 from tests.inline import inline_engine
 from tests.ppo.support import (
+    collect,
     greedy_score,
     learner_for,
     run,
@@ -45,8 +46,8 @@ def test_continuous_actions_reach_targets_within_each_dimensions_bounds(tmp_path
     network = saved_network(tmp_path)
     assert greedy_score(network, "tests.ppo.envs:Aim-v0", 10) > -0.1  # the centre scores -0.55
     assert network.log_std.max() < -0.45  # it starts at -0.35
-    network.policy_head.bias += torch.tensor([9, -9])
-    assert network(torch.zeros(1, 1)).tolist() == [[1, -1]]
+    network.policy_head.bias += torch.tensor([9, -9])  # far outside, so it acts at the bounds
+    assert -1.6 <= greedy_score(network, "tests.ppo.envs:Aim-v0", 10) <= -0.44
 
 
 @pytest.mark.slow
@@ -55,3 +56,19 @@ def test_pictures_are_learnt(tmp_path):
     flags += " --vf_loss_coeff 0.5 --lr 2e-3"
     run(tmp_path, f"--env_name tests.probes:Picture-v0 {flags}")
     assert greedy_score(saved_network(tmp_path), "tests.probes:Picture-v0", 10, env_dim=10) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("core", ["lstm", "gru", "none"])
+def test_a_core_recalls_a_cue_and_a_policy_without_one_cannot(core):
+    flags = f"--env_name tests.probes:CueRecall-v0 --core {core} --lstm_last_action false"
+    flags += " --actor_num 1 --env_num 32 --sample_batch_steps 10 --train_batch_size 320"
+    with learner_for(f"{flags} --epochs 2 --hidden_size 32 --lr 8e-3") as (learner, _):
+        train_to(learner, 16_000)
+        scores = []
+        for _ in range(7):
+            unroll = collect(learner)
+            scores += unroll.rewards[unroll.dones].tolist()
+            learner.step()
+    score = sum(scores) / len(scores)
+    assert score > 0.95 if core != "none" else score < 0.6

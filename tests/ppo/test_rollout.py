@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from kraal.models import NetworkAgent
 from tests.inline import inline_engine
-from tests.ppo.support import collect, learner_for, train_to
+from tests.ppo.support import collect, learner_for, prepare, train_to
 
 RAW = "--normalise_obs false --scale_rewards false"
 COUNTER = f"--env_name tests.probes:Counter-v0 --env_num 2 --sample_batch_steps 5 {RAW}"
@@ -18,7 +19,7 @@ def inline():
 
 
 def counts(rollout):
-    return rollout.obs.reshape(rollout.taken.shape).copy()
+    return rollout.obs.reshape(rollout.active.shape).copy()
 
 
 def value_of(learner, count):
@@ -46,8 +47,7 @@ def test_targets_bootstrap_at_the_rollouts_end_and_at_time_outs_but_not_at_termi
     flags = f"{COUNTER} --sample_batch_steps 16 --gamma 0.5 --gae_lambda 0"
     with learner_for(flags) as (learner, _):
         learner.network.value_trunk[0].bias.data.fill_(0.3)  # so that no value is zero
-        collect(learner)
-        batch = learner.prepare()
+        batch = prepare(learner)
         expected = [t % 7 + 1 + 0.5 * value_of(learner, t % 7 + 1) for t in range(16)]
     expected[13] = 7  # the second episode terminates, and the first timed out
     np.testing.assert_allclose(batch.targets.reshape(16, 4).T, [expected] * 4, rtol=1e-5)
@@ -63,6 +63,8 @@ def test_targets_bootstrap_at_the_rollouts_end_and_at_time_outs_but_not_at_termi
         "--env_name tests.ppo.envs:Wide-v0",
         "--env_name tests.ppo.envs:Wide-v0 --lstm --lstm_last_reward",
         "--env_name tests.probes:Counter-v0 --lstm",
+        "--env_name tests.probes:Counter-v0 --core gru --lstm_last_reward",
+        "--env_name tests.probes:Picture-v0 --env_dim 8 --core gru",
         "--env_name tests.probes:Picture-v0 --env_dim 8",
         "--env_name tests.probes:Picture-v0 --preset nature --hidden_size 8",
     ],
@@ -71,19 +73,39 @@ def test_the_ratio_is_one_on_the_first_minibatch_and_each_epoch_deals_every_step
     flags += " --env_num 3 --sample_batch_steps 5 --train_batch_size 8 --epochs 2"
     with learner_for(flags) as (learner, _):
         train_to(learner, 30)
-        update, calls = learner.ppo.update, []
+        update, calls = learner.algorithm.update, []
 
         def spy(batch, rate):
             figures = update(batch, rate)
             calls.append((batch.advantages.flatten().tolist(), figures["kl"].item()))
             return figures
 
-        learner.ppo.update = spy
+        learner.algorithm.update = spy
         train_to(learner, 60)
     advantages, kls = zip(*calls, strict=True)
     assert abs(kls[0]) < 1e-9 < kls[-1]
     first, second = np.concatenate(advantages).reshape(2, 30).tolist()
     assert sorted(first) == sorted(second) and first != second
+
+
+@pytest.mark.parametrize("core", ["lstm", "gru"])
+def test_targets_with_a_memory_equal_those_from_stepping_it(core):
+    flags = f"{RAW} --core {core} --lstm_last_reward --env_num 2 --sample_batch_steps 7"
+    with learner_for(f"{flags} --max_episode_steps 3 --gamma 0.5 --gae_lambda 0") as (learner, _):
+        agent, rng = NetworkAgent(learner.network, with_values=True), np.random.default_rng(0)
+        state = agent.initial_state(4)
+        for _ in range(3):
+            unroll, batch = collect(learner), prepare(learner)
+            for t, next_obs in enumerate(unroll.next_obs()):
+                _, now, state = agent.act(unroll.obs[t], state, rng)
+                outcome = unroll.actions[t], unroll.rewards[t]
+                _, after, _ = agent.act(
+                    next_obs, agent.observe(state, *outcome, np.zeros(4, bool)), rng
+                )
+                state = agent.observe(state, *outcome, unroll.dones[t])
+                np.testing.assert_allclose(batch.values[t], now["values"], atol=1e-5)
+                np.testing.assert_allclose(batch.targets[t], 1 + 0.5 * after["values"], atol=1e-5)
+            learner.rollout.begin(learner.rollout.state)
 
 
 def test_both_normalisers_follow_the_data():
@@ -103,10 +125,10 @@ def test_the_scale_of_observations_and_rewards_does_not_reach_the_update():
         with learner_for(f"--env_name {name} --env_num 4") as (learner, _):
             network = learner.network
             network.policy_head.weight.data.zero_()  # so that both play the same episodes
-            network.standardise.observe(collect(learner).obs[learner.rollout.taken])
-            learner.rollout.length = 0
+            network.standardise.observe(np.concatenate(collect(learner).obs))
+            learner.rollout.begin(learner.rollout.state)
             inputs = network.standardise(torch.tensor(collect(learner).obs))
-            seen.append((inputs, learner.prepare().targets))
+            seen.append((inputs, prepare(learner).targets))
     for plain, huge in zip(*seen, strict=True):
         np.testing.assert_allclose(plain, huge, atol=1e-2)
 
@@ -129,14 +151,15 @@ def test_a_lost_workers_steps_count_up_to_the_loss_and_bootstrap_there():
         for _ in range(2):
             learner.rollout.extend()
         members[1]._actor.kill()
-        collect(learner)
-        batch = learner.prepare()
+        batch = prepare(learner)
         assert batch.obs.flatten().tolist() == [0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 3, 3, 4, 4]
-        assert batch.targets[3].item() == pytest.approx(1 + 0.5 * 2 + 0.25 * value_of(learner, 2))
+        assert batch.targets[0, 3].item() == pytest.approx(
+            1 + 0.5 * 2 + 0.25 * value_of(learner, 2)
+        )
         learner.step()
         assert learner.metrics.steps == 14
         assert counts(collect(learner))[0].tolist() == [5, 5, 0, 0]
-        assert learner.rollout.taken.all()
+        assert collect(learner).active.all()
 
 
 def test_a_worker_without_a_slot_is_not_waited_for_unless_the_run_is_deterministic():

@@ -5,14 +5,14 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from kraal.algorithms.sac import Sac
+from kraal.algorithms.sac import Batch, Sac
 from kraal.envs import Spaces
 from kraal.recipes.sac import RECIPE, SacSettings
 from kraal.store.storage import load_state
 from kraal.training import train
 from tests.probes import Probe
 
-TINY = {"master_address": "local", "device": "cpu", "hidden_size": 16, "batch_size": 16}
+TINY = {"master_address": "local", "device": "cpu", "hidden_size": 16, "train_batch_size": 16}
 
 
 def flags(**settings):
@@ -34,9 +34,9 @@ def newest(folder):
     return load_state(max(folder.glob("checkpoints/step-*.safetensors")))
 
 
-def make_sac(obs_dim=5, act_dim=3, **changes):
+def make_sac(obs_dim=5, act_dim=3, cuda_graphs=False, **changes):
     options = {
-        "batch_size": 16,
+        "train_batch_size": 16,
         "hidden_size": 12,
         "hidden_layers": 2,
         "gamma": 0.9,
@@ -53,7 +53,15 @@ def make_sac(obs_dim=5, act_dim=3, **changes):
     policy = RECIPE.policy_network(
         settings, Spaces((obs_dim,), act_dim, *[(1,) * act_dim] * 2), None
     )
-    return Sac(policy, settings, np.random.default_rng(0), "cpu")
+    sac = Sac(policy, settings)
+    sac.start("cpu", cuda_graphs)
+    return sac
+
+
+def update(sac, rows):
+    """Take one update at the rates of its settings."""
+    batch = Batch(**rows, truncated=torch.zeros_like(rows["terminated"]))
+    return sac.update(batch, sac.settings.policy_lr, sac.settings.critic_lr)
 
 
 class Lopsided(Probe):

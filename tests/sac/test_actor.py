@@ -6,7 +6,7 @@ import torch
 
 from kraal.envs import Spaces
 from kraal.models.weights import copy_weights
-from kraal.recipes.sac import Actor, policy_network
+from kraal.recipes.sac import RECIPE, Actor
 from tests.sac.support import make_sac
 
 COUNTER = "tests.probes:CounterContinuous-v0"
@@ -74,16 +74,17 @@ def test_actions_are_drawn_from_the_squashed_gaussian():
 
 @pytest.mark.parametrize("hidden_layers", [1, 3])
 def test_actor_learner_and_saved_network_agree_on_the_greedy_action(hidden_layers):
-    sac = make_sac(3, 1, hidden_layers=hidden_layers, batch_size=30)
+    sac = make_sac(3, 1, hidden_layers=hidden_layers, train_batch_size=30)
     actor = make_actor()
-    actor.set_weights(copy_weights(sac.policy))
+    actor.set_weights(copy_weights(sac.network))
     rows = actor.rollout(greedy=True)
-    config = {"hidden_size": 12, "hidden_layers": hidden_layers}
-    network = policy_network(config, Spaces((3,), 1, (-2.0,), (2.0,)))
-    network.load_state_dict(sac.policy.state_dict())
+    network = RECIPE.policy_network(sac.settings, Spaces((3,), 1, (-2.0,), (2.0,)), None)
+    network.load_state_dict(sac.network.state_dict())
     obs, actions = torch.tensor(rows["obs"]), torch.tensor(rows["actions"])
-    torch.testing.assert_close(network(obs), actions)
-    torch.testing.assert_close(sac.policy.policy(obs)[:, :1].tanh(), actions)
+    torch.testing.assert_close(
+        network.action_head.distribution(network.policy(obs)).mode(), actions
+    )
+    torch.testing.assert_close(sac.network.policy(obs)[:, :1].tanh(), actions)
 
 
 def test_a_seed_repeats_its_rollout_and_another_does_not():

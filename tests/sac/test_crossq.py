@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from kraal.models.soft_actor_critic import BatchRenorm
-from tests.sac.support import make_sac
+from tests.sac.support import make_sac, update
 from tests.sac.test_update import as_module, literal_sample, random_batch
 
 
@@ -25,7 +25,7 @@ def literal_critic(critics, k):
 
 def test_the_critics_see_both_pairs_in_one_batch_and_have_no_targets():
     sac, rng = make_sac(batch_norm=True, policy_update_interval=99), np.random.default_rng(1)
-    options, noise, policy = sac._options, copy.deepcopy(sac._rng), as_module(sac.policy)
+    options, noise, policy = sac.settings, copy.deepcopy(sac.rng), as_module(sac.network)
     critics = nn.ModuleList(literal_critic(sac.critics, k) for k in range(2))
     adam = torch.optim.Adam(critics.parameters(), options.critic_lr)
     for _ in range(4):
@@ -41,7 +41,7 @@ def test_the_critics_see_both_pairs_in_one_batch_and_have_no_targets():
         adam.zero_grad()
         loss.backward()
         adam.step()
-        assert sac.update(batch)["critic_loss"].item() == pytest.approx(loss.item(), rel=1e-3)
+        assert update(sac, batch)["critic_loss"].item() == pytest.approx(loss.item(), rel=1e-3)
     assert set(sac.get_state()["weights"]) == {"policy", "critics"}
 
 

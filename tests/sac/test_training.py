@@ -1,4 +1,4 @@
-"""Whole runs, with real actors."""
+"""Whole runs."""
 
 import subprocess
 import sys
@@ -7,20 +7,37 @@ import numpy as np
 import pytest
 import torch
 
+import kraal
 from kraal.recipes.sac import RECIPE, Actor
 from kraal.store.history import read_history
 from kraal.training import RunError, main
+from tests.api.support import play
+from tests.api.tasks import Steer
 from tests.cluster.support import ROOT, loopback_cluster, wait_until
+from tests.inline import inline_engine
 from tests.sac.support import TINY, flags, make_sac, newest, resume, run
 
 
+@pytest.fixture
+def inline():
+    with inline_engine():
+        yield
+
+
+def test_it_learns_to_steer_by_what_it_sees(tmp_path):
+    settings = {"learning_starts": 100, "total_steps": 500, "lr": 1e-2, "train_batch_size": 32}
+    with inline_engine():
+        result = kraal.train("sac", Steer, run_dir=tmp_path, deterministic=True, **TINY | settings)
+    assert play(result.policy, Steer()) > 0.8  # any one action for both sights scores 0.5 at most
+
+
 @pytest.mark.slow
-def test_it_learns_pendulum(tmp_path):
+def test_it_learns_pendulum(inline, tmp_path):
     policy = run(
         tmp_path,
         deterministic=True,
         hidden_size=64,
-        batch_size=128,
+        train_batch_size=128,
         total_steps=5_600,
         updates_per_step=0.6,
         policy_lr=5e-3,
@@ -34,7 +51,7 @@ def test_it_learns_pendulum(tmp_path):
     assert np.mean(judge.get_metrics()["episode_rewards"]) > -300
 
 
-def test_a_time_out_is_not_an_end_of_value(tmp_path):
+def test_a_time_out_is_not_an_end_of_value(inline, tmp_path):
     """With time-outs as terminals the value would be 3.6."""
     state = run(
         tmp_path,
@@ -46,7 +63,7 @@ def test_a_time_out_is_not_an_end_of_value(tmp_path):
         tau=0.2,
         critic_lr=0.01,
         policy_update_interval=10,
-        warmup_steps=50,
+        learning_starts=50,
         total_steps=350,
     )
     sac = make_sac(1, 1, hidden_size=16)
@@ -55,14 +72,14 @@ def test_a_time_out_is_not_an_end_of_value(tmp_path):
     assert q.detach().numpy() == pytest.approx(10, abs=0.5)
 
 
-def test_transitions_are_stored_and_learnt_from_as_the_settings_say_across_a_resume(tmp_path):
+def test_transitions_are_stored_and_learnt_from_as_set_across_a_resume(inline, tmp_path):
     first = run(
         tmp_path,
         env_name="tests.probes:CounterContinuous-v0",
         actor_num=2,
         env_num=3,
-        rollout_steps=20,
-        warmup_steps=120,
+        sample_batch_steps=20,
+        learning_starts=120,
         updates_per_step=0.25,
         total_steps=200,
     )
@@ -83,8 +100,8 @@ REPEATABLE = {
     "deterministic": True,
     "actor_num": 2,
     "env_num": 2,
-    "rollout_steps": 35,
-    "warmup_steps": 100,
+    "sample_batch_steps": 35,
+    "learning_starts": 100,
     "eps_greedy": 0.1,
     "updates_per_step": 0.4,
     "replay_size": 200,
@@ -93,7 +110,8 @@ REPEATABLE = {
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
-    return run(tmp_path_factory.mktemp("unbroken"), **REPEATABLE, total_steps=600)
+    with inline_engine():
+        return run(tmp_path_factory.mktemp("unbroken"), **REPEATABLE, total_steps=600)
 
 
 # Stands still once step 300 is saved, so that the kill cannot come too late.
@@ -113,6 +131,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_a_killed_and_resumed_run_equals_an_unbroken_one(tmp_path, unbroken):
     settings = flags(**TINY, **REPEATABLE, checkpoint_interval_s=1e-9, run_dir=tmp_path)
     command = [sys.executable, "-c", STALLING, "train", "sac", *settings]
@@ -144,18 +163,20 @@ def test_actors_get_the_newer_policy_and_nothing_else(unbroken):
         assert eps_greedy == 0.1
 
 
-def test_warm_up_actions_are_uniform_and_nothing_is_learnt_from_them_yet(tmp_path):
-    state = run(tmp_path, warmup_steps=2_000, total_steps=2_000, rollout_steps=500)["learner"]
+def test_warm_up_actions_are_uniform_and_nothing_is_learnt_from_them_yet(inline, tmp_path):
+    state = run(tmp_path, learning_starts=2_000, total_steps=2_000, sample_batch_steps=500)[
+        "learner"
+    ]
     assert state["sac"]["updates"] == 0
     counts, _ = np.histogram(state["replay"]["rows"]["actions"], bins=5, range=(-1, 1))
     assert counts == pytest.approx(400, rel=0.15)
 
 
-def test_a_loss_that_is_not_finite_stops_the_run(tmp_path):
+def test_a_loss_that_is_not_finite_stops_the_run(inline, tmp_path):
     with pytest.raises(
         RunError, match=r"loss is inf \(critic_loss\).*scale the environment's rewards"
     ):
-        run(tmp_path, env_name="tests.sac.support:Jackpot-v0", warmup_steps=0)
+        run(tmp_path, env_name="tests.sac.support:Jackpot-v0", learning_starts=0)
 
 
 @pytest.mark.parametrize(

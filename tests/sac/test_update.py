@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.distributions import Normal, TanhTransform
 
-from kraal._retired import sac as retired
 from kraal.models.distributions import SquashedGaussian
 from kraal.replay.uniform import UniformReplay
-from tests.sac.support import make_sac
+from tests.sac.support import make_sac, update
 
 
 def as_module(networks, index=None):
@@ -37,8 +36,8 @@ def literal_sample(outputs, noise):
 
 class LiteralSac:
     def __init__(self, sac):
-        self.options, self.rng, self.updates = sac._options, copy.deepcopy(sac._rng), 0
-        self.policy = as_module(sac.policy)
+        self.options, self.rng, self.updates = sac.settings, copy.deepcopy(sac.rng), 0
+        self.policy = as_module(sac.network)
         self.critics = nn.ModuleList(as_module(sac.critics, k) for k in range(2))
         self.targets = copy.deepcopy(self.critics)
         self.log_alpha = torch.tensor(math.log(self.options.alpha), requires_grad=True)
@@ -102,11 +101,11 @@ def test_updates_equal_the_papers(changes):
     for _ in range(6):
         batch = random_batch(rng)
         expected = literal.update(**batch)
-        figures = sac.update(batch)
+        figures = update(sac, batch)
         assert {name: figures[name].item() for name in expected} == pytest.approx(
             expected, rel=1e-4
         )
-    pairs = [(as_module(sac.policy), literal.policy)]
+    pairs = [(as_module(sac.network), literal.policy)]
     for k in range(2):
         pairs.append((as_module(sac.critics, k), literal.critics[k]))
         pairs.append((as_module(sac.targets, k), literal.targets[k]))
@@ -117,22 +116,20 @@ def test_updates_equal_the_papers(changes):
 def test_the_density_holds_where_tanh_saturates_and_the_log_std_is_clamped():
     outputs = torch.tensor([[0.3, -40, -1, 0.5], [40, 0.1, 5, -0.2], [0.0, 1, -25, 1.9]]).double()
     noise = torch.tensor(np.random.default_rng(0).standard_normal((3, 2), np.float32)).double()
-    ours = SquashedGaussian(*outputs.chunk(2, 1)).rsample(np.random.default_rng(0))
+    ours = SquashedGaussian(*outputs.chunk(2, 1)).rsample(noise)
     torch.testing.assert_close(ours, literal_sample(outputs, noise), atol=1e-5, rtol=0)
 
 
-def test_a_state_of_the_released_class_goes_on_with_the_same_updates():
-    sac, rng = make_sac(), np.random.default_rng(1)
-    names = retired.SacOptions.__dataclass_fields__
-    options = retired.SacOptions(**{name: getattr(sac._options, name) for name in names})
-    released = retired.Sac(options, 5, 3, np.random.default_rng(0), "cpu")
+def test_a_restored_state_goes_on_with_the_same_updates():
+    first, second, rng = make_sac(), make_sac(), np.random.default_rng(1)
     for step in range(6):
         if step == 3:
-            sac.set_state(released.get_state())
+            second.set_state(first.get_state())
         batch = random_batch(rng)
-        expected = released.update({name: tensor.numpy() for name, tensor in batch.items()})
-        figures = {name: tensor.item() for name, tensor in sac.update(batch).items()}
-    assert figures == pytest.approx(expected, rel=1e-4)
+        expected, figures = update(first, batch), update(second, batch)
+        if step == 0:  # so that it differs in every part of its state
+            update(second, batch)
+    torch.testing.assert_close(figures, expected, atol=0, rtol=0)
 
 
 @given(st.integers(1, 9), st.lists(st.integers(1, 20), min_size=1, max_size=6))

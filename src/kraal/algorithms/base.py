@@ -197,6 +197,9 @@ class PolicyGradient(Algorithm, Generic[Batch]):
     def _differentiate(self, batch: Batch) -> tuple[list[Tensor | None], Figures]:
         loss, figures = self.call_loss("loss", batch)
         gradients = self._optimiser.gradients(loss)
+        # An autograd graph that lived on would tie the next one to this update's CUDA stream.
+        if hasattr(self, "features"):
+            self.features = self.features.detach()
         return gradients, figures | {"total_loss": loss.detach()}
 
     def get_state(self) -> StateDict:

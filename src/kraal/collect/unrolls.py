@@ -20,6 +20,7 @@ Rows = dict[str, np.ndarray]
 Packed = Mapping[str, Any]  # rows, whose pictures may be compressed
 
 NEEDED = ("obs", "actions", "behaviour_logits", "rewards", "dones")
+PER_UNROLL = ("policy_version", "replayed")  # in unrolls of one step, their size would not tell
 
 
 def to_rows(unroll: Unroll) -> Rows:
@@ -51,7 +52,7 @@ def from_rows(packed: Packed, steps: int) -> Unroll:
     }
     per_row = {}
     for key, each in rows.items():
-        if each.shape[:1] == (count * steps,):
+        if each.shape[:1] == (count * steps,) and key not in PER_UNROLL:
             per_step[key] = each.reshape(count, steps, *each.shape[1:]).swapaxes(0, 1)
         elif each.shape[:1] == (count,) and key not in (*NEEDED, "truncated", "active"):
             per_row[key] = each
@@ -61,7 +62,7 @@ def from_rows(packed: Packed, steps: int) -> Unroll:
                 f"each of the {count * steps} steps or, if it is a key of your own, for each of "
                 f"the {count} unrolls."
             )
-    truncated = per_step.pop("truncated")
+    truncated = per_step.pop("truncated").astype(bool)
     if len(final_obs) != truncated.sum():
         raise RunError("An actor's sample needs one row of 'final_obs' for each truncated step.")
     return Unroll(
@@ -70,7 +71,7 @@ def from_rows(packed: Packed, steps: int) -> Unroll:
         rewards=per_step.pop("rewards"),
         dones=per_step.pop("dones").astype(bool),
         truncated=truncated,
-        active=per_step.pop("active"),
+        active=per_step.pop("active").astype(bool),
         reset=truncated,
         final_obs=final_obs,
         bootstrap_obs=bootstrap_obs,
