@@ -37,20 +37,32 @@ def corridor(rng):
     return Instance(walls, ends, ends[::-1])
 
 
-def success_in_corridors(seed):
-    system = System(**QUICK, max_episode_steps=24, epsilon=0.5, seed=seed)
+def success_in_corridors(seed, **changes):
+    """Episodes are long and mostly random, since with less exploration some runs miss the bay."""
+    exploring = {"max_episode_steps": 48, "epsilon": 0.8, "epsilon_spread": 0.5}
+    system = System(**QUICK | exploring | changes, seed=seed)
     rng = np.random.default_rng(seed)
     system.worker.draw_instance = lambda level: corridor(rng)
-    policy = system.train([Level(2, 7)], updates=280)
+    policy = system.train([Level(2, 7)], updates=200, updates_per_rollout=2)
     cases = [corridor(rng) for _ in range(100)]
     assert score(HeuristicPolicy(), cases, max_steps=32).success_rate == 0
     return score(policy, cases, max_steps=32).success_rate
 
 
 @pytest.mark.slow
-def test_two_agents_learn_to_pass_in_a_corridor():
-    """About one short run in four never finds the bay, and rounding decides which."""
-    assert any(success_in_corridors(seed) >= 0.8 for seed in (1, 2, 3, 4))
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_two_agents_learn_to_pass_in_a_corridor(seed):
+    assert success_in_corridors(seed) >= 0.95
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "fault",
+    [{"gamma": 0}, {"target_update_interval": 10**6}],
+    ids=["no bootstrapping", "a target that never moves"],
+)
+def test_they_do_not_with_a_wrong_target(fault):
+    assert success_in_corridors(1, **fault) < 0.95
 
 
 @pytest.mark.slow
