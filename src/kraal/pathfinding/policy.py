@@ -31,7 +31,7 @@ class PolicyOutput(NamedTuple):
     """One step's values, before an action is chosen."""
 
     obs: np.ndarray
-    view: views.View
+    view: views.View[np.ndarray]
     q: np.ndarray  # [A, 5], for the network's own numbering of the actions
     hidden: np.ndarray  # [A, state_size], the GRU's next state
     record: np.ndarray  # [A, progress.COLUMNS]
@@ -48,7 +48,7 @@ class QPolicy:
 
     def __init__(self, settings: ApexSettings) -> None:
         self.network = make_network(settings).requires_grad_(False)
-        self._view = views.plain_view if settings.network == "conv" else views.turned_view
+        self.view = views.plain_view if settings.network == "conv" else views.turned_view
         self._width: int = settings.state_size + progress.COLUMNS
 
     def initial_state(self, agents: int) -> np.ndarray:
@@ -70,7 +70,7 @@ class QPolicy:
             )
         obs = obs.astype(bool, copy=False)
         record = progress.after_observing(state[:, -progress.COLUMNS :], obs)
-        view = self._view(obs, neighbours, record)
+        view = self.view(obs, neighbours, record)
         with torch.inference_mode():
             q, hidden = self.network(
                 torch.from_numpy(view.inputs.astype(np.float32)),

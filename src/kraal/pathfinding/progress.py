@@ -2,11 +2,13 @@
 
 A step back can take a jam out of view. Without this record the agent would then look as free as
 one that never met it, and a GRU needs far more training to tell the two apart.
+The functions take NumPy's arrays from workers, and tensors from `export`.
 """
 
 import numpy as np
 
 from kraal.envs.pathfinding import OBSERVATION_SHAPE
+from kraal.replay.n_step import Array, library_of
 
 # The columns of the record, [A, COLUMNS] float32. All are zero when an episode starts.
 ACTION = 0  # the last one
@@ -25,26 +27,39 @@ CLOCK = np.array([1, 2, 4, 8])  # these bits keep changing, so a jam never looks
 BITS = 1 + len(BEHIND_MARKS) + len(STALLED_MARKS) + len(CLOCK)
 
 
-def after_observing(record: np.ndarray, obs: np.ndarray) -> np.ndarray:
+def after_observing(record: Array, obs: Array) -> Array:
     """A move is taken to have failed if the map looks as it did and another agent is close."""
-    record, view_sum = record.copy(), obs[:, 1:].reshape(len(obs), -1) @ CHECKSUM
-    crowded = obs[:, 0, NEARBY, NEARBY].any(axis=(1, 2))
-    cancelled = (record[:, ACTION] != 0) & (view_sum == record[:, _VIEW_SUM]) & crowded
-    behind = record[:, BEHIND] - record[:, _GAIN] * ~cancelled
-    home = ~obs[:, 2:, MIDDLE, MIDDLE].any(axis=1)
-    stalled = (behind >= 0) & ~home & (record[:, _VIEW_SUM] != 0)
-    record[:, CANCELLED], record[:, _VIEW_SUM] = cancelled, view_sum
-    record[:, BEHIND], record[:, STALLED] = behind * stalled, (record[:, STALLED] + 1) * stalled
-    return record
+    xp, agents = library_of(record), obs.shape[0]
+    action, gain, last_sum = record[:, ACTION], record[:, _GAIN], record[:, _VIEW_SUM]
+    view_sum = xp.asarray(obs[:, 1:].reshape(agents, -1), dtype=xp.float32) @ xp.asarray(CHECKSUM)
+    crowded = obs[:, 0, NEARBY, NEARBY].reshape(agents, -1).any(1)
+    cancelled = (action != 0) & (view_sum == last_sum) & crowded
+    behind = record[:, BEHIND] - gain * ~cancelled
+    away = obs[:, 2:, MIDDLE, MIDDLE].any(1)
+    stalled = (behind >= 0) & away & (last_sum != 0)
+    stalled_for = (record[:, STALLED] + 1) * stalled
+    return _record([action, cancelled, behind * stalled, stalled_for, gain, view_sum])
 
 
-def after_acting(record: np.ndarray, obs: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    record, nearer = record.copy(), obs[np.arange(len(obs)), 1 + actions, MIDDLE, MIDDLE]
-    record[:, ACTION], record[:, _GAIN] = actions, np.where(nearer, 1, -1) * (actions != 0)
-    return record
+def after_acting(record: Array, obs: Array, actions: Array) -> Array:
+    xp = library_of(record)
+    nearer = obs[:, 1:, MIDDLE, MIDDLE][xp.arange(obs.shape[0]), actions]
+    gain = xp.where(nearer, 1, -1) * (actions != 0)
+    cancelled, behind, stalled_for = record[:, CANCELLED], record[:, BEHIND], record[:, STALLED]
+    return _record([actions, cancelled, behind, stalled_for, gain, record[:, _VIEW_SUM]])
 
 
-def as_bits(record: np.ndarray) -> np.ndarray:  # [A, BITS]
-    stalled = record[:, [STALLED]].astype(np.int64)
-    marks = record[:, [BEHIND]] >= BEHIND_MARKS, stalled >= STALLED_MARKS
-    return np.hstack([record[:, [CANCELLED]] != 0, *marks, stalled & CLOCK != 0])
+def _record(columns: list[Array]) -> Array:
+    xp = library_of(columns[0])
+    return xp.stack([xp.asarray(column, dtype=xp.float32) for column in columns], 1)
+
+
+def as_bits(record: Array) -> Array:  # [A, BITS]
+    xp, stalled_for = library_of(record), record[:, STALLED, None]
+    bits = [
+        record[:, CANCELLED, None] != 0,
+        record[:, BEHIND, None] >= xp.asarray(BEHIND_MARKS),
+        stalled_for >= xp.asarray(STALLED_MARKS),
+        xp.asarray(stalled_for, dtype=xp.int64) & xp.asarray(CLOCK) != 0,
+    ]
+    return xp.concatenate(bits, 1)

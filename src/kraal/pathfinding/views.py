@@ -3,15 +3,19 @@
 A convolution can find routes and symmetries by itself, at a price that a CPU cannot pay. So the
 dense network gets each observation turned and mirrored until the way to the goal points up, with
 the routes of the agent and its neighbours drawn in. Nothing here chooses an action.
-`export` restates these steps on tensors.
+The views take NumPy's arrays from workers, and tensors from `export`.
 """
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Generic, NamedTuple
 
 import numpy as np
 
 from kraal.envs.pathfinding import ACTIONS, OBSERVATION_SHAPE
 from kraal.pathfinding import progress
+from kraal.replay.n_step import Array, library_of
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 HEARD = 3  # an agent hears itself and its two nearest neighbours
 
@@ -61,61 +65,63 @@ TURNED_INPUTS = ACTIONS + HEARD * (2 * ACTIONS + progress.BITS) + PLANES.shape[1
 PLAIN_INPUTS = int(np.prod(OBSERVATION_SHAPE))
 
 
-class View(NamedTuple):
-    inputs: np.ndarray  # [A, inputs] bool
-    map_actions: np.ndarray  # [A, 5], the environment's action for each of the network's
+class View(NamedTuple, Generic[Array]):
+    inputs: Array  # [A, inputs] bool
+    map_actions: Array  # [A, 5], the environment's action for each of the network's
 
 
-def plain_view(obs: np.ndarray, neighbours: np.ndarray, record: np.ndarray) -> View:
+def plain_view(obs: Array, neighbours: Array, record: Array) -> View[Array]:
     """The observation as it is."""
-    return View(obs.reshape(len(obs), PLAIN_INPUTS), np.tile(np.arange(ACTIONS), (len(obs), 1)))
+    xp, agents = library_of(obs), obs.shape[0]
+    return View(obs.reshape(agents, -1), xp.broadcast_to(xp.arange(ACTIONS), (agents, ACTIONS)))
 
 
 def turned_view(
-    obs: np.ndarray,  # [A, 6, 9, 9] bool
-    neighbours: np.ndarray,  # [A, HEARD], itself first, -1 for none
-    record: np.ndarray,  # [A, progress.COLUMNS]
-) -> View:
+    obs: Array,  # [A, 6, 9, 9] bool
+    neighbours: Array,  # [A, HEARD], itself first, -1 for none
+    record: Array,  # [A, progress.COLUMNS]
+) -> View[Array]:
     """The first five inputs say which actions meet no wall."""
-    agents, present = len(obs), neighbours[:, :, None] >= 0
-    planes, rows = obs.reshape(agents, OBSERVATION_SHAPE[0], AREA), np.arange(agents)[:, None]
-    places = _places(planes[:, OTHERS])
-    routes = _routes(planes[:, HEURISTIC:])[neighbours[:, :, None], SEEN_FROM[places]] & present
-    marks = (places[:, 1:, None] == np.arange(AREA)) & present[:, 1:]
+    xp, agents = library_of(obs), obs.shape[0]
+    table, rows = xp.asarray, xp.arange(agents)[:, None]
+    planes, heard = obs.reshape(agents, OBSERVATION_SHAPE[0], AREA), neighbours[:, :, None]
+    present, places = heard >= 0, _places(planes[:, OTHERS])
+    routes = _routes(planes[:, HEURISTIC:])[heard, table(SEEN_FROM)[places]] & present
+    marks = (places[:, 1:, None] == xp.arange(AREA)) & present[:, 1:]
 
     nearer = planes[:, HEURISTIC:, CENTRE]
-    wishes = np.hstack([~nearer.any(axis=1, keepdims=True), nearer])  # [A, 5]
-    free = ~planes[:, WALLS, cell(STEPS)]
-    ups, rights = MAP_ACTION[:, UP], MAP_ACTION[:, RIGHT]
-    fit = 64 * wishes[:, ups] + 32 * wishes[:, rights] + AHEAD[places[:, 1]]
-    facing = (4 * fit + 2 * free[:, ups] + free[:, rights]).argmax(axis=1)
-    map_actions = MAP_ACTION[facing]
+    wishes = xp.concatenate([~xp.any(nearer, 1)[:, None], nearer], 1)  # [A, 5]
+    free = ~planes[:, WALLS][:, table(cell(STEPS))]
+    ups, rights = table(MAP_ACTION)[:, UP], table(MAP_ACTION)[:, RIGHT]
+    fit = 64 * wishes[:, ups] + 32 * wishes[:, rights] + table(AHEAD)[places[:, 1]]
+    facing = (4 * fit + 2 * free[:, ups] + free[:, rights]).argmax(1)
+    map_actions = table(MAP_ACTION)[facing]
 
-    by_agent = [
+    drawn = xp.concatenate([planes, routes, marks], 1)
+    parts = [
         free[rows, map_actions],
-        wishes[neighbours[:, :, None], map_actions[:, None]] & present,
-        (record[neighbours, progress.ACTION][:, :, None] == map_actions[:, None]) & present,
+        wishes[heard, map_actions[:, None]] & present,
+        (record[:, progress.ACTION][heard] == map_actions[:, None]) & present,
         progress.as_bits(record)[neighbours] & present,
+        drawn.take(table(PLANES)[facing] + rows * (drawn.shape[1] * AREA)),
+        facing[:, None] == xp.arange(len(_FACINGS)),  # lets mirrored agents act unalike
     ]
-    drawn = np.concatenate([planes, routes, marks], axis=1)
-    by_cell = drawn.take(PLANES[facing] + rows * (drawn.shape[1] * AREA))
-    compass = facing[:, None] == np.arange(len(_FACINGS))  # lets mirrored agents act unalike
-    parts = [part.reshape(agents, -1) for part in (*by_agent, by_cell, compass)]
-    return View(np.hstack(parts), map_actions)
+    return View(xp.concatenate([part.reshape(agents, -1) for part in parts], 1), map_actions)
 
 
-def _places(others: np.ndarray) -> np.ndarray:  # [A, 81] -> [A, HEARD]
+def _places(others: Array) -> Array:  # [A, 81] -> [A, HEARD]
     """The cells of the agents heard, in the order of `Worlds.neighbours`. Else the centre."""
-    unheard, rows = others[:, NEAREST_FIRST], np.arange(len(others))
-    ranks = np.zeros((len(others), HEARD), np.int64)
-    for slot in range(1, HEARD):
-        ranks[:, slot] = unheard.argmax(axis=1)
-        unheard[rows, ranks[:, slot]] = False
-    return NEAREST_FIRST[ranks]
+    xp = library_of(others)
+    order = xp.asarray(NEAREST_FIRST)
+    counts = xp.cumsum(xp.asarray(others[:, order], dtype=xp.int32), 1, dtype=xp.int32)
+    ranks = [xp.asarray(counts == slot, dtype=xp.uint8).argmax(1) for slot in range(HEARD)]
+    return order[xp.stack(ranks, 1)]
 
 
-def _routes(heuristic: np.ndarray) -> np.ndarray:  # [A, 4, 81] -> [A, 82], the last column False
+def _routes(heuristic: Array) -> Array:  # [A, 4, 81] -> [A, 82], the last column False
     """The cells that the heuristic leads to from the centre."""
+    if not isinstance(heuristic, np.ndarray):
+        return _routes_by_products(heuristic)
     leads = np.ascontiguousarray((heuristic & _STAYS_IN_VIEW).transpose(1, 2, 0))
     reached = np.zeros((AREA + 2 * _SIDE, len(heuristic)), bool)  # with a margin at each end
     view = reached[_SIDE:-_SIDE]
@@ -124,3 +130,16 @@ def _routes(heuristic: np.ndarray) -> np.ndarray:  # [A, 4, 81] -> [A, 82], the 
         for shift, arrivals in zip(_SIDE + STEPS[1:] @ (_SIDE, 1), view & leads, strict=True):
             reached[shift : shift + AREA] |= arrivals
     return reached[_SIDE : _SIDE + AREA + 1].T
+
+
+def _routes_by_products(heuristic: "Tensor") -> "Tensor":
+    """The same without writing into slices, which is the faster in NumPy but exports badly."""
+    torch = library_of(heuristic)
+    cells = torch.arange(AREA + 1)
+    arrivals = torch.asarray(cell(CELLS + STEPS[1:, None])).flatten()  # [4 * 81]
+    moves = ((arrivals[:, None] == cells) & (cells < AREA)).float()
+    reached = (cells == CENTRE)[None]
+    for _ in range(ROUTE_STEPS):
+        leaving = (heuristic & reached[:, None, :-1]).flatten(1)
+        reached = reached | (leaving.float() @ moves > 0)
+    return reached

@@ -5,8 +5,6 @@ move adds a constant to an index, and a view never leaves the chart. The frame t
 row is also the frame to the left of the next.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

@@ -1,7 +1,5 @@
 """A path-finding problem: a map with a start and a goal for each agent."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import cv2

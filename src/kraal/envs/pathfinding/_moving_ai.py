@@ -1,7 +1,5 @@
 """Readers for the Moving AI benchmarks' `.map` and `.scen` files."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections.abc import Iterator

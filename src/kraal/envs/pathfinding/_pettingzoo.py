@@ -1,7 +1,5 @@
 """One world behind PettingZoo's parallel interface."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Pictures of an episode."""
 
-from __future__ import annotations
-
 import colorsys
 
 import cv2

@@ -1,7 +1,5 @@
 """Score a policy on path-finding instances, and the baseline to compare it with."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Protocol

@@ -1,7 +1,5 @@
 """Many episodes of path finding, stepped together over one flat axis of agents."""
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
