@@ -32,7 +32,8 @@ RUNS = {
     "lstm": f"{IMPALA} --env_name CartPole-v1 --lstm",
     "ppo": "ppo --env_name CartPole-v1 --total_steps 200",
     "sac": "sac --warmup_steps 100 --batch_size 8 --total_steps 200",
-    "apex": "apex --rollout_steps 100 --warmup_steps 20 --max_episode_steps 8 --total_steps 500",
+    "apex": "apex --sample_batch_actions 100 --learning_starts 20 --max_episode_steps 8 "
+    "--total_steps 500",
 }
 EXTRA_RUNS = {
     "paddle": f"{IMPALA} --framework paddle",

@@ -42,8 +42,12 @@ def train(flags, device):
         ("ppo", f"{PONG} --env_num 2", 1000),
         ("sac", "--warmup_steps 300", 500),
         ("sac", "--warmup_steps 300 --preset crossq", 500),
-        ("apex", "--rollout_steps 200 --warmup_steps 200 --env_num 4", 3000),
-        ("apex", "--preset dhc --warmup_steps 200 --batch_size 4 --hidden_size 8", 1600),
+        ("apex", "--sample_batch_actions 200 --learning_starts 200 --env_num 4", 3000),
+        (
+            "apex",
+            "--preset dhc --learning_starts 200 --train_batch_sequences 4 --hidden_size 8",
+            1600,
+        ),
     ],
 )
 def test_a_run_trains_and_resumes_on_the_gpu_and_then_on_the_cpu(tmp_path, recipe, flags, steps):
