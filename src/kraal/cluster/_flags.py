@@ -2,20 +2,23 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import click
 
 from kraal.cluster import _network
 from kraal.remote import _addresses
+from kraal.remote._local.gpus import granted_devices
+
+Command = TypeVar("Command", bound=Callable[..., None])
 
 PORT = click.IntRange(1, 65535)
 
 
-def checked(check: Callable[[str], Any]) -> Callable[..., Any]:
+def checked(check: Callable[[str], object]) -> Callable[..., object]:
     """Make a flag's callback from a function that raises ValueError."""
 
-    def callback(ctx: click.Context, param: click.Parameter, value: str | None) -> Any:
+    def callback(ctx: click.Context, param: click.Parameter, value: str | None) -> object:
         try:
             return None if value is None else check(value.strip())
         except ValueError as error:
@@ -28,7 +31,9 @@ def _address(value: str) -> str:
     try:
         _addresses.split(value)
     except ValueError:
-        raise ValueError(f"{value!r} is not HOST:PORT, such as 10.0.0.1:8010.") from None
+        raise ValueError(
+            f"{value!r} is not HOST:PORT with a port from 1 to 65535, such as 10.0.0.1:8010."
+        ) from None
     return value
 
 
@@ -37,7 +42,26 @@ def _gpu_list(value: str) -> list[str]:
     well_formed = all(re.fullmatch(r"\d{1,4}|(GPU|MIG)-[\w/-]+", name, re.ASCII) for name in gpus)
     if not well_formed or len({name.lstrip("0") for name in gpus}) < len(gpus):
         raise ValueError(f"{value!r} is not a list of distinct GPUs, such as 0,1.")
-    return gpus
+    granted = granted_devices()
+    if granted is None:
+        return gpus
+    devices = [_among(granted, name) for name in gpus]
+    if len(set(devices)) < len(devices):
+        raise ValueError(f"{value!r} names one GPU twice.")
+    return devices
+
+
+def _among(granted: list[str], name: str) -> str:
+    """Count as CUDA does, so that a job never reaches for a GPU that belongs to another."""
+    if name.isdigit() and int(name) < len(granted):
+        return granted[int(name)]
+    if not name.isdigit() and name in granted:
+        return name
+    choices = ",".join(map(str, range(len(granted))))
+    remedy = f"Choose from {choices}, which count within that list" if granted else "Leave it out"
+    raise ValueError(
+        f"GPU {name} is not among those of CUDA_VISIBLE_DEVICES={','.join(granted)!r}. {remedy}."
+    )
 
 
 def _node_ip(value: str) -> str | None:
@@ -50,7 +74,7 @@ def _node_ip(value: str) -> str | None:
     return ip
 
 
-def ignored(name: str, reason: str, **settings: Any) -> Callable[[Any], Any]:
+def ignored(name: str, reason: str, is_flag: bool = False) -> Callable[[Command], Command]:
     """A flag of PARL's that has no meaning here."""
 
     def notice(ctx: click.Context, param: click.Parameter, value: object) -> None:
@@ -58,14 +82,14 @@ def ignored(name: str, reason: str, **settings: Any) -> Callable[[Any], Any]:
             click.echo(f"Ignoring {name}: {reason}.", err=True)
 
     text = f"Ignored: {reason}."
-    return click.option(name, expose_value=False, callback=notice, help=text, **settings)
+    return click.option(name, expose_value=False, callback=notice, help=text, is_flag=is_flag)
 
 
-def address(text: str, required: bool = False) -> Callable[[Any], Any]:
+def address(text: str, required: bool = False) -> Callable[[Command], Command]:
     return click.option("--address", required=required, callback=checked(_address), help=text)
 
 
-def host(text: str) -> Callable[[Any], Any]:
+def host(text: str) -> Callable[[Command], Command]:
     return click.option("--host", "ip", metavar="HOST", callback=checked(_node_ip), help=text)
 
 
@@ -76,7 +100,10 @@ cpu_num = click.option(
     help="Actors that this machine may hold. Default: one for each core.",
 )
 gpu = click.option(
-    "--gpu", default="", callback=checked(_gpu_list), help="GPUs to offer, such as 0,1."
+    "--gpu",
+    default="",
+    callback=checked(_gpu_list),
+    help="GPUs to offer, such as 0,1. They count within CUDA_VISIBLE_DEVICES.",
 )
 block = click.option(
     "--block", is_flag=True, help="Stay in the foreground, and stop the node on SIGTERM or Ctrl-C."

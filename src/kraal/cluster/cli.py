@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -16,7 +15,7 @@ from kraal._cores import available_cores
 from kraal.cluster import _flags, _foreground, _network, _overview, _status
 from kraal.cluster._network import EVERYWHERE, LOOPBACK
 from kraal.remote import ClusterError
-from kraal.remote._ray import board, home, launch, settings, tls
+from kraal.remote._ray import board, home, keys, launch, tls
 from kraal.remote._ray.gcs import Head, Node, NotUpError
 
 _SMALL_SHM_BYTES = 2**30
@@ -24,7 +23,7 @@ _MONITOR_START_S = 60
 
 
 class _Commands(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
         except ClusterError as error:
@@ -46,9 +45,15 @@ def main() -> None:
 @_flags.cpu_num
 @_flags.gpu
 @click.option("--gpu_cluster", "--gpu-cluster", is_flag=True, help="Offer no CPU slots here.")
-@_flags.host("This machine's address on a trusted network. Default: loopback only.")
+@_flags.host("The address at which other machines reach this one. Default: loopback only.")
 @_flags.block
-@click.option("--tls", "encrypt", is_flag=True, help="Encrypt the cluster's traffic.")
+@click.option(
+    "--tls/--no_tls",
+    " /--no-tls",
+    "encrypt",
+    default=True,
+    help="Whether to encrypt the cluster's traffic. Default: yes.",
+)
 @click.option("--monitor_port", "--monitor-port", type=_flags.PORT, help="Serve a web page here.")
 @click.option(
     "--monitor_host",
@@ -76,27 +81,34 @@ def start(
         raise click.UsageError("--monitor_host needs --monitor_port.")
     if monitor_port == port:
         raise click.UsageError("--monitor_port must differ from --port.")
+    if not encrypt and tls.set_by_user():
+        raise click.UsageError("--no_tls contradicts RAY_USE_TLS. Leave out one of them.")
     if gpu_cluster and cpu_num:
         click.echo("Ignoring --cpu_num: --gpu_cluster offers no CPU slots.", err=True)
     ip = ip or LOOPBACK
     address = f"{ip}:{port}"
     _network.check_port_is_free(ip if ip == LOOPBACK else EVERYWHERE, port, "--port")
-    cpus = 0 if gpu_cluster else available_cores() if cpu_num is None else cpu_num
-    spec = launch.NodeSpec(address, True, ip, cpus, gpu, tied=block)
+    if gpu_cluster:
+        cpu_num = 0
+    elif cpu_num is None:
+        cpu_num = available_cores()
+    own_certificates = encrypt and not tls.set_by_user()
+    spec = launch.NodeSpec(address, True, ip, cpu_num, gpu, tied=block, tls=own_certificates)
     if monitor_port:
         monitor_host = monitor_host or LOOPBACK
         _network.check_port_is_free(monitor_host, monitor_port, "--monitor_port")
         monitor = ["kraal.cluster._monitor", address, monitor_host, str(monitor_port)]
-        spec = spec._replace(companion=monitor)
-    if encrypt and not tls.set_by_user():
-        tls.create_authority()
-        spec = spec._replace(tls=True)
+        spec = spec._replace(monitor=monitor)
 
-    credentials = settings.token_variables(home.token(create=True))
+    home.token(create=True)
+    if own_certificates and ip != LOOPBACK:
+        keys.require_long_token()
+    credentials = keys.login(None if own_certificates else address)
     with _foreground.exiting_on_signals(block), _running(spec, credentials) as record:
         link = _await_monitor(record) if monitor_port else None
         click.echo(f"Started a cluster at {address} with {_slots(spec)}.")
         click.echo(f"Logs: {record.folder}")
+        click.echo("Its traffic is encrypted." if encrypt else "Its traffic is NOT encrypted.")
         if link:
             click.echo(f"Monitor: {link}")
         click.echo(f'\nUse it from Python:\n    parl.connect("{address}")\n')
@@ -105,25 +117,23 @@ def start(
 
 
 def _how_to_join(spec: launch.NodeSpec) -> str:
-    join = f"    xparl connect --address {spec.address}{' --tls' * spec.tls}"
+    join = f"    xparl connect --address {spec.address}"
     if spec.ip == LOOPBACK:
         return (
             "Only this machine can reach it. To let others join, start it with --host.\n"
             f"Add slots here:\n{join}"
         )
-    by_variable = bool(os.environ.get("KRAAL_TOKEN"))
-    files = [*[home.token_path()] * (not by_variable), *[tls.authority_path()] * spec.tls]
-    sources = shlex.join(f"{spec.ip}:{path}" for path in files)
-    copy = f"    mkdir -p ~/.kraal && scp {sources} ~/.kraal/\n" if files else ""
-    also = ", set KRAAL_TOKEN as it is here, and run" if by_variable else ""
-    return f"On the next machine{also}:\n{copy}{join}"
+    if os.environ.get("KRAAL_TOKEN"):
+        return f"On the next machine, set KRAAL_TOKEN as it is here, and run:\n{join}"
+    source = shlex.quote(f"{spec.ip}:{home.token_path()}")
+    return f"On the next machine:\n    mkdir -p ~/.kraal && scp {source} ~/.kraal/\n{join}"
 
 
 def _await_monitor(record: home.NodeRecord) -> str:
     deadline = time.monotonic() + _MONITOR_START_S
     log = Path(record.folder, "node.log")
     while not record.monitor_file.exists():
-        if time.monotonic() > deadline or record.ending():
+        if time.monotonic() > deadline or record.process() is None:
             cause = "".join(log.read_text(errors="replace").splitlines()[-1:])
             raise ClusterError(f"The monitor page did not start. {cause}")
         time.sleep(0.05)
@@ -153,8 +163,9 @@ def _running(spec: launch.NodeSpec, credentials: dict[str, str]) -> Iterator[hom
 
 
 def _slots(spec: launch.NodeSpec) -> str:
-    cpus, gpus = spec.cpus, len(spec.gpus)
-    return f"{cpus} CPU slot{'s' * (cpus != 1)} and {gpus} GPU{'s' * (gpus != 1)}"
+    cpus = "1 CPU slot" if spec.cpus == 1 else f"{spec.cpus} CPU slots"
+    gpus = "1 GPU" if len(spec.gpus) == 1 else f"{len(spec.gpus)} GPUs"
+    return f"{cpus} and {gpus}"
 
 
 @main.command()
@@ -196,10 +207,13 @@ def connect(
                 "loopback either wholly or not at all. Leave out --host, or give it to "
                 "`xparl start` as well."
             )
-        cpus = (0 if gpu else available_cores()) if cpu_num is None else cpu_num
+        if cpu_num is None:
+            cpu_num = 0 if gpu else available_cores()
         # On the head's machine, one spelling of the address keeps its nodes in one cluster.
         joined = f"{head_node.ip if head.ip.startswith('127.') else head.ip}:{head.port}"
-        spec = launch.NodeSpec(joined, False, ip, cpus, gpu, tied=block, tls=head.own_certificates)
+        spec = launch.NodeSpec(joined, False, ip, cpu_num, gpu, block, tls=head.own_certificates)
+        if not head.encrypted:
+            click.echo(f"The cluster at {joined} is not encrypted.", err=True)
         with _running(spec, head.credentials) as record:
             click.echo(f"Joined the cluster at {joined} with {_slots(spec)}.")
             click.echo(f"Logs: {record.folder}")
@@ -212,7 +226,7 @@ def _await_head(address: str, seconds: int, require_tls: bool) -> tuple[Head, No
         try:
             head = Head(address, require_tls=require_tls)
             return head, head.nodes()[0]
-        except (NotUpError, home.MissingSecretError) as error:  # a shared home shows files late
+        except (NotUpError, home.MissingTokenError) as error:  # a shared home shows files late
             if time.monotonic() >= deadline:
                 raise ClusterError(f"Waited {seconds} s. {error}" if seconds else error) from None
             if not announced:
@@ -269,7 +283,8 @@ def logs(address: str | None, actor: str | None, lines: int) -> None:
         if not head.is_xparl:
             raise ClusterError(f"The cluster at {each} was not started by xparl. Use `ray logs`.")
         text = _overview.describe_output(_overview.overview(head).programs, actor, lines)
-        click.echo(text or f"The cluster at {each} has had no {'such ' * bool(actor)}actors.")
+        wanted = "such actors" if actor else "actors"
+        click.echo(text or f"The cluster at {each} has had no {wanted}.")
 
 
 @main.command()

@@ -16,7 +16,9 @@ def is_host(text: str) -> bool:
 
 def split(address: str) -> tuple[str, int]:
     host, _, port = address.partition(":")
-    if is_host(host) and re.fullmatch("[0-9]{1,5}", port) and 0 < int(port) < 65536:
+    if is_host(host) and re.fullmatch("[0-9]{1,10}", port):
+        if not 0 < int(port) < 65536:
+            raise ValueError(f"The address {address!r} needs a port from 1 to 65535.")
         return host, int(port)
     if address.startswith("ray://"):
         raise ValueError(

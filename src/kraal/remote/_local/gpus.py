@@ -7,9 +7,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
+def granted_devices() -> list[str] | None:
+    """The GPUs that a scheduler or the user has confined this process to, if they have."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None:
+        return None
+    return [name for name in map(str.strip, listed.split(",")) if name not in ("", "-1")]
+
+
 def visible_devices() -> list[str]:
-    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return [name for name in map(str.strip, listed.split(",")) if name and name != "-1"]
+    if (granted := granted_devices()) is not None:
+        return granted
     try:
         query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
         return subprocess.check_output(query, text=True, timeout=30).split()

@@ -17,9 +17,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from kraal.remote import _addresses, _shipping
 from kraal.remote._errors import ClusterError, VersionError
-from kraal.remote._ray import board, gcs, home, launch, settings, tls
+from kraal.remote._ray import board, gcs, home, launch, settings
 from kraal.remote._ray.engine import RayEngine
 from kraal.remote._ray.gcs import Head
+from kraal.remote._ray.relay import Relay
 from kraal.remote._ray.watch import in_thread
 
 _LAST_OUTPUT_S = 0.4  # actors' output reaches us by way of log files
@@ -70,12 +71,13 @@ class Driver(RayEngine):
         self._head, self._guest = head, guest
         self._own_node: launch.Launched | None = None
         self._runs: dict[str, tuple[float, dict[str, object]]] = {}
-        record = None
+        relay = None
         try:
             if not guest:
                 _warn_if_unencrypted(head)
-                ray_folder, record = self._node_here(head)
-                bundle = bundle._replace(added_by_ray=_init(head, ray_folder))
+                bundle = bundle._replace(added_by_ray=_init(head, self._node_here(head)))
+                node = ray._private.worker.global_worker.node
+                relay = Relay([node.plasma_store_socket_name, node.raylet_socket_name])
             super().__init__(head.address, [ray.put(bundle)])
             if not head.is_xparl:
                 _check_kraal_there(head)
@@ -83,23 +85,23 @@ class Driver(RayEngine):
             self._leave()
             raise
         context = ray.get_runtime_context()
-        self.gate.watch(head, context.get_node_id(), record)
+        self.gate.watch(head, context.get_node_id(), relay)
         if head.is_xparl:
             key = board.runs_key(context.get_job_id())
             threading.Thread(target=self._post_runs, args=[key], daemon=True).start()
 
-    def _node_here(self, head: Head) -> tuple[str, home.NodeRecord | None]:
-        """Ray needs a node on the driver's machine. Without one, we run one that has no slots."""
+    def _node_here(self, head: Head) -> str:
+        """The folder of the node that Ray needs on this machine. We may run one without slots."""
         alive = {node.id: node for node in head.nodes()}
         for record in sorted(home.running(), key=lambda record: not record.head):
             if record.node_id in alive:
-                return record.ray_folder, record
+                return record.ray_folder
         if not head.is_xparl:
             running, ips = ray._private.services.find_node_ids(), _addresses.of_this_machine()
             for node in alive.values():
                 ours = Path(node.ray_folder).parent.name.startswith("kraal-")  # another driver's
                 if node.id in running and node.ip in ips and not ours and _may_use(node.socket):
-                    return node.ray_folder, None
+                    return node.ray_folder
         address = f"{head.ip}:{head.port}"
         spec = launch.NodeSpec(
             address, False, head.own_ip(), 0, [], True, for_driver=True, tls=head.own_certificates
@@ -107,7 +109,7 @@ class Driver(RayEngine):
         self._own_node = launch.start(spec, head.credentials)
         assert self._own_node.process.stdin is not None
         os.register_at_fork(after_in_child=self._own_node.process.stdin.close)
-        return self._own_node.record.ray_folder, self._own_node.record
+        return self._own_node.record.ray_folder
 
     def report(self, run_name: str, figures: dict[str, object]) -> None:
         self._runs[run_name] = time.monotonic(), figures
@@ -153,8 +155,8 @@ def _may_use(socket: str) -> bool:
 
 
 def _warn_if_unencrypted(head: Head) -> None:
-    if not (head.encrypted or head.ip.startswith("127.")) and tls.authority_path().exists():
-        print(f"The cluster at {head.address} does not use TLS.", file=sys.stderr)
+    if not (head.encrypted or head.ip.startswith("127.")):
+        print(f"The cluster at {head.address} is not encrypted.", file=sys.stderr)
 
 
 def _check_kraal_there(head: Head) -> None:

@@ -1,21 +1,27 @@
 """First contact with a cluster's head, through Ray's control service and without joining it."""
 
+import hmac
 import ipaddress
 import json
 import os
 import socket
 import sys
 from contextlib import suppress
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
 
 import kraal
 from kraal.remote import _addresses
 from kraal.remote._errors import ClusterError, VersionError
-from kraal.remote._ray import home, settings, tls
+from kraal.remote._ray import home, keys, settings, tls
 from kraal.remote._ray.board import Board
 from kraal.remote._ray.settings import TIMEOUT_S
 
+if TYPE_CHECKING:  # Ray is slow to import, and reads its variables when it is
+    from ray._raylet import GcsClient
+
 VERSIONS_KEY = b"kraal-versions"
+PROOF_KEY = b"kraal-proof"
 
 
 class NotUpError(ClusterError):
@@ -70,9 +76,13 @@ class Head:
         host, self.port = _addresses.split(address)
         try:
             self.ip = socket.gethostbyname(host)
+            if self.ip.startswith("127."):  # Debian gives a machine's own name 127.0.1.1
+                self.ip = "127.0.0.1"
             with socket.create_connection((self.ip, self.port), TIMEOUT_S) as connection:
                 self._source_ip: str = connection.getsockname()[0]
                 security = None if settings.ray_is_running() else tls.probe(connection)
+        except ClusterError:
+            raise
         except OSError as error:
             raise NotUpError(
                 f"No cluster answers at {address} ({error.strerror or error}). Start one with "
@@ -80,44 +90,51 @@ class Head:
                 'or use the address "local".'
             ) from None
         self.encrypted = security == "trusted"
-        self.credentials: dict[str, str] = {}  # Ray's variables for the token
-        self.own_certificates = False  # as opposed to none, or the user's
+        self.own_certificates = self.encrypted and not tls.set_by_user()
+        self.credentials: dict[str, str] = {}  # Ray's variables for logging in
         if security is None:  # Ray has been set up already, and is in use
             self.client = self._open(sys.modules["ray"])
         else:
-            self.client = self._log_in(self._certificates(security, require_tls))
+            self._check_security(security, require_tls)
+            self.client = self._log_in_behind_tls() if self.own_certificates else self._log_in()
         self.board = Board(self.client)
         theirs = self._versions()
         self.is_xparl = "Kraal" in theirs
         if check_versions:
             check_same_versions(address, theirs, versions())
+        if self.is_xparl and security is not None and not self.own_certificates:
+            self._check_proof()
 
-    def _certificates(self, security: str, required: bool) -> dict[str, str]:
-        if security == "untrusted":
-            start, path = f"The cluster at {self.address} uses TLS", tls.authority_path()
-            if tls.set_by_user():
-                raise ClusterError(f"{start}, and RAY_TLS_CA_CERT is not its authority.")
-            if path.exists():
-                raise ClusterError(f"{start}, and {path} is not its authority. {tls.REMEDY}")
-            raise home.MissingSecretError(f"{start}, and {path} is missing. {tls.REMEDY}")
-        if security == "plain" and (required or tls.set_by_user()):
+    def _check_security(self, security: tls.Security, require_tls: bool) -> None:
+        if security == "untrusted" and tls.set_by_user():
             raise ClusterError(
-                f"The cluster at {self.address} does not use TLS, which "
-                f"{'--tls' if required else 'RAY_USE_TLS'} asks for. Start it with --tls."
+                f"The cluster at {self.address} uses TLS, and RAY_TLS_CA_CERT is not its authority."
             )
-        if security == "plain" or tls.set_by_user():
-            return {}
-        self.own_certificates = True
-        return tls.issue_for(self)
+        if security == "untrusted":
+            home.token()  # if there is none, that is the thing to say
+            raise self._stranger()
+        if security == "plain" and (require_tls or tls.set_by_user()):
+            asker = "--tls" if require_tls else "RAY_USE_TLS"
+            raise ClusterError(
+                f"The cluster at {self.address} does not use TLS, which {asker} asks for. "
+                "Check the address, or start the cluster without --no_tls."
+            )
 
-    def _log_in(self, certificates: dict[str, str]) -> Any:
-        """Offer our token, the one that Ray itself would find, and none: the likeliest first."""
+    def _stranger(self) -> ClusterError:
+        return ClusterError(
+            f"The head at {self.address} does not have the token in {home.token_source()}. "
+            f"Check the address. {home.TOKEN_REMEDY}"
+        )
+
+    def _log_in_behind_tls(self) -> "GcsClient":
+        self.credentials = keys.login(None)
+        return self._open(settings.apply(self.credentials | tls.issue_for(self)))
+
+    def _log_in(self) -> "GcsClient":
+        """Offer a password of ours, the one that Ray would find, and none: the likeliest first."""
         try:
-            offers = [settings.token_variables(home.token())]
-            refusal = ClusterError(
-                f"The cluster at {self.address} refused the token in {home.token_source()}. "
-                f"{home.TOKEN_REMEDY}"
-            )
+            offers = [keys.login(self._advertised_address())]
+            refusal = self._stranger()
         except ClusterError as error:
             offers, refusal = [], error
         rays = [{"RAY_AUTH_MODE": "token"}, {"RAY_AUTH_MODE": "disabled"}]
@@ -125,8 +142,10 @@ class Head:
             rays.reverse()
         for_ray = any(name.startswith("RAY_AUTH_") for name in os.environ)
         ours = any(record.port == self.port for record in home.running())
-        for offer in [*rays, *offers] if for_ray and not ours else [*offers, *rays]:
-            ray = settings.apply(offer | certificates)
+        offers = rays + offers if for_ray and not ours else offers + rays
+        encryption = tls.without_own_certificates()
+        for offer in offers:
+            ray = settings.apply(offer | encryption)
             with suppress(ray.exceptions.AuthenticationError):
                 loader = ray._raylet.AuthenticationTokenLoader.instance()
                 if offer["RAY_AUTH_MODE"] == "disabled" or loader.has_token(ignore_auth_mode=True):
@@ -134,7 +153,20 @@ class Head:
                     return self._open(ray)
         raise type(refusal)(f"{refusal} For a cluster from `ray start`, set RAY_AUTH_TOKEN.")
 
-    def _open(self, ray: Any) -> Any:
+    def _advertised_address(self) -> str:
+        """On its own machine, a head can be reached at other addresses than the one it gives."""
+        if self.ip in _addresses.of_this_machine():
+            for record in home.running():
+                if record.head and record.port == self.port:
+                    return record.address
+        return f"{self.ip}:{self.port}"
+
+    def _check_proof(self) -> None:
+        shown = self.client.internal_kv_get(PROOF_KEY, None, TIMEOUT_S) or b""
+        if not hmac.compare_digest(shown, keys.head_proof(self._advertised_address())):
+            raise self._stranger()
+
+    def _open(self, ray: ModuleType) -> "GcsClient":
         try:
             return ray._raylet.GcsClient(address=f"{self.ip}:{self.port}")
         except ray.exceptions.AuthenticationError:

@@ -1,7 +1,6 @@
 """What a machine remembers between commands: its token, and the nodes that it runs."""
 
 import dataclasses
-import fcntl
 import json
 import os
 import secrets
@@ -9,7 +8,7 @@ import shutil
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -17,8 +16,8 @@ import psutil
 from kraal.remote._errors import ClusterError
 
 
-class MissingSecretError(ClusterError):
-    """The token or the TLS authority is not in this machine's home folder."""
+class MissingTokenError(ClusterError):
+    """This machine has no token, or none yet."""
 
 
 def folder() -> Path:
@@ -39,11 +38,11 @@ TOKEN_REMEDY = "Copy ~/.kraal/token from the machine that ran `xparl start`, or 
 def token(create: bool = False) -> str:
     if not (value := os.environ.get("KRAAL_TOKEN", "").strip()):
         if create:
-            create_secret(token_path(), f"{secrets.token_hex(32)}\n".encode())
+            _create_secret(token_path(), f"{secrets.token_hex(32)}\n".encode())
         try:
-            value = read_secret(token_path()).decode("utf-8-sig", "replace").strip()
+            value = _read_secret(token_path()).decode("utf-8-sig", "replace").strip()
         except OSError as error:
-            raise MissingSecretError(
+            raise MissingTokenError(
                 f"No cluster token at {token_path()} ({error.strerror}). {TOKEN_REMEDY}"
             ) from None
     if not (value and value.isascii() and value.isprintable()):
@@ -51,7 +50,7 @@ def token(create: bool = False) -> str:
     return value
 
 
-def create_secret(path: Path, content: bytes) -> None:
+def _create_secret(path: Path, content: bytes) -> None:
     """Write a private file unless it exists. O_EXCL needs no locks or links, and holds on NFS."""
     with _writing():
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -61,7 +60,7 @@ def create_secret(path: Path, content: bytes) -> None:
                 path.write_bytes(content)
 
 
-def read_secret(path: Path) -> bytes:
+def _read_secret(path: Path) -> bytes:
     if path.stat().st_mode & 0o077:
         with suppress(OSError):  # a copy that lost its mode; a mounted secret is read-only
             path.chmod(0o600)
@@ -119,33 +118,6 @@ class NodeRecord:
             if self.folder in process.cmdline():
                 return process
         return None
-
-    def ending(self) -> bool:
-        return Path(self.folder, "ending").exists() or self.process() is None
-
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """A driver is in here for as long as it may touch the node's object store."""
-        with ExitStack() as stack:
-            with suppress(OSError):  # the node has gone, or its file system has no locks
-                fcntl.flock(stack.enter_context(self._drivers().open("a")), fcntl.LOCK_SH)
-            yield
-
-    def warn_drivers(self, timeout: float) -> None:
-        """Say that the node is ending, and wait until no driver has it `in_use`."""
-        deadline = time.monotonic() + timeout
-        with suppress(OSError), self._drivers().open("a") as file:
-            Path(self.folder, "ending").touch()
-            while time.monotonic() < deadline:
-                try:
-                    return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    time.sleep(0.05)
-                except OSError:  # no locks here, so give drivers the time that they need to notice
-                    return time.sleep(1.5)
-
-    def _drivers(self) -> Path:
-        return Path(self.folder, "drivers")
 
     def save(self) -> None:
         with _writing():

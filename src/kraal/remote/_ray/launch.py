@@ -16,7 +16,7 @@ import psutil
 
 from kraal.remote._engine import THREAD_VARIABLES
 from kraal.remote._errors import ClusterError
-from kraal.remote._ray import settings, tls
+from kraal.remote._ray import home, settings, tls
 from kraal.remote._ray.home import NodeRecord
 
 _START_TIMEOUT_S = 120
@@ -28,11 +28,11 @@ class NodeSpec(NamedTuple):
     head: bool
     ip: str
     cpus: int
-    gpus: list[str]
+    gpus: list[str]  # as CUDA_VISIBLE_DEVICES names them
     tied: bool = False  # ends with the process that started it
     for_driver: bool = False  # serves that process alone, and is not recorded
-    tls: bool = False  # signs itself a certificate with this machine's authority
-    companion: Sequence[str] = ()  # a module to run beside it, and that module's arguments
+    tls: bool = False  # signs itself a certificate with the token's authority
+    monitor: Sequence[str] = ()  # the module that serves the monitor page, and its arguments
 
 
 class Launched(NamedTuple):
@@ -80,15 +80,18 @@ def start(spec: NodeSpec, credentials: dict[str, str]) -> Launched:
 
 
 def _environ(spec: NodeSpec, folder: str) -> dict[str, str]:
-    own = settings.CLIENT_ENVIRON | settings.PATIENT_ENVIRON
-    return {
-        **dict.fromkeys(THREAD_VARIABLES, "1"),
-        **{name: value for name, value in os.environ.items() if own.get(name) != value},
-        **settings.ENVIRON,
-        **(settings.PATIENT_ENVIRON if spec.for_driver else {}),
-        **(tls.issue(Path(folder)) if spec.tls else {}),
+    for_programs = settings.CLIENT_ENVIRON | settings.PATIENT_ENVIRON
+    environ = dict.fromkeys(THREAD_VARIABLES, "1")
+    environ |= {name: text for name, text in os.environ.items() if for_programs.get(name) != text}
+    environ.pop("RAY_RAYLET_PID", None)
+    environ |= settings.ENVIRON
+    if spec.for_driver:
+        environ |= settings.PATIENT_ENVIRON
+    environ |= tls.issue(Path(folder)) if spec.tls else tls.without_own_certificates()
+    return environ | {
         "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",
         "CUDA_VISIBLE_DEVICES": ",".join(spec.gpus),
+        "KRAAL_HOME": str(home.folder()),  # a node has another working folder
         "KRAAL_NODE_FOLDER": folder,
     }
 

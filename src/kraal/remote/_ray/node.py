@@ -22,7 +22,7 @@ from ray._private.parameter import RayParams
 from ray._private.ray_constants import OBJECT_STORE_MINIMUM_MEMORY_BYTES
 
 from kraal._cores import available_memory
-from kraal.remote._ray import board, gcs, launch
+from kraal.remote._ray import board, gcs, keys, launch
 from kraal.remote._ray.home import NodeRecord
 from kraal.remote._ray.launch import NodeSpec
 
@@ -58,7 +58,9 @@ class _QuietNode(Node):
     def _write_cluster_info_to_kv(self) -> Any:
         """Ours goes first, so that a starting head is never taken for one of plain Ray."""
         versions = json.dumps(gcs.versions()).encode()
-        self.get_gcs_client().internal_kv_put(gcs.VERSIONS_KEY, versions, True, None)
+        client = self.get_gcs_client()
+        client.internal_kv_put(gcs.PROOF_KEY, keys.head_proof(self.gcs_address), True, None)
+        client.internal_kv_put(gcs.VERSIONS_KEY, versions, True, None)
         return super()._write_cluster_info_to_kv()
 
     def start_raylet(self, *args: Any, **kwargs: Any) -> None:
@@ -110,8 +112,8 @@ def _serve(spec: NodeSpec, record: NodeRecord, node: Any) -> None:
     if spec.head:
         subscriber = _raylet.GcsLogSubscriber(address=spec.address, worker_id=os.urandom(28))
         board.OutputKeeper(posts, subscriber).start()
-    if spec.companion:  # its input is a pipe that closes with this process
-        command = [sys.executable, "-P", "-m", *spec.companion, str(record.monitor_file)]
+    if spec.monitor:  # its input is a pipe that closes with this process
+        command = [sys.executable, "-P", "-m", *spec.monitor, str(record.monitor_file)]
         subprocess.Popen(command, stdin=os.pipe()[0])
 
 
@@ -153,7 +155,6 @@ def main() -> None:
         print(f"Ray's {dead[0]} has ended, so this node stops.", file=sys.stderr)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        record.warn_drivers(timeout=5)  # Ray ends one that is using the store when it goes
         _leave(node)
         asked = isinstance(sys.exception(), SystemExit)
         if (spec.tied and asked) or (spec.for_driver and node is not None):

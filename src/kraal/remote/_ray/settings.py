@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping
-from typing import Any
+from types import ModuleType
 
 TIMEOUT_S = 5  # for any answer from a head
 
@@ -27,10 +27,12 @@ joined = False  # whether the `ray.init` now in force is ours
 _replaced: dict[str, str | None] = {}
 
 
-def apply(variables: Mapping[str, str]) -> Any:
+def apply(variables: Mapping[str, str]) -> ModuleType:
     """Import Ray, and make it use these variables as well as ours until `restore`."""
     restore()
-    variables = {**ENVIRON, **CLIENT_ENVIRON, **PATIENT_ENVIRON, **variables}
+    # Ray ends a program whose node fails to answer if this process, by default its parent, is gone.
+    own_pid = {"RAY_RAYLET_PID": str(os.getpid())}
+    variables = {**ENVIRON, **CLIENT_ENVIRON, **PATIENT_ENVIRON, **own_pid, **variables}
     _replaced.update({name: os.environ.get(name) for name in variables})
     os.environ.update(variables)
     hook = sys.excepthook  # Ray's own would wait for a lost head
@@ -54,7 +56,7 @@ def restore() -> None:
             _reread(ray)
 
 
-def _reread(ray: Any) -> None:
+def _reread(ray: ModuleType) -> None:
     """Ray reads its variables when it is imported, which may have been long ago."""
     constants = ray._private.ray_constants
     for name, default in [
@@ -67,10 +69,6 @@ def _reread(ray: Any) -> None:
     )
     ray._config.initialize("")
     ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
-
-
-def token_variables(token: str) -> dict[str, str]:
-    return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}
 
 
 def ray_is_running() -> bool:

@@ -1,7 +1,8 @@
-"""Certificates for `xparl start --tls`.
+"""The certificates with which a cluster's machines recognise each other and encrypt their traffic.
 
 Ray checks a peer's certificate against its IP address, which the head cannot know beforehand. So
-machines share a small certificate authority, with which each signs a certificate for itself.
+each machine derives the same certificate authority from the token, and uses it to sign a
+certificate for its own addresses.
 """
 
 import datetime
@@ -12,46 +13,46 @@ import socket
 import ssl
 import tempfile
 import weakref
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from kraal.remote import _addresses
 from kraal.remote._errors import ClusterError
-from kraal.remote._ray import home
+from kraal.remote._ray import keys
 
-REMEDY = "Copy ~/.kraal/tls.pem from the machine that ran `xparl start --tls`."
+Security = Literal["plain", "trusted", "untrusted"]
 
-
-def authority_path() -> Path:
-    return home.folder() / "tls.pem"
+_AUTHORITY_FILE = "kraal-authority.pem"
 
 
 def set_by_user() -> bool:
-    """Whether Ray's own variables turn TLS on, with certificates that are not ours to make."""
-    return os.environ.get("RAY_USE_TLS", "").lower() in ("1", "true")
+    """Whether Ray's variables name the user's certificates, not those of a parent's connection."""
+    is_on = os.environ.get("RAY_USE_TLS", "").lower() in ("1", "true")
+    return is_on and not os.environ.get("RAY_TLS_CA_CERT", "").endswith(_AUTHORITY_FILE)
 
 
-def create_authority() -> None:
-    """Make this machine's authority, unless it has one."""
-    key = _new_key()
-    certificate = _sign("Kraal cluster", key, key, x509.BasicConstraints(ca=True, path_length=0))
-    home.create_secret(authority_path(), _pem(certificate, key))
+def without_own_certificates() -> dict[str, str]:
+    """Ray's settings for the user's certificates if there are any, and else for no encryption."""
+    return {} if set_by_user() else {"RAY_USE_TLS": "0"}
 
 
 def issue(folder: Path) -> dict[str, str]:
     """Write this machine's certificate into a private folder, and return Ray's settings for it."""
-    authority, signer = _load_authority()
-    key = _new_key()
+    authority, signer = _authority()
+    key = ec.generate_private_key(ec.SECP256R1())
     ips = map(ipaddress.ip_address, {"127.0.0.1", *_addresses.of_this_machine()})
     names = x509.SubjectAlternativeName([x509.DNSName("localhost"), *map(x509.IPAddress, ips)])
-    own, trusted = folder / "machine.pem", folder / "authority.pem"
-    own.write_bytes(_pem(_sign("Kraal machine", key, signer, names, authority.subject), key))
-    trusted.write_bytes(_pem(authority))
+    certificate = _sign("Kraal machine", key, signer, names, authority.subject)
+    secret = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    own, trusted = folder / "machine.pem", folder / _AUTHORITY_FILE
+    own.write_bytes(certificate.public_bytes(Encoding.PEM) + secret)
+    trusted.write_bytes(authority.public_bytes(Encoding.PEM))
     return {
         "RAY_USE_TLS": "1",
         "RAY_TLS_SERVER_CERT": str(own),
@@ -74,42 +75,49 @@ def issue_for(owner: object) -> dict[str, str]:
     return issue(Path(folder))
 
 
-def probe(connection: socket.socket) -> Literal["plain", "trusted", "untrusted"]:
-    """Find out what the peer speaks. On a mismatch, Ray would only retry until it times out."""
+def probe(connection: socket.socket) -> Security:
+    """Find out what the peer speaks. On a mismatch, Ray would only retry until it times out.
+
+    This serves the error messages. Ray checks the certificate itself before it sends anything.
+    """
+    ip, port = connection.getpeername()
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname = False  # Ray does that
+    context.check_hostname = False
     context.set_alpn_protocols(["h2"])
-    try:
+    with suppress(OSError, KeyError):  # with no authority, nobody is trusted
         if set_by_user():
             context.load_verify_locations(os.environ["RAY_TLS_CA_CERT"])
         else:
-            context.load_verify_locations(authority_path())
-    except (OSError, KeyError):
-        pass  # then nobody is trusted
+            context.load_verify_locations(cadata=_authority()[0].public_bytes(Encoding.DER))
     try:
-        context.wrap_socket(connection).close()
+        with context.wrap_socket(connection) as secured:
+            certificate = secured.getpeercert(binary_form=True)
     except ssl.SSLCertVerificationError:
         return "untrusted"
     except ssl.SSLError as error:  # with TLS 1.2, it may already have asked for our certificate
         return "trusted" if "ALERT" in (error.reason or "") else "plain"
     except ConnectionError:
         return "plain"
+    if certificate and not set_by_user() and ip not in (own := _addresses_in(certificate)):
+        outward = [each for each in own if not each.startswith("127.")] or own
+        raise ClusterError(
+            f"The head that answers at {ip}:{port} knows itself as {' or '.join(outward)}, and "
+            "its certificate holds only there. Use the address that `xparl start` printed."
+        )
     return "trusted"
 
 
-def _load_authority() -> tuple[x509.Certificate, ec.EllipticCurvePrivateKey]:
-    try:
-        pem = home.read_secret(authority_path())
-        key = serialization.load_pem_private_key(pem, None)
-        if isinstance(key, ec.EllipticCurvePrivateKey):
-            return x509.load_pem_x509_certificate(pem), key
-    except (OSError, ValueError, TypeError):
-        pass
-    raise ClusterError(f"{authority_path()} is missing or damaged. Delete what is there. {REMEDY}")
+def _addresses_in(certificate: bytes) -> list[str]:
+    extensions = x509.load_der_x509_certificate(certificate).extensions
+    names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    return sorted(map(str, names.get_values_for_type(x509.IPAddress)))
 
 
-def _new_key() -> ec.EllipticCurvePrivateKey:
-    return ec.generate_private_key(ec.SECP256R1())
+def _authority() -> tuple[x509.Certificate, ec.EllipticCurvePrivateKey]:
+    """Machines with the same token get the same key and name, which is all that TLS compares."""
+    secret = int.from_bytes(keys.derive("certificate authority"))
+    key = ec.derive_private_key(secret // 2 + 1, ec.SECP256R1())  # it must be below the order
+    return _sign("Kraal cluster", key, key, x509.BasicConstraints(ca=True, path_length=0)), key
 
 
 def _sign(
@@ -120,18 +128,13 @@ def _sign(
     issuer: x509.Name | None = None,
 ) -> x509.Certificate:
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
-    now = datetime.datetime.now(datetime.UTC)
     builder = x509.CertificateBuilder(
         issuer_name=issuer or subject,
         subject_name=subject,
         public_key=key.public_key(),
         serial_number=x509.random_serial_number(),
-        not_valid_before=now - datetime.timedelta(days=2),  # machines' clocks differ
-        not_valid_after=now + datetime.timedelta(days=20 * 365),
+        # A certificate holds as long as its token does, whatever a machine's clock says.
+        not_valid_before=datetime.datetime(1970, 1, 1),
+        not_valid_after=datetime.datetime(9999, 12, 31),
     )
     return builder.add_extension(extension, critical=False).sign(signer, hashes.SHA256())
-
-
-def _pem(certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey | None = None) -> bytes:
-    secret = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()) if key else b""
-    return certificate.public_bytes(Encoding.PEM) + secret

@@ -5,14 +5,13 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import nullcontext
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import ray
 
 from kraal.remote._errors import ActorDiedError, ClusterError
 from kraal.remote._ray.gcs import Head
-from kraal.remote._ray.home import NodeRecord
+from kraal.remote._ray.relay import Relay
 
 T = TypeVar("T")
 
@@ -24,17 +23,17 @@ _STORE_SILENCE_S = 5.0  # of the node on this machine, while a call does wait fo
 class Gate:
     """Every call into Ray happens inside `with gate:`."""
 
-    def __init__(self, address: str, stored: Any) -> None:
+    def __init__(self, address: str, stored: "ray.ObjectRef") -> None:
         self.address = address
         self.lost: str | None = None
         self.closed = threading.Event()
-        self._stored = stored  # a reference to anything in the object store
+        self._stored: ray.ObjectRef | None = stored  # anything in the object store
         self._worker = ray._private.worker.global_worker
         self._connection = self._worker.node
         self._inside: list[None] = []
-        self._overdue: Future[Any] | None = None
+        self._overdue: Future[object] | None = None
         self._head: Head | None = None
-        self._node: NodeRecord | None = None
+        self._relay: Relay | None = None
 
     @property
     def is_xparl(self) -> bool:
@@ -48,8 +47,11 @@ class Gate:
             self._inside.pop()
             raise
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self._inside.pop()
+        if isinstance(error, Exception) and self._node_has_ended():  # that is the real cause
+            self.look_now()
+            self.check()
 
     def check(self) -> None:
         if self.lost is not None:
@@ -64,7 +66,8 @@ class Gate:
     def run(self, function: Callable[[], T]) -> T:
         """For calls that wait for the head or this machine's node: give up when either is lost."""
         with self:
-            future, ping, silence = in_thread(function), None, 0.0
+            future = in_thread(function)
+            ping, silence = None, 0.0
             while not wait([future], SLICE_S).done:
                 if ping is None or ping.done():
                     ping, silence = in_thread(self._ping_store), 0.0
@@ -87,29 +90,29 @@ class Gate:
         """Let nobody in, and return whether everybody has left."""
         self.closed.set()
         self._stored = None
-        return self._await_empty(1.5)
-
-    def _await_empty(self, timeout: float) -> bool:
-        deadline = time.monotonic() + timeout
+        deadline = time.monotonic() + 1.5
         while self._inside and time.monotonic() < deadline:
             time.sleep(0.01)
         return not self._inside
 
-    def watch(self, head: Head, node_id: str, node: NodeRecord | None) -> None:
-        """`node_id` is this machine's node, and `node` its record if Kraal started it."""
-        self._head, self._node = head, node
+    def watch(self, head: Head, node_id: str, relay: Relay | None) -> None:
+        """`node_id` is this machine's node, and `relay` leads to it."""
+        self._head, self._relay = head, relay
         threading.Thread(
             target=self._watch, args=(head, node_id), name="kraal-head", daemon=True
         ).start()
 
+    def _node_has_ended(self) -> bool:
+        return self._relay is not None and self._relay.node_has_ended()
+
     def look_now(self) -> None:
         """Actors die with their cluster: find out whether that is the real news."""
-        if self._head is None or self.lost is not None:
+        if self._head is None or self.lost is not None or self.closed.is_set():
             return
         if self._head.refuses():
             self._lose("its head has stopped")
-        elif self._node is not None and self._node.ending():
-            self._lose(f"its {'head' if self._node.head else 'node on this machine'} has stopped")
+        elif self._node_has_ended():
+            self._lose("its node on this machine has stopped")
 
     def _lose(self, cause: str) -> None:
         self.lost = (
@@ -119,20 +122,18 @@ class Gate:
 
     def _watch(self, head: Head, node_id: str) -> None:
         misses = 0  # counted rather than timed, since this process may have been suspended
-        with self._node.in_use() if self._node else nullcontext():
-            while self.lost is None and not self.closed.wait(0.5):
-                started = time.monotonic()
-                alive = head.counts_alive(node_id, timeout=1)
-                misses = misses + 1 if alive is None else 0
-                if not alive or (self._node is not None and self._node.ending()):
-                    self.look_now()
-                if alive is False and self.lost is None:
-                    self._lose("its head has given up the node on this machine")
-                if misses and self.lost is None:
-                    self.closed.wait(max(started + 1 - time.monotonic(), 0))
-                if misses * 1.5 >= _SILENCE_S:
-                    self._lose(f"its head has not answered for {_SILENCE_S:.0f} s")
-            self._await_empty(5)
+        while self.lost is None and not self.closed.wait(0.5):
+            started = time.monotonic()
+            alive = head.counts_alive(node_id, timeout=1)
+            misses = misses + 1 if alive is None else 0
+            if not alive or self._node_has_ended():
+                self.look_now()
+            if alive is False and self.lost is None:
+                self._lose("its head has given up the node on this machine")
+            if misses and self.lost is None:
+                self.closed.wait(max(started + 1 - time.monotonic(), 0))
+            if misses * 1.5 >= _SILENCE_S:
+                self._lose(f"its head has not answered for {_SILENCE_S:.0f} s")
 
 
 def in_thread(function: Callable[[], T]) -> "Future[T]":
