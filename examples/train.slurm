@@ -4,7 +4,8 @@
 #     sbatch examples/train.slurm impala --run_dir runs/pong --total_steps 50_000_000
 #
 # The arguments go to `kraal train`, the recipe first. Submit from a shell that has Kraal on its
-# PATH, with the home folder and the run folder on a file system that the nodes share.
+# PATH, with the home folder and the run folder on a file system that the nodes share. The nodes
+# find the token in that home folder, and encrypt their traffic with it.
 #
 #SBATCH --job-name=kraal
 #SBATCH --nodes=2
@@ -59,7 +60,12 @@ until xparl status --address "$address" >/dev/null 2>&1; do
     sleep 1
 done
 
-kraal train "$1" --auto_resume --master_address "$address" \
-    --actor_num $((head_slots + others * cpus)) "${@:2}" &
+# Each of PPO's actors adds to its rollout, so more of them would change what it learns.
+actors=--actor_num=$((head_slots + others * cpus))
+if [[ $1 == ppo ]]; then
+    echo "PPO's rollout keeps its size. To use more cores, raise --actor_num and lower --env_num."
+    actors=
+fi
+kraal train "$1" --auto_resume --master_address "$address" $actors "${@:2}" &
 training=$!
 wait "$training"

@@ -10,14 +10,17 @@ from pathlib import Path
 import flask
 from waitress.server import create_server
 
-from kraal.cluster._overview import as_text, overview
+from kraal.cluster._overview import overview
+from kraal.cluster._text import as_lines, as_text
 from kraal.remote import ClusterError
 from kraal.remote._ray.gcs import Head
 
 
 def make_app(head: Head, key: str) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None, template_folder=".")
-    app.jinja_env.filters.update(figure=_figure, text=lambda value: as_text(str(value)))
+    app.jinja_env.filters.update(
+        figure=_figure, duration=_duration, points=_points, text=as_text, lines=as_lines
+    )
 
     @app.before_request
     def require_key() -> None:
@@ -53,6 +56,27 @@ def _figure(value: object) -> str:
     if not isinstance(value, int | float):
         return "-"  # such as a score before the first episode has ended
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _duration(seconds: float) -> str:
+    minutes, hours = seconds / 60, seconds / 3600
+    if seconds < 120:
+        return f"{max(seconds, 0):.0f} s"
+    if minutes < 120:
+        return f"{minutes:.0f} min"
+    return f"{hours:.1f} h" if hours < 48 else f"{hours / 24:,.1f} days"
+
+
+def _points(curve: list[tuple[int, float]]) -> str:
+    """Steps and scores as the points of an SVG line in a square of 100, with high scores on top."""
+    last_step = curve[-1][0] or 1
+    scores = [score for _, score in curve]
+    highest, span = max(scores), max(scores) - min(scores)
+    heights = [100 * (highest - score) / span if span else 50 for score in scores]
+    return " ".join(
+        f"{100 * steps / last_step:.1f},{height:.1f}"
+        for (steps, _), height in zip(curve, heights, strict=True)
+    )
 
 
 def _end_with_node() -> None:

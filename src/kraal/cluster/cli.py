@@ -246,7 +246,7 @@ def status(address: str | None, as_json: bool) -> None:
     """Show the used and vacant slots of each cluster that this machine is part of."""
     clusters = [_status.survey(each) for each in _clusters(address)]
     if as_json:
-        click.echo(json.dumps({"clusters": clusters}, indent=2))
+        click.echo(json.dumps({"clusters": list(map(_status.as_json, clusters))}, indent=2))
     else:
         click.echo(
             "\n".join(map(_status.describe, clusters)) or "No active cluster on this machine."
@@ -260,7 +260,7 @@ def status(address: str | None, as_json: bool) -> None:
             )
         elif not as_json and address in (None, record.address) and record.monitor_file.exists():
             click.echo(f"Monitor of {record.address}: {record.monitor_file.read_text()}")
-    if any("error" in cluster for cluster in clusters):
+    if any(cluster.error for cluster in clusters):
         raise SystemExit(1)
 
 
@@ -275,7 +275,7 @@ def status(address: str | None, as_json: bool) -> None:
     help="Lines for each actor.",
 )
 def logs(address: str | None, actor: str | None, lines: int) -> None:
-    """Show the recent output of each actor, as the monitor page does."""
+    """Show the recent output and the last error of each actor, as the monitor page does."""
     if not (addresses := _clusters(address)):
         raise ClusterError("No active cluster on this machine. Name one with --address.")
     for each in addresses:

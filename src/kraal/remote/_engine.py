@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import abc
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from kraal.remote import _pickling
 from kraal.remote._errors import ActorDiedError, RemoteError, SerializationError, Stage
 from kraal.remote._pickling import Parts
+from kraal.remote._status import RunStatus
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -40,7 +41,7 @@ class Blueprint(NamedTuple):
 class Shared:
     """A value that `put` serialised once. Pass it as a top-level argument of any call."""
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
+    def __reduce__(self) -> str | tuple[object, ...]:
         raise TypeError("the result of put() can only be a top-level argument of a remote call")
 
 
@@ -57,7 +58,7 @@ class InlineShared(Shared):
 class _Unpickles(NamedTuple):
     parts: Parts
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _pickling.loads_copy, (self.parts,)
 
 
@@ -67,7 +68,7 @@ class Combined(Shared):
     It is for clusters, where no shared value is sent inline.
     """
 
-    def __init__(self, function: Callable[..., Any], *values: Shared) -> None:
+    def __init__(self, function: Callable[..., object], *values: Shared) -> None:
         self.function, self.values = function, values
 
 
@@ -75,28 +76,43 @@ class Call(NamedTuple):
     """A pickled call, and the shared values that fill the gaps in its arguments."""
 
     parts: Parts
-    shared: Sequence[Any]
+    shared: Sequence[Shared]
 
 
-def pack_call(target: object, args: Sequence[Any], kwargs: dict[str, Any], label: str) -> Call:
+class Gap(NamedTuple):
+    """An argument that was left out of a call's pickle, because it is shared."""
+
+    place: int | str  # a position, or a keyword
+    combine: Callable[..., object] | None  # makes it from several shared values
+    values: int
+
+
+def pack_call(
+    target: object, args: Sequence[object], kwargs: Mapping[str, object], label: str
+) -> Call:
     """`target` is a method's name, a function that takes the instance first, or a class."""
     if _pickling.all_scalars(target, *args, *kwargs, *kwargs.values()):
         return Call(_pickling.dumps_plain((target, label, args, kwargs, ())), ())
-    args, kwargs = list(args), dict(kwargs)
-    gaps: list[tuple[Any, Callable[..., Any] | None, int]] = []  # where, how, and from how many
+    gaps: list[Gap] = []
     shared: list[Shared] = []
-    for key, value in (*enumerate(args), *kwargs.items()):
-        if isinstance(value, Shared):
-            holder: Any = args if isinstance(key, int) else kwargs
-            if isinstance(value, InlineShared):
-                holder[key] = value.argument()
-            else:
-                holder[key] = None
-                values = value.values if isinstance(value, Combined) else [value]
-                gaps.append((key, getattr(value, "function", None), len(values)))
-                shared += values
+
+    def packed(place: int | str, value: object) -> object:
+        if isinstance(value, InlineShared):
+            return value.argument()
+        if isinstance(value, Combined):
+            gaps.append(Gap(place, value.function, len(value.values)))
+            shared.extend(value.values)
+        elif isinstance(value, Shared):
+            gaps.append(Gap(place, None, 1))
+            shared.append(value)
+        else:
+            return value
+        return None
+
+    args = [packed(position, value) for position, value in enumerate(args)]
+    kwargs = {keyword: packed(keyword, value) for keyword, value in kwargs.items()}
     try:
-        parts = _pickling.dumps((target, label, args, kwargs, gaps))
+        parts = _pickling.dumps((target, label, args, kwargs, [tuple(gap) for gap in gaps]))
     except Exception as error:
         raise SerializationError(
             f"Cannot pickle what {label} needs: {error}. "
@@ -133,7 +149,7 @@ class Future:
         self._label = label
         self._actor = actor  # an awaited call keeps its actor from being released
         self._lock = threading.Lock()
-        self._value: Any = None
+        self._value: object = None
 
     def get(self, timeout: float | None = None) -> Any:
         """Return the result or raise the actor's error. After a TimeoutError, ask again."""
@@ -149,7 +165,7 @@ class Future:
             raise self._value.error()
         return self._value
 
-    def _load(self, parts: Parts) -> Any:
+    def _load(self, parts: Parts) -> object:
         try:
             return _pickling.loads(parts)
         except Exception as error:
@@ -205,12 +221,12 @@ class ActorRef(abc.ABC):
         self._check_alive()
         return True
 
-    def submit(self, method: str, /, *args: Any, **kwargs: Any) -> Future:
+    def submit(self, method: str, /, *args: object, **kwargs: object) -> Future:
         """Start a call and return at once. Calls from one process run in the order sent."""
         return self._apply(method, method, args, kwargs)
 
     def _apply(
-        self, target: object, name: str, args: Sequence[Any], kwargs: dict[str, Any]
+        self, target: object, name: str, args: Sequence[object], kwargs: Mapping[str, object]
     ) -> Future:
         label = f"{self.name}.{name}"
         return Future(self._send(pack_call(target, args, kwargs, label)), label, self)
@@ -234,8 +250,8 @@ class Engine(Protocol):
     def capacity(self) -> tuple[float, int]:
         """CPU slots and GPUs, in use or not."""
 
-    def report(self, run_name: str, figures: dict[str, object]) -> None:
-        """Keep a training run's figures for the monitor page, if there can be one."""
+    def report(self, run_id: str, status: RunStatus) -> None:
+        """Keep a training run's status for the monitor page, if there can be one."""
 
     def close(self) -> None:
         """End every actor that this process started."""

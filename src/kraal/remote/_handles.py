@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 from kraal.remote import _session
-from kraal.remote._engine import ActorRef, Future, Options
-from kraal.remote._errors import RemoteError
+from kraal.remote._engine import ActorRef, Options
 
 _FIRST_NOTICE_S = 5.0
 _NOTICE_INTERVAL_S = 30.0
@@ -41,7 +40,7 @@ def remote_class(
     return make_proxy(Handle, cls, options)
 
 
-def kill(handle: Any) -> None:
+def kill(handle: object) -> None:
     """End the actor behind a handle now. Its waiting and later calls raise `ActorDiedError`."""
     if not isinstance(handle, Handle):
         raise TypeError(f"kill() takes an instance of a remote class, not {handle!r}.")
@@ -64,11 +63,11 @@ class Handle:
     _kraal_methods: ClassVar[frozenset[str]]
     _kraal_actor: ActorRef
 
-    def __new__(cls, /, *args: Any, **kwargs: Any) -> "Handle":
-        _session.keep()
+    def __new__(cls, /, *args: object, **kwargs: object) -> "Handle":
+        _session.make_permanent()
         return super().__new__(cls)
 
-    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, /, *args: object, **kwargs: object) -> None:
         cls = proxy_of(self)
         actor = vars(self)["_kraal_actor"] = _session.spawn(cls, *args, **kwargs)
         if self._kraal_options.wait:
@@ -84,25 +83,23 @@ class Handle:
             raise AttributeError(name)
         if name in self._kraal_methods:
             return self._kraal_stub(name)
-        try:
-            is_method, value = self._kraal_await(read_attribute, name)
-        except RemoteError as error:
-            if error.cause_type == "AttributeError":
-                raise AttributeError(str(error)) from None
-            raise
+        found = self._kraal_await(_read_if_present, name)
+        if isinstance(found, str):
+            raise AttributeError(found)
+        is_method, value = found
         return self._kraal_stub(name) if is_method else value
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         self._kraal_await(setattr, name, value)
 
     def __delattr__(self, name: str) -> None:
         self._kraal_await(delattr, name)
 
-    def _kraal_await(self, function: Callable[..., Any], name: str, *args: Any) -> Any:
+    def _kraal_await(self, function: Callable[..., object], name: str, *args: object) -> Any:
         return self._kraal_actor._apply(function, name, (name, *args), {}).get()
 
-    def _kraal_stub(self, name: str) -> Callable[..., Any]:
-        def stub(*args: Any, **kwargs: Any) -> Future | Any:
+    def _kraal_stub(self, name: str) -> Callable[..., object]:
+        def stub(*args: object, **kwargs: object) -> object:
             future = self._kraal_actor._apply(name, name, args, kwargs)
             return future.get() if self._kraal_options.wait else future
 
@@ -114,26 +111,28 @@ class Handle:
     def __repr__(self) -> str:
         return repr(vars(self).get("_kraal_actor") or f"<{type(self).__name__}, not started>")
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # The receiver can call the actor without importing its class.
         base = proxy_of(self).__base__
         return _borrow, (base, self._kraal_actor, self._kraal_options, self._kraal_methods)
 
     @classmethod
-    def _kraal_reduce_class(cls) -> tuple[Any, ...]:
+    def _kraal_reduce_class(cls) -> tuple[object, ...]:
         """How the class travels when it cannot be imported. Its methods may refer back to it."""
         name = (cls.__name__, (cls.__base__,), {"__module__": cls.__module__})
         members = {key: vars(cls)[key] for key in ("_original", "_kraal_options", "_kraal_methods")}
         return type, name, members, None, None, _set_members
 
 
-def _set_members(cls: type, members: dict[str, Any]) -> None:
+def _set_members(cls: type, members: dict[str, object]) -> None:
     for name, value in members.items():
         setattr(cls, name, value)
 
 
-def _borrow(base: Any, actor: ActorRef, options: Options, methods: frozenset[str]) -> Handle:
-    cls: Any = type(actor.name, (base,), {"_kraal_options": options, "_kraal_methods": methods})
+def _borrow(base: type, actor: ActorRef, options: Options, methods: frozenset[str]) -> Handle:
+    cls: type[Handle] = type(
+        actor.name, (base,), {"_kraal_options": options, "_kraal_methods": methods}
+    )
     handle = object.__new__(cls)
     vars(handle)["_kraal_actor"] = actor
     return handle
@@ -149,12 +148,20 @@ def is_local_name(name: str) -> bool:
     return name.startswith(("__", "_kraal_", "_ipython_", "_repr_"))
 
 
-def read_attribute(instance: object, name: str) -> tuple[bool, Any]:
+def read_attribute(instance: object, name: str) -> tuple[bool, object]:
     """Runs in the actor: (True, None) for a method, else (False, the value)."""
     value = getattr(instance, name)
     if name not in getattr(instance, "__dict__", ()) and inspect.isroutine(value):
         return True, None
     return False, value
+
+
+def _read_if_present(instance: object, name: str) -> tuple[bool, object] | str:
+    """Runs in the actor. `hasattr` is no error of the actor's, so it gets the message instead."""
+    try:
+        return read_attribute(instance, name)
+    except AttributeError as error:
+        return str(error)
 
 
 def await_slot(actor: ActorRef, limit_s: float = float("inf")) -> bool:

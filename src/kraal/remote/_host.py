@@ -35,10 +35,11 @@ class Host:
         self._blueprint = blueprint
         self._load = load
         self._import_remedy = import_remedy
-        self._instance: Any = None
+        self._instance: object = None
         self._pid = os.getpid()
         self.location = f"pid {self._pid} on {socket.gethostname()}"
         self.failed = False
+        self.on_error: Callable[[str], None] | None = None  # is given each error's text
 
         sys.argv[:] = blueprint.argv
         for name, value in blueprint.environ.items():
@@ -91,12 +92,15 @@ class Host:
         if os.getpid() != self._pid:
             raise error  # in a forked child
         code = error.code if isinstance(error, SystemExit) else error
+        status = 1
         try:
-            if not isinstance(code, int | None):
+            if isinstance(code, int | None):
+                status = code or 0
+            else:
                 traceback.print_exception(error)
             sys.stdout.flush()
         finally:
-            os._exit(code if isinstance(code, int) else int(code is not None))
+            os._exit(status)
 
     def finish(self) -> None:
         """Let the instance close its files, and see to it that its threads hold nothing up."""
@@ -106,12 +110,17 @@ class Host:
         self._instance = None
         gc.collect()
 
-    def _unpack(self, parts: Parts, shared: Sequence[Parts]) -> tuple[Any, str, Any, Any]:
+    def _unpack(
+        self, parts: Parts, shared: Sequence[Parts]
+    ) -> tuple[Any, str, list[object], dict[str, object]]:
         target, label, args, kwargs, gaps = self._load(parts)
         loaded = map(self._load, shared)
-        for key, combine, count in gaps:
+        for place, combine, count in gaps:
             value = next(loaded) if combine is None else combine(*islice(loaded, count))
-            (args if isinstance(key, int) else kwargs)[key] = value
+            if isinstance(place, int):
+                args[place] = value
+            else:
+                kwargs[place] = value
         return target, label, args, kwargs
 
     def _failure(self, label: str, stage: Stage, error: Exception) -> Parts:
@@ -120,6 +129,8 @@ class Host:
         message = f"{label} ({self.location}) {_STAGES[stage]}:\n{trace}"
         if isinstance(error, ModuleNotFoundError):
             message += f"\n{self._import_remedy}"
+        if self.on_error is not None:
+            self.on_error(message)
         return _pickling.dumps(Failure(message, type(error).__name__, stage, self.failed))
 
 

@@ -19,7 +19,7 @@ _SCALARS = frozenset({types.NoneType, bool, int, float, str})
 
 
 class _Pickler(cloudpickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: Any) -> object:
         if isinstance(value, type):
             if "_kraal_options" in vars(value) and not found_by_name(value):
                 return value._kraal_reduce_class()  # type: ignore[attr-defined]
@@ -78,7 +78,7 @@ def found_by_name(cls: type) -> bool:
         or cls.__module__ in cloudpickle.list_registry_pickle_by_value()
     ):
         return False
-    found: Any = sys.modules.get(cls.__module__)
+    found: object = sys.modules.get(cls.__module__)
     for name in cls.__qualname__.split("."):
         found = getattr(found, name, None)
     return found is cls

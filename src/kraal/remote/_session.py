@@ -6,11 +6,11 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
 
 from kraal.remote import _current, _host, _pickling
 from kraal.remote._engine import ActorRef, Blueprint, Engine, Options, Shared, pack_call
 from kraal.remote._errors import ClusterError, SerializationError
+from kraal.remote._status import RunStatus
 
 _FORKED = "A process forked after connect() cannot use the cluster."
 
@@ -34,7 +34,7 @@ def connect(address: str = "local", distributed_files: Iterable[str] = ()) -> st
     """
     with _lock:
         engine = _join(address, _match(distributed_files))
-        keep()
+        make_permanent()
         return engine.address
 
 
@@ -60,7 +60,7 @@ def borrow(address: str = "auto", distributed_files: Iterable[str] = ()) -> Iter
                     disconnect()
 
 
-def keep() -> None:
+def make_permanent() -> None:
     """The program itself uses the connection, so it outlives its borrowers."""
     global _temporary
     with _lock:
@@ -148,7 +148,13 @@ def address_in_use() -> str | None:
     return _parents_address if (engine := _current.engine) is None else engine.address
 
 
-def spawn(cls: type, /, *args: Any, **kwargs: Any) -> ActorRef:
+def report(run_id: str, status: RunStatus) -> None:
+    """Leave a run's latest status for the monitor page, if there can be one. It never raises."""
+    if (engine := _current.engine) is not None:
+        engine.report(run_id, status)
+
+
+def spawn(cls: type, /, *args: object, **kwargs: object) -> ActorRef:
     """Start `cls(*args, **kwargs)` as an actor, once it has a slot. Never blocks.
 
     `cls` is a plain class, or a remote class whose `n_gpu` and `max_memory` then apply.

@@ -18,7 +18,7 @@ from kraal.collect.pool import CLOSE_S
 from kraal.collect.stop import StopOverdue, WaitAbandonedError, stop_on_signals
 from kraal.errors import ActorsFailedError, RunError, SettingsError, StoppedError
 from kraal.models import backend
-from kraal.remote import _session, _status
+from kraal.remote import _session
 from kraal.store.checkpoints import Merit
 from kraal.trackers._tracker import follow
 from kraal.training import console, process
@@ -26,6 +26,7 @@ from kraal.training.bottleneck import TimeUse
 from kraal.training.callbacks import Callback, Progress
 from kraal.training.evaluator import build_policy, evaluate_greedily
 from kraal.training.footprint import require_room
+from kraal.training.monitoring import Reporter
 from kraal.training.own_code import files_to_ship
 from kraal.training.recipe import Recipe
 from kraal.training.resolve import Resolved, resolve
@@ -126,16 +127,28 @@ class _Loop:
         self._use = TimeUse()  # since the last diagnosis
         self._first_step = self._metrics.steps
         self._saved = False  # the newest checkpoint has the learner as it is
+        env_name, total_steps = self._settings.env_name, self._settings.total_steps
+        self._reporter = Reporter(self._folder, recipe.name, env_name, total_steps, self._metrics)
 
     def run(self) -> Ending:
+        try:
+            ending = self._train_and_finish()
+        except BaseException as error:
+            self._reporter.end_with(error)
+            raise
+        self._reporter.end("killed" if ending.outcome.stopped_by else "finished", ending.reason)
+        return ending
+
+    def _train_and_finish(self) -> Ending:
         stop, metrics = self._run.stop, self._metrics
         try:
             with suppress(StopOverdue), stop.interruptible():
                 self._train()
         except (ActorsFailedError, remote.ClusterError):
-            if metrics.steps > self._first_step or not self._run.resume_count:
-                self._finish("the actors are lost", evaluate=False)
-            raise
+            if not stop.signal:  # a scheduler that pre-empts a job ends its nodes too
+                if metrics.steps > self._first_step or not self._run.resume_count:
+                    self._finish("the actors are lost", evaluate=False)
+                raise
         reason = self._reason_to_end() or ""
         self._finish(reason, evaluate=bool(self._settings.eval_interval_steps) and not stop.signal)
         if self._run.pool:
@@ -154,7 +167,7 @@ class _Loop:
             self._step()
             self._line.tick()
             if status_due():
-                self._report_status()
+                self._reporter.report(self._line.speed)
             if metrics.steps == steps:
                 if steps == self._first_step:
                     metrics.stopwatch.take()  # the actors' start-up is no bottleneck
@@ -227,6 +240,7 @@ class _Loop:
         if metrics.steps <= self._history().last_steps:
             return
         row = metrics.take_row(self._run.pool)
+        self._reporter.report(self._line.speed)
         self._use += metrics.interval_use
         progress = Progress(
             *(row, self._folder, self._recipe.name, self._settings, last),
@@ -281,12 +295,6 @@ class _Loop:
                 metrics.steps, metrics.score, state, policy, int(metrics.window_is_full)
             )
             self._saved = True
-
-    def _report_status(self) -> None:
-        figures = {"recipe": self._recipe.name, "env_name": self._settings.env_name}
-        figures |= {"steps": self._metrics.steps, "total_steps": self._settings.total_steps}
-        figures |= {"steps_per_second": self._line.speed, "score": self._metrics.score}
-        _status.report(self._folder.name, figures)
 
     def _diagnose(self, use: TimeUse) -> None:
         self._use = TimeUse()

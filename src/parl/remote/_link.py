@@ -51,7 +51,7 @@ class Link:
         self.actor.kill()
 
     def start(
-        self, function: Callable[..., Any], name: str, /, *args: Any, **kwargs: Any
+        self, function: Callable[..., object], name: str, /, *args: object, **kwargs: object
     ) -> remote.Future:
         """Pickle the arguments now, and queue `function(instance, name, *args, **kwargs)`."""
         if self._ended_by is not None:
@@ -79,7 +79,7 @@ class Link:
             future._done.wait()
             future._raise_if_failed()
 
-    def in_background(self, name: str, start: Callable[[], Callable[[], Any]]) -> FutureObject:
+    def in_background(self, name: str, start: Callable[[], Callable[[], object]]) -> FutureObject:
         """`start` runs here, once the call in flight is over. What it returns runs in a thread."""
         with self._turn:
             self.settle()
@@ -95,7 +95,7 @@ class Link:
                 threading.Thread(target=self._complete, args=(future, finish), daemon=True).start()
         return future
 
-    def _complete(self, future: FutureObject, finish: Callable[[], Any]) -> None:
+    def _complete(self, future: FutureObject, finish: Callable[[], object]) -> None:
         try:
             future._results.append(finish())
             future._done.set()
@@ -115,7 +115,12 @@ class Link:
             end()
         else:
             self._ended_by = "destroy() was called."
-            threading.Thread(target=lambda: future._done.wait() and end(), daemon=True).start()
+            threading.Thread(target=_after, args=(future, end), daemon=True).start()
+
+
+def _after(future: FutureObject, action: Callable[[], None]) -> None:
+    future._done.wait()
+    action()
 
 
 def _check_kind_of_cluster(name: str, n_gpu: int) -> None:
@@ -144,8 +149,8 @@ def _error_class(error: Exception) -> type[exceptions.RemoteError]:
 
 
 def _run(
-    instance: object, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any
-) -> tuple[Any, frozenset[str]]:
+    instance: object, name: str, function: Callable[..., object], /, *args: object, **kwargs: object
+) -> tuple[object, frozenset[str]]:
     result = function(instance, name, *args, **kwargs)
     cls = type(instance)
     return result, frozenset(key for key in getattr(instance, "__dict__", ()) if hasattr(cls, key))
@@ -155,11 +160,11 @@ def _reserved_names(instance: object, name: str) -> list[str]:
     return [key for key in getattr(instance, "__dict__", ()) if key.startswith("_xparl")]
 
 
-def call_method(instance: object, name: str, /, *args: Any, **kwargs: Any) -> Any:
+def call_method(instance: object, name: str, /, *args: object, **kwargs: object) -> object:
     return getattr(instance, name)(*args, **kwargs)
 
 
-def read_attribute(instance: object, name: str) -> tuple[bool, Any]:
+def read_attribute(instance: object, name: str) -> tuple[bool, object]:
     """A missing name passes for a method, and fails only when it is called."""
     try:
         return _handles.read_attribute(instance, name)

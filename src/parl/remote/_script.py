@@ -13,7 +13,6 @@ import types
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from kraal.remote import _pickling
 
@@ -22,7 +21,7 @@ _trial = threading.local()
 _prepared: set[str] = set()
 
 
-def reduce_class(cls: type) -> tuple[Any, ...]:
+def reduce_class(cls: type) -> tuple[object, ...]:
     """A recipe for pickle that gives the plain class."""
     path = getattr(sys.modules["__main__"], "__file__", None)
     if cls.__module__ != "__main__" or path is None or getattr(_trial, "running", False):
@@ -71,8 +70,10 @@ def _imported_modules(statements: list[ast.stmt]) -> list[str]:
 
 def _as_function(statements: list[ast.stmt], path: str) -> Callable[[], None]:
     """A function of the main script, so that the globals that it uses travel with it."""
-    module: Any = ast.parse("def register(): pass")
-    module.body[0].body += statements
+    module = ast.parse("def register(): pass")
+    (function,) = module.body
+    assert isinstance(function, ast.FunctionDef)
+    function.body += statements
     code = compile(module, path, "exec")
     body = next(item for item in code.co_consts if isinstance(item, types.CodeType))
     return types.FunctionType(body, vars(sys.modules["__main__"]))
@@ -93,14 +94,14 @@ class _Preparation:
     def __init__(self, path: str, modules: list[str], register: Callable[[], None]) -> None:
         self._arguments = path, modules, register
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _prepare, self._arguments
 
 
 # The rest runs in the actor.
 
 
-def _last(*values: Any) -> Any:
+def _last(*values: object) -> object:
     return values[-1]
 
 
@@ -113,11 +114,11 @@ def _prepare(path: str, modules: list[str], register: Callable[[], None]) -> Non
         register()
 
 
-def _run_source(code: types.CodeType, qualname: str) -> Any:
+def _run_source(code: types.CodeType, qualname: str) -> object:
     namespace = {"__name__": "__parl_main__", "__file__": code.co_filename}
     exec(code, namespace)
     first, *inner = qualname.split(".")
-    cls: Any = namespace[first]
+    cls: object = namespace[first]
     for name in inner:
         cls = getattr(cls, name)
     return cls

@@ -15,7 +15,7 @@ __all__ = ["remote_class"]
 _MOST_GPUS = 8
 
 
-def remote_class(*args: Any, **options: Any) -> Any:
+def remote_class(*args: object, **options: Any) -> Any:
     """Make each instance of a class an actor. Use it bare, or with these keywords.
 
     Args:
@@ -34,7 +34,7 @@ def remote_class(*args: Any, **options: Any) -> Any:
     if checked.n_gpu > _MOST_GPUS:
         raise AssertionError(f"n_gpu={checked.n_gpu} is more than {_MOST_GPUS}.")
 
-    def decorate(cls: Any) -> type:
+    def decorate(cls: object) -> type:
         if not isinstance(cls, type):
             raise AssertionError(f"remote_class decorates a class, not {cls!r}.")
         if client.inside_actor():
@@ -48,10 +48,12 @@ def remote_class(*args: Any, **options: Any) -> Any:
 
 
 class _Handle(_handles.Handle):
-    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, /, *args: object, **kwargs: object) -> None:
         self._kraal_spawn(args, kwargs)()
 
-    def _kraal_spawn(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], None]:
+    def _kraal_spawn(
+        self, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> Callable[[], None]:
         """Start the actor, and return the wait for it."""
         client.get_global_client()
         if reserved := [name for name in kwargs if name.startswith("_xparl")]:
@@ -77,21 +79,21 @@ class _Handle(_handles.Handle):
         return partial(self._kraal_call, _link.call_method, name)
 
     def _kraal_call(
-        self, function: Callable[..., Any], name: str, /, *args: Any, **kwargs: Any
+        self, function: Callable[..., object], name: str, /, *args: object, **kwargs: object
     ) -> Any:
         link = self._kraal_link
         return link.finish(name, link.start(function, name, *args, **kwargs))
 
-    def _kraal_await(self, function: Callable[..., Any], name: str, *args: Any) -> Any:
+    def _kraal_await(self, function: Callable[..., object], name: str, *args: object) -> Any:
         return self._kraal_call(function, name, *args)
 
     @classmethod
-    def _kraal_reduce_class(cls) -> tuple[Any, ...]:
+    def _kraal_reduce_class(cls) -> tuple[object, ...]:
         return _script.reduce_class(cls._original)
 
 
 class _FutureHandle(_Handle):
-    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, /, *args: object, **kwargs: object) -> None:
         construct = self._kraal_spawn(args, kwargs)
         self._kraal_link.in_background("__init__", lambda: construct)
 
@@ -100,12 +102,12 @@ class _FutureHandle(_Handle):
         self._kraal_link.destroy()
 
     def _kraal_call(
-        self, function: Callable[..., Any], name: str, /, *args: Any, **kwargs: Any
+        self, function: Callable[..., object], name: str, /, *args: object, **kwargs: object
     ) -> Any:
         link = self._kraal_link
         return link.in_background(
             name, lambda: partial(link.finish, name, link.start(function, name, *args, **kwargs))
         )
 
-    def _kraal_await(self, function: Callable[..., Any], name: str, *args: Any) -> Any:
+    def _kraal_await(self, function: Callable[..., object], name: str, *args: object) -> Any:
         return self._kraal_call(function, name, *args).get()

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
-from typing import Any
 
 from kraal.remote import _janitor, _pickling
 from kraal.remote._engine import (
@@ -29,6 +28,7 @@ from kraal.remote._local.client import Client, LocalReply
 from kraal.remote._local.gpus import Gpus, visible_devices
 from kraal.remote._local.process import ActorProcess, Reaper
 from kraal.remote._pickling import Parts
+from kraal.remote._status import RunStatus
 
 _GRACE_S = 1.0  # for a released actor to finish its calls and exit by itself
 _INLINE_BYTES = 2**16  # a shared value above this size takes a file descriptor
@@ -62,7 +62,7 @@ class LocalEngine:
     def capacity(self) -> tuple[float, int]:
         return float("inf"), len(visible_devices())
 
-    def report(self, run_name: str, figures: dict[str, object]) -> None:
+    def report(self, run_id: str, status: RunStatus) -> None:
         """Only a cluster has a monitor page."""
 
     def close(self) -> None:
@@ -88,9 +88,10 @@ class LocalShared(Shared):
 
 
 def _request(client: Client, call: Call) -> LocalReply:
-    if not all(isinstance(value, LocalShared) for value in call.shared):
+    files = [value.file for value in call.shared if isinstance(value, LocalShared)]
+    if len(files) < len(call.shared):
         raise ValueError("That value was put() on a cluster, and this actor is local.")
-    return client.request(call.parts, [value.file for value in call.shared])
+    return client.request(call.parts, files)
 
 
 class _Death:
@@ -162,7 +163,7 @@ class OwnedActor(ActorRef):
     def _coordinates(self) -> tuple[str, str, int | None]:
         return self.name, self._process.address, self._process.pid
 
-    def __reduce__(self) -> tuple[Callable[..., ActorRef], tuple[Any, ...]]:
+    def __reduce__(self) -> tuple[Callable[..., ActorRef], tuple[object, ...]]:
         self._release.detach()
         return BorrowedActor, self._coordinates()
 
@@ -208,7 +209,7 @@ class BorrowedActor(ActorRef):
     def _check_alive(self) -> None:
         self._client.check_alive()
 
-    def __reduce__(self) -> tuple[Callable[..., ActorRef], tuple[Any, ...]]:
+    def __reduce__(self) -> tuple[Callable[..., ActorRef], tuple[object, ...]]:
         return BorrowedActor, (self.name, self._address, self._pid)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from concurrent import futures
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import ray
 from ray.core.generated.gcs_pb2 import ActorTableData
@@ -16,27 +15,28 @@ from kraal.remote._engine import ActorRef, Blueprint, Call, Failure, Future, Rep
 from kraal.remote._errors import ActorDiedError, ClusterError
 from kraal.remote._pickling import Parts
 from kraal.remote._ray.watch import SLICE_S, Gate, in_thread
-from kraal.remote._ray.worker import from_wire, to_wire
+from kraal.remote._ray.worker import Wire, from_wire, to_wire
 
 _GRACE_S = 1.0  # for a released actor to finish its calls and exit by itself
 _INLINE_BYTES = 90_000  # Ray sends values of 100 KiB and more through the object store
 
 
 class RayShared(Shared):
-    def __init__(self, ref: Any, gate: Gate) -> None:
+    def __init__(self, ref: "ray.ObjectRef", gate: Gate) -> None:
         self.ref, self.gate = ref, gate
 
 
-def arguments(call: Call, gate: Gate) -> list[Any]:
-    if not all(isinstance(value, RayShared) and value.gate is gate for value in call.shared):
+def arguments(call: Call, gate: Gate) -> list[object]:
+    refs = [each.ref for each in call.shared if isinstance(each, RayShared) and each.gate is gate]
+    if len(refs) < len(call.shared):
         raise ValueError("That value was put() before this connection. Call put() again.")
-    return [to_wire(call.parts), *(value.ref for value in call.shared)]
+    return [to_wire(call.parts), *refs]
 
 
 class Link:
     """All that is known of one actor. Replies hold this, and not the reference that releases it."""
 
-    def __init__(self, blueprint: Blueprint, handle: Any, gate: Gate) -> None:
+    def __init__(self, blueprint: Blueprint, handle: "ray.actor.ActorHandle", gate: Gate) -> None:
         self.blueprint, self.handle, self.gate = blueprint, handle, gate
         self.fate: str | None = None  # completes "The actor ..."
         self._location: str | None = None
@@ -104,7 +104,7 @@ class RayReply:
 
     __slots__ = ("_fetching", "_link", "_ref")
 
-    def __init__(self, link: Link, ref: Any) -> None:
+    def __init__(self, link: Link, ref: "ray.ObjectRef | None") -> None:
         self._link, self._ref = link, ref  # no ref: the actor was known to be dead
         self._fetching: futures.Future[Parts] | None = None
 
@@ -138,12 +138,12 @@ class RayReply:
         return self._fetching.result() if futures.wait([self._fetching], timeout).done else None
 
 
-def _is_in_store(ref: Any) -> bool:
+def _is_in_store(ref: "ray.ObjectRef") -> bool:
     where = get_local_object_locations([ref]).get(ref)
     return where is None or bool(where["node_ids"]) or (where["object_size"] or 0) > _INLINE_BYTES
 
 
-def _fetch(ref: Any, gate: Gate) -> Parts:
+def _fetch(ref: "ray.ObjectRef", gate: Gate) -> Parts:
     while True:
         with gate, suppress(ray.exceptions.GetTimeoutError):
             # A `get` that times out abandons a transfer between nodes; a `wait` does not.
@@ -151,7 +151,7 @@ def _fetch(ref: Any, gate: Gate) -> Parts:
                 return _private(ray.get(ref, timeout=SLICE_S))
 
 
-def _private(value: Any) -> Parts:
+def _private(value: Wire) -> Parts:
     parts = from_wire(value)
     return [parts[0], *map(bytearray, parts[1:])]
 
@@ -174,9 +174,8 @@ class RayActor(ActorRef):
 
     def _awaited_slot(self) -> str:
         gpus = self._link.blueprint.n_gpu
-        need, flag = (
-            (f"{gpus} GPUs on one machine", "--gpu") if gpus else ("a CPU slot", "--cpu_num")
-        )
+        need = f"{gpus} GPUs on one machine" if gpus else "a CPU slot"
+        flag = "--gpu" if gpus else "--cpu_num"
         address = self._link.gate.address
         if not self._link.gate.is_xparl:
             return f"{need} in the Ray cluster at {address}. See what is in use with `ray status`."
@@ -211,7 +210,7 @@ class RayActor(ActorRef):
         if self._link.fate is not None or state == ActorTableData.DEAD:
             raise self._link.death()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         if self._release is not None:
             self._release.detach()
         with self._link.gate:

@@ -17,15 +17,16 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from kraal.remote import _addresses, _shipping
 from kraal.remote._errors import ClusterError, VersionError
-from kraal.remote._ray import board, gcs, home, launch, settings
+from kraal.remote._ray import gcs, home, launch, settings
 from kraal.remote._ray.engine import RayEngine
 from kraal.remote._ray.gcs import Head
 from kraal.remote._ray.relay import Relay
+from kraal.remote._ray.reports import Reports
 from kraal.remote._ray.watch import in_thread
+from kraal.remote._status import RunStatus
 
 _LAST_OUTPUT_S = 0.4  # actors' output reaches us by way of log files
 _LEAVING_S = 4.0  # after this long, leaving goes on in the background
-_SILENT_RUN_S = 30.0  # after this long without a report, a run is taken off the monitor page
 
 _leaving: Future[None] | None = None
 
@@ -70,7 +71,7 @@ class Driver(RayEngine):
     def __init__(self, head: Head, bundle: _shipping.Bundle, guest: bool) -> None:
         self._head, self._guest = head, guest
         self._own_node: launch.Launched | None = None
-        self._runs: dict[str, tuple[float, dict[str, object]]] = {}
+        self._reports: Reports | None = None
         relay = None
         try:
             if not guest:
@@ -87,8 +88,7 @@ class Driver(RayEngine):
         context = ray.get_runtime_context()
         self.gate.watch(head, context.get_node_id(), relay)
         if head.is_xparl:
-            key = board.runs_key(context.get_job_id())
-            threading.Thread(target=self._post_runs, args=[key], daemon=True).start()
+            self._reports = Reports(head, context.get_job_id(), self.gate)
 
     def _node_here(self, head: Head) -> str:
         """The folder of the node that Ray needs on this machine. We may run one without slots."""
@@ -111,23 +111,16 @@ class Driver(RayEngine):
         os.register_at_fork(after_in_child=self._own_node.process.stdin.close)
         return self._own_node.record.ray_folder
 
-    def report(self, run_name: str, figures: dict[str, object]) -> None:
-        self._runs[run_name] = time.monotonic(), figures
-
-    def _post_runs(self, key: str) -> None:
-        posted: dict[str, dict[str, object]] = {}
-        while not self.gate.closed.wait(1) and self.gate.lost is None:
-            oldest = time.monotonic() - _SILENT_RUN_S
-            runs = {name: run for name, (at, run) in self._runs.copy().items() if at > oldest}
-            if runs or posted:
-                self._head.board.post(key, posted := runs)
-        if posted and self.gate.lost is None:
-            self._head.board.remove(key)
+    def report(self, run_id: str, status: RunStatus) -> None:
+        if self._reports is not None:
+            self._reports.add(run_id, status)
 
     def close(self) -> None:
         global _leaving
         had_actors = bool(self._links)
         self.gate.look_now()
+        if self._reports is not None:
+            self._reports.close()
         self._end_actors()
         everybody_left = self.gate.close()
         self._bundles = []

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import ray
 
@@ -14,12 +13,13 @@ from kraal.remote._ray import board, gcs
 from kraal.remote._ray.actor import Link, RayActor, RayShared, arguments, release
 from kraal.remote._ray.watch import Gate
 from kraal.remote._ray.worker import RemoteWorker, Setup, to_wire
+from kraal.remote._status import RunStatus
 
 
 class RayEngine:
     """For a process that Ray has connected: an actor, or the driver once it has joined."""
 
-    def __init__(self, address: str, bundles: list[Any]) -> None:
+    def __init__(self, address: str, bundles: "list[ray.ObjectRef]") -> None:
         self.address = address
         self.gate = Gate(address, bundles[0])
         self._bundles = list(bundles)  # references to the shipped files
@@ -60,7 +60,7 @@ class RayEngine:
         resources = self.gate.run(ray.cluster_resources)
         return resources.get("CPU", 0), int(resources.get("GPU", 0))
 
-    def report(self, run_name: str, figures: dict[str, object]) -> None:
+    def report(self, run_id: str, status: RunStatus) -> None:
         """The page shows the runs of programs, not those inside actors."""
 
     def close(self) -> None:
@@ -68,5 +68,5 @@ class RayEngine:
         self.gate.close()
 
     def _end_actors(self) -> None:
-        release([*self._links.copy()], self.gate, "was ended by disconnect()")
+        release(list(self._links.copy()), self.gate, "was ended by disconnect()")
         self._links.clear()

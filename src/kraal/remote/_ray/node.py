@@ -12,7 +12,8 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from pathlib import Path
 
 import psutil
 import ray
@@ -22,11 +23,9 @@ from ray._private.parameter import RayParams
 from ray._private.ray_constants import OBJECT_STORE_MINIMUM_MEMORY_BYTES
 
 from kraal._cores import available_memory
-from kraal.remote._ray import board, gcs, keys, launch
+from kraal.remote._ray import board, gcs, keys, launch, output
 from kraal.remote._ray.home import NodeRecord
 from kraal.remote._ray.launch import NodeSpec
-
-_raylet: Any = ray._raylet  # its type stubs lack what we use
 
 _SYSTEM_CONFIG = {
     "worker_niceness": 0,
@@ -44,18 +43,18 @@ _SYSTEM_CONFIG = {
     "maximum_gcs_destroyed_actor_cached_count": board.ACTORS_KEPT,  # the monitor reads them all
 }
 _AGENT_PORTS = (
-    _raylet.METRICS_AGENT_PORT_NAME,
-    _raylet.METRICS_EXPORT_PORT_NAME,
-    _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
-    _raylet.RUNTIME_ENV_AGENT_PORT_NAME,
+    ray._raylet.METRICS_AGENT_PORT_NAME,
+    ray._raylet.METRICS_EXPORT_PORT_NAME,
+    ray._raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
+    ray._raylet.RUNTIME_ENV_AGENT_PORT_NAME,
 )
 
 
 class _QuietNode(Node):
-    def start_api_server(self, *args: Any, **kwargs: Any) -> None:
+    def start_api_server(self, *args: object, **kwargs: object) -> None:
         """Even without a dashboard, this server reports usage and probes for clouds."""
 
-    def _write_cluster_info_to_kv(self) -> Any:
+    def _write_cluster_info_to_kv(self) -> object:
         """Ours goes first, so that a starting head is never taken for one of plain Ray."""
         versions = json.dumps(gcs.versions()).encode()
         client = self.get_gcs_client()
@@ -63,20 +62,20 @@ class _QuietNode(Node):
         client.internal_kv_put(gcs.VERSIONS_KEY, versions, True, None)
         return super()._write_cluster_info_to_kv()
 
-    def start_raylet(self, *args: Any, **kwargs: Any) -> None:
+    def start_raylet(self, *args: object, **kwargs: object) -> None:
         """A raylet insists on two agents, for metrics and for runtime environments.
 
         We use neither. They would open HTTP ports and take memory, and if a busy machine is slow
         to start them the raylet gives up. So it gets idle stand-ins that listen nowhere.
         """
         for name in _AGENT_PORTS:
-            _raylet.persist_port(self.get_session_dir_path(), self.node_id, name, -1)
+            ray._raylet.persist_port(self.get_session_dir_path(), self.node_id, name, -1)
         idle = ["sh", "-c", "read _", "idle"]  # its input is a pipe that closes with the raylet
         services._build_python_executable_command_memory_profileable = lambda *_: idle
         super().start_raylet(*args, **kwargs)
 
 
-def _start(spec: NodeSpec, record: NodeRecord) -> Any:
+def _start(spec: NodeSpec, record: NodeRecord) -> Node:
     role = (
         {"gcs_server_port": record.port, "_system_config": _SYSTEM_CONFIG}
         if spec.head
@@ -90,7 +89,7 @@ def _start(spec: NodeSpec, record: NodeRecord) -> Any:
         object_store_memory=_store_bytes(),
         temp_dir=record.ray_folder,
         include_dashboard=False,
-        include_log_monitor=bool(spec.cpus or spec.gpus),
+        include_log_monitor=False,  # it would keep every byte; see output.py
         dashboard_agent_listen_port=0,
         no_monitor=True,
         webui="",
@@ -105,19 +104,24 @@ def _store_bytes() -> int:
     return int(max(utils.resolve_object_store_memory(memory), OBJECT_STORE_MINIMUM_MEMORY_BYTES))
 
 
-def _serve(spec: NodeSpec, record: NodeRecord, node: Any) -> None:
+def _serve(spec: NodeSpec, record: NodeRecord, node: Node) -> None:
     """Start what the monitor page and `xparl logs` draw on, and the page itself."""
-    posts = board.Board(node.get_gcs_client())
-    threading.Thread(target=board.post_usage, args=(posts, node.node_id), daemon=True).start()
+    client = node.get_gcs_client()
+    posts = board.Board(client)
+    jobs = [partial(board.keep_posting_load, posts, node.node_id)]
+    if spec.cpus or spec.gpus:
+        folder, ray_logs = Path(record.folder, output.FOLDER), Path(node.get_logs_dir_path())
+        jobs.append(partial(output.keep_following, folder, ray_logs, client, spec.ip))
     if spec.head:
-        subscriber = _raylet.GcsLogSubscriber(address=spec.address, worker_id=os.urandom(28))
-        board.OutputKeeper(posts, subscriber).start()
+        jobs.append(partial(board.keep_clearing, posts))
+    for job in jobs:
+        threading.Thread(target=job, daemon=True).start()
     if spec.monitor:  # its input is a pipe that closes with this process
         command = [sys.executable, "-P", "-m", *spec.monitor, str(record.monitor_file)]
         subprocess.Popen(command, stdin=os.pipe()[0])
 
 
-def _leave(node: Any) -> None:
+def _leave(node: Node | None) -> None:
     family = psutil.Process().children(recursive=True)
     if node is not None and not node.head:  # a raylet that is asked to go tells the head
         with suppress(psutil.Error):
@@ -138,6 +142,7 @@ def main() -> None:
     spec = NodeSpec(*json.loads(sys.argv[2]))
     record = NodeRecord(spec.address, spec.head, os.getpid(), sys.argv[1])
     os.chdir(record.folder)
+    Path(output.FOLDER).mkdir()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     if spec.tied:
         threading.Thread(target=_end_with_starter, daemon=True).start()
@@ -150,13 +155,15 @@ def main() -> None:
             _serve(spec, record, node)
         os.write(answer, f"node {node.node_id}\n".encode())
         os.close(answer)
-        while not (dead := [name for name, _ in node.dead_processes() if name != "log_monitor"]):
+        while not (dead := [name for name, _ in node.dead_processes()]):
             time.sleep(0.5)
         print(f"Ray's {dead[0]} has ended, so this node stops.", file=sys.stderr)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        _leave(node)
         asked = isinstance(sys.exception(), SystemExit)
+        if asked and node is not None and not (spec.head or spec.for_driver):
+            board.Board(node.get_gcs_client()).post(board.STOPPED + node.node_id, True, timeout=1)
+        _leave(node)
         if (spec.tied and asked) or (spec.for_driver and node is not None):
             record.erase()
     os._exit(1)

@@ -12,7 +12,7 @@ class FutureObject:
     def __init__(self, func_name: str) -> None:
         self._func_name = func_name
         self._done = threading.Event()
-        self._results: list[Any] = []
+        self._results: list[object] = []
         self._error: Exception | None = None
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:

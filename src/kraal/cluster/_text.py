@@ -1,0 +1,24 @@
+"""Users' text, made safe for a terminal or a page."""
+
+import unicodedata
+
+import click
+
+_CONTROLS = ("Cc", "Cs", "Zl", "Zp")  # Unicode's categories
+_REORDERING = ("LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI")  # and its directions
+
+
+def as_text(text: str) -> str:
+    """Drop colours, and spell out the other characters that would steer a terminal or a page."""
+    if text.isprintable():
+        return text
+    return "".join(ascii(each)[1:-1] if _steers(each) else each for each in click.unstyle(text))
+
+
+def as_lines(text: str) -> list[str]:
+    return [as_text(line) for line in text.splitlines()]
+
+
+def _steers(character: str) -> bool:
+    is_control = character != "\t" and unicodedata.category(character) in _CONTROLS
+    return is_control or unicodedata.bidirectional(character) in _REORDERING
