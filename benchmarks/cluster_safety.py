@@ -20,7 +20,7 @@ from pathlib import Path
 
 import psutil
 
-from kraal.training.history import read_history
+from kraal.store.history import read_history
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.cluster import hosts

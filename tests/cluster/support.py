@@ -58,7 +58,8 @@ class Machine:
 
     @property
     def env(self):
-        return os.environ | self.variables
+        inherited = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
+        return inherited | self.variables  # so that --gpu may name any
 
     @property
     def token(self):
@@ -172,7 +173,9 @@ def machine(kind=Machine, **settings):
 
 
 @contextlib.contextmanager
-def loopback_cluster(cpus=2, gpus=""):
+def loopback_cluster(cpus=2, gpus="", encrypted=True):
+    """A program that has used an encrypted one takes 2 s longer to exit."""
+    security = "--tls" if encrypted else "--no_tls"
     with machine(Cluster) as cluster:
-        cluster.xparl("start", "--port", cluster.port, "--cpu_num", cpus, "--gpu", gpus)
+        cluster.xparl("start", "--port", cluster.port, "--cpu_num", cpus, "--gpu", gpus, security)
         yield cluster

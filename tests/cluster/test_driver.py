@@ -1,19 +1,14 @@
 """A program on a cluster: its files, its slots, and the loss of the head."""
 
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
 
 from kraal import remote
 from tests.cluster.support import gone, loopback_cluster, machine, read_each, wait_until
-from tests.remote.actors import Plain
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with loopback_cluster(cpus=2) as cluster:
-        yield cluster
+from tests.remote.actors import Plain, pid_of
 
 
 def test_files_are_captured_at_connect_and_each_actor_has_its_own(cluster, tmp_path):
@@ -102,6 +97,25 @@ def test_each_actor_holds_a_slot_until_it_is_released(cluster):
     wait_until(lambda: cluster.cpus_used() == 0)
 
 
+def test_a_node_keeps_little_of_what_an_actor_prints_and_nothing_once_it_has_ended(cluster):
+    def chatter():
+        for _ in range(600):
+            print("x" * 100_000)
+        print("the last word")
+
+    def sizes():
+        folder = Path(cluster.records()[0]["folder"])
+        return {path.name: path.stat().st_size for path in folder.glob("output/*")}
+
+    with cluster.connected():
+        actor = remote.spawn(Plain)
+        actor.submit("apply", chatter).get()
+        pid = str(pid_of(actor))
+        wait_until(lambda: 0 < sum(sizes().values()) < 15e6)
+    wait_until(lambda: not list(Path(cluster.records()[0]["folder"]).rglob(f"*[-_]{pid}.*")))
+    assert "the last word" in cluster.xparl("logs", "--actor", pid, "--lines", 1).stdout
+
+
 def test_other_versions_are_refused(cluster, tmp_path):
     source = """
         import kraal, kraal.remote, parl
@@ -145,7 +159,7 @@ SURVIVOR = """
     from kraal import remote
 
     remote.connect(sys.argv[1])
-    size = int(sys.argv[2])
+    size = 10**5  # so that values pass through the object store
     actor, idle = remote.spawn(threading.Event), remote.spawn(dict, big=np.ones(size))
     pending = remote.spawn(dict)
     shared = remote.put(np.ones(10**6))
@@ -155,10 +169,10 @@ SURVIVOR = """
 
     def churn():
         while True:
-            big = remote.put(np.ones(size)) if size > 1 else np.ones(size)
+            big = remote.put(np.ones(size))
             idle.submit("update", big=big).get()
             idle.submit("get", "big").get()
-            for _ in range(100 * (size > 1)):  # as a learner does, without hearing from an actor
+            for _ in range(100):  # as a learner does, without hearing from an actor
                 remote.put(np.ones(size))
 
     def expect_loss(use):
@@ -185,15 +199,19 @@ SURVIVOR = """
 """
 
 
-# Ray ends a process that is using an object store when that is killed. Small values bypass it.
-@pytest.mark.parametrize(("how", "size"), [("crashed", 1), ("frozen", 10**5), ("stopped", 10**5)])
-def test_losing_the_head_raises_and_leaves_the_driver_alive(how, size, tmp_path):
-    with loopback_cluster() as cluster, cluster.script(tmp_path, SURVIVOR, "auto", size) as driver:
+@pytest.mark.parametrize("how", ["crashed", "frozen", "preempted"])
+def test_losing_the_head_raises_and_leaves_the_driver_alive(how, tmp_path):
+    with (
+        loopback_cluster(encrypted=how == "preempted") as cluster,
+        cluster.script(tmp_path, SURVIVOR, "auto") as driver,
+    ):
         assert driver.stdout.readline() == "running\n"
         if how == "crashed":
             cluster.crash()
-        elif how == "stopped":
-            cluster.xparl("stop")
+        elif how == "preempted":  # the head sees its node go, and Ray starts to recover values
+            names = read_each(cluster.processes(), psutil.Process.name)
+            raylets = [process for process, name in names.items() if name == "raylet"]
+            read_each(raylets + psutil.Process(driver.pid).children(), psutil.Process.terminate)
         else:
             names = read_each(cluster.processes(), psutil.Process.name)
             (head,) = (process for process, name in names.items() if name == "gcs_server")

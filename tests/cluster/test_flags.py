@@ -29,7 +29,7 @@ fuzz = settings(max_examples=300, suppress_health_check=[HealthCheck.function_sc
 @pytest.fixture(autouse=True)
 def offline(monkeypatch, tmp_path):
     """Nothing is looked up, contacted or started."""
-    look_up = socket.getaddrinfo
+    look_up, started = socket.getaddrinfo, []
 
     def numbers_only(host):
         host = "127.0.0.1" if host.lower() == "localhost" else host
@@ -39,6 +39,7 @@ def offline(monkeypatch, tmp_path):
         raise ConnectionRefusedError
 
     def start(spec, credentials):
+        started.append(spec)
         raise remote.ClusterError(f"would start at {spec.ip}")
 
     monkeypatch.setenv("KRAAL_HOME", str(tmp_path))
@@ -48,12 +49,46 @@ def offline(monkeypatch, tmp_path):
     monkeypatch.setattr("kraal.cluster._network.check_port_is_free", lambda *arguments: None)
     monkeypatch.setattr(launch, "start", start)
     remote.disconnect()
+    return started
+
+
+@pytest.mark.parametrize(
+    ("granted", "asked", "offered"),
+    [
+        (None, "0,3", ["0", "3"]),
+        ("4,6", "1", ["6"]),
+        ("GPU-a, GPU-b", "GPU-b,0", ["GPU-b", "GPU-a"]),
+        ("4,6", "4", None),
+        ("4,6", "GPU-a", None),
+        ("", "0", None),
+    ],
+)
+def test_gpus_count_within_those_that_were_granted(offline, granted, asked, offered):
+    words, variables = ["start", "--port=8010", f"--gpu={asked}"], {"CUDA_VISIBLE_DEVICES": granted}
+    result = CliRunner().invoke(main, words, env=variables)
+    if offered:
+        assert launch._environ(offline[0]._replace(tls=False), "")[
+            "CUDA_VISIBLE_DEVICES"
+        ] == ",".join(offered)
+    else:
+        assert result.exit_code == 2 and "CUDA_VISIBLE_DEVICES" in result.output
+
+
+def test_a_short_token_is_refused_only_where_others_could_guess_it(offline):
+    def output(*flags):
+        words = ["start", "--port=8010", *flags]
+        return CliRunner().invoke(main, words, env={"KRAAL_TOKEN": "secret"}).output
+
+    assert "too short" in output("--host=10.0.0.1") and not offline
+    assert "would start" in output() and "would start" in output("--host=10.0.0.1", "--no_tls")
+    assert [spec.tls for spec in offline] == [True, False]
 
 
 @st.composite
 def command_lines(draw):
     name = draw(st.sampled_from(sorted(main.commands)))
-    words = [name, *{"start": ["--port=8010"], "connect": ["--address=a:1"]}.get(name, [])]
+    required = {"start": ["--port=8010"], "connect": ["--address=a:1"]}
+    words = [name, *required.get(name, [])]
     for option in draw(st.lists(st.sampled_from(main.commands[name].params), max_size=2)):
         flag = option.opts[0]
         words.append(flag if option.is_flag else f"{flag}={draw(VALUES)}")

@@ -48,7 +48,7 @@ PROGRAM = """
 
 @pytest.fixture(scope="module")
 def cluster():
-    with loopback_cluster(cpus=1) as cluster:
+    with loopback_cluster(cpus=1, encrypted=False) as cluster:
         yield cluster
 
 

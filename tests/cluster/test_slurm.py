@@ -1,5 +1,8 @@
 """The example job, on a real Slurm."""
 
+import os
+import subprocess
+
 import pytest
 
 from kraal.store.history import read_history
@@ -13,6 +16,21 @@ def slurm(tmp_path_factory):
         pytest.skip(reason)
     with real.two_nodes(tmp_path_factory.mktemp("slurm")) as slurm:
         yield slurm
+
+
+@pytest.mark.parametrize(("recipe", "actors"), [("impala", ["--actor_num=62"]), ("ppo", [])])
+def test_the_job_adds_no_actors_to_ppos_rollout(tmp_path, recipe, actors):
+    for name in ("kraal", "xparl", "srun", "sinfo", "scancel"):  # these only say how they were run
+        stays = '[ "$1" = start ] && exec sleep 60' if name == "xparl" else ""
+        (tmp_path / name).write_text(f'#!/bin/sh\n{stays}\necho {name} "$@"\n')
+        (tmp_path / name).chmod(0o700)
+    (tmp_path / "getent").symlink_to("sinfo")
+    job = {"SLURM_JOB_NUM_NODES": "8", "SLURM_CPUS_PER_TASK": "8", "SLURM_JOB_ID": "1"}
+    job |= {"SLURMD_NODENAME": "first", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    command = ["bash", ROOT / "examples/train.slurm", recipe]
+    lines = subprocess.check_output(command, env=job, text=True, timeout=100).splitlines()
+    (training,) = (line for line in lines if line.startswith("kraal train"))
+    assert [word for word in training.split() if "actor_num" in word] == actors
 
 
 @pytest.mark.timeout(900)
@@ -35,6 +53,8 @@ def test_the_job_trains_on_two_nodes_stops_at_sigterm_and_continues(slurm, tmp_p
 
         wait_until(both_nodes_act, seconds=240, pause=0.5)
         assert {path.name for path in slurm.head.home.glob("nodes/*")} == {"first", "second"}
+        assert "Its traffic is encrypted" in log.read_text()
+        assert {path.name for path in slurm.head.home.iterdir()} == {"token", "nodes"}
         family = [process.pid for process in slurm.head.processes()]
         slurm.run("scancel", *signalling, job)
         slurm.await_idle()

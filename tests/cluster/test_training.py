@@ -76,7 +76,7 @@ def test_pong_finds_the_cluster_of_this_machine_and_is_saved_when_it_stops(tmp_p
         assert all(map(gone, family))
 
 
-def test_the_command_sends_the_modules_that_an_environment_imports(tmp_path):
+def test_the_command_sends_the_modules_that_an_environment_imports(cluster, tmp_path):
     (tmp_path / "own.py").write_text("import helper")
     (tmp_path / "helper.py").write_text("import parts.pole")
     (tmp_path / "parts").mkdir()
@@ -91,10 +91,7 @@ if os.getcwd() != {str(tmp_path)!r}:
     (tmp_path / "parts/pole.py").write_text(check + OWN_ENVIRONMENT)
     command = [Path(sys.executable).with_name("kraal"), "train", "ppo", "--actor_num=1"]
     command += ["--env_name=own:Leisurely-v0", "--env_num=2", "--total_steps=1"]
-    with loopback_cluster(cpus=1) as cluster:
-        done = subprocess.run(
-            command, cwd=tmp_path, env=cluster.env, capture_output=True, text=True
-        )
+    done = subprocess.run(command, cwd=tmp_path, env=cluster.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert f"the cluster at {cluster.address}" in done.stdout
 

@@ -95,8 +95,8 @@ def test_a_wrong_or_missing_token_is_refused(cluster, tmp_path):
         assert not stranger.records()
     assert missing.returncode == wrong.returncode == 1
     assert "No cluster token" in missing.stderr
-    assert "refused the token" in wrong.stderr
-    assert "refused the token" in driver
+    assert "does not have the token" in wrong.stderr
+    assert "does not have the token" in driver
     assert "KRAAL_TOKEN" in driver
 
 
@@ -183,6 +183,7 @@ def test_an_address_where_nothing_listens_is_an_error(tmp_path):
         ["start", "--port", "8010", "--cpu_num", "-1"],
         ["start", "--port", "8010", "--gpu", "0,0"],
         ["connect", "--address", "8010"],
+        ["status", "--address", "localhost:99999"],
     ],
 )
 def test_bad_flags_are_usage_errors(arguments, tmp_path):

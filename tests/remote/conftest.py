@@ -6,7 +6,7 @@ from tests.cluster.support import loopback_cluster, machine
 
 @pytest.fixture(scope="session")
 def cluster():
-    with loopback_cluster(cpus=4, gpus="0,1") as cluster:  # Ray only counts GPUs
+    with loopback_cluster(cpus=4, gpus="0,1", encrypted=False) as cluster:  # Ray only counts GPUs
         yield cluster
 
 

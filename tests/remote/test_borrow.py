@@ -5,7 +5,7 @@ import os
 import pytest
 
 from kraal import remote
-from kraal.remote import _session, _status
+from kraal.remote import _session
 
 
 @remote.remote_class
@@ -27,7 +27,6 @@ def test_a_borrowed_connection_ends_with_its_last_borrower():
     actor = remote.spawn(Witness)
     first.__exit__(None, None, None)
     assert actor.submit("pid").get() != os.getpid()
-    _status.report("run", {"steps": 1})
     second.__exit__(None, None, None)
     assert _session.address_in_use() is None
     with pytest.raises(remote.ActorDiedError):

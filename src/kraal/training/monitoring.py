@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kraal.remote import _session
 from kraal.remote._status import RunStatus, State
-from kraal.training.history import read_history
+from kraal.store.history import read_history
 from kraal.training.metrics import Metrics
 
 

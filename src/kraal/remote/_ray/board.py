@@ -13,7 +13,7 @@ import psutil
 from kraal.remote._ray.settings import TIMEOUT_S
 
 if TYPE_CHECKING:
-    from ray._raylet import GcsClient
+    from ray._raylet import GcsClient  # type: ignore[attr-defined]
     from ray.core.generated.gcs_pb2 import ActorTableData
 
 CLASS_LABEL = "kraal-class"  # Ray's own name for every actor's class is Worker

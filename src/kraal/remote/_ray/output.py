@@ -18,7 +18,7 @@ import psutil
 from kraal.remote._ray import board
 
 if TYPE_CHECKING:
-    from ray._raylet import GcsClient
+    from ray._raylet import GcsClient  # type: ignore[attr-defined]
 
 FOLDER = "output"  # within the node's own
 NAME_MARK = ":actor_name:"  # starts an actor's first line, which is also how Ray learns its name
