@@ -44,7 +44,7 @@ def test_a_flood_is_cut_with_a_notice_and_its_end_is_kept(file, tail):
 
 
 def test_text_stays_as_written_unless_it_would_steer():
-    written = "你好\u3000世界\xa0👩\u200d🔬\tمرحبا"
+    written = "你好\u3000世界\xa0👩\u200d🔬\tשלג"
     assert as_text(written) == written
     assert as_text("\x1b[31mred\x07\u202e\x9b") == "red\\x07\\u202e\\x9b"
 
