@@ -41,7 +41,8 @@ def flags_of(words):
     group = kraal if words[0] == "kraal" else xparl
     command = group.get_command(click.Context(group), words[1])
     assert command, f"{shlex.join(words)} is no command"
-    own = {"help", *(key_of(flag) for option in command.params for flag in option.opts)}
+    flags = [flag for option in command.params for flag in option.opts + option.secondary_opts]
+    own = {"help", *map(key_of, flags)}
     passes_on = command.context_settings.get("ignore_unknown_options")
     return own | flags_of(["kraal", "train", *words[2:]]) if passes_on else own
 

@@ -19,7 +19,7 @@ from kraal.remote._ray.gcs import Head
 def make_app(head: Head, key: str) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None, template_folder=".")
     app.jinja_env.filters.update(
-        figure=_figure, duration=_duration, points=_points, text=as_text, lines=as_lines
+        figure=_figure, duration=_duration, points=_points, text=as_text, gist=_gist
     )
 
     @app.before_request
@@ -56,6 +56,12 @@ def _figure(value: object) -> str:
     if not isinstance(value, int | float):
         return "-"  # such as a score before the first episode has ended
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _gist(error: str) -> str:
+    """An error that quotes an actor's traceback is cut short, since the actor's row has that."""
+    lines = as_lines(error)
+    return "\n".join(lines if len(lines) <= 4 else [lines[0], "...", lines[-1]])
 
 
 def _duration(seconds: float) -> str:

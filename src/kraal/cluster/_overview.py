@@ -37,7 +37,7 @@ class Program(NamedTuple):
     command: str
     place: str
     state: str  # "running", "finished", "killed" or "failed"
-    error: list[str]
+    error: str
     actors: list[Actor]
     earlier_actors: int  # that are left out
 
@@ -155,7 +155,7 @@ def _programs(
             command=as_text(job.entrypoint),
             place=as_text(f"pid {job.driver_pid} on {hosts.get(ip, ip)}"),
             state=states[job_id],
-            error=as_lines(endings.get(job_id, "")),
+            error=endings.get(job_id, ""),
             actors=actors,
             earlier_actors=len(rows) - len(actors),
         )
