@@ -44,13 +44,16 @@ class Reports:
                 self._board.post(board.RUN + run_id, report, _LAST_POST_S)
 
     def close(self) -> None:
-        """Post the error with which the program is leaving, or that there is none."""
+        """Post the error with which the program is leaving, or that there is none.
+
+        After Ctrl-C it posts nothing, like any other program that is killed.
+        """
         uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
         error = sys.exception() or uncaught
         text = ""
         if isinstance(error, Exception):
             text = "".join(traceback.format_exception_only(error)).strip()
-        if self._gate.lost is None:
+        if self._gate.lost is None and not isinstance(error, KeyboardInterrupt):
             self._board.post(board.ENDING + self._job_id, board.shortened(text), _LAST_POST_S)
 
 

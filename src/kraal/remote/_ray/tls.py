@@ -65,7 +65,8 @@ def issue(folder: Path) -> dict[str, str]:
 
 def issue_for(owner: object) -> dict[str, str]:
     """The same, in a folder that lasts as long as `owner`. Ray reads it for every new peer."""
-    folder, pid = tempfile.mkdtemp(prefix="kraal-tls-"), os.getpid()
+    parent = os.environ.get("KRAAL_NODE_FOLDER")  # a node clears up after the processes it kills
+    folder, pid = tempfile.mkdtemp(prefix="kraal-tls-", dir=parent), os.getpid()
 
     def remove() -> None:
         if os.getpid() == pid:  # and not in a forked child
