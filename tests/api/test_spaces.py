@@ -20,14 +20,14 @@ def until_solved(progress):
 @pytest.mark.parametrize(
     ("recipe", "env"),
     [
-        ("ppo", tasks.PictureAndVector),
+        pytest.param("ppo", tasks.PictureAndVector, marks=pytest.mark.slow),
         ("ppo", tasks.ManyChoices),
         ("ppo", tasks.Mixed),
-        ("ppo", tasks.FloatGrid),
+        pytest.param("ppo", tasks.FloatGrid, marks=pytest.mark.slow),
         ("impala", tasks.PictureAndVector),
         ("impala", tasks.Mixed),
-        ("impala", tasks.Steer),
-        ("sac", tasks.SteerByBoth),
+        pytest.param("impala", tasks.Steer, marks=pytest.mark.slow),
+        pytest.param("sac", tasks.SteerByBoth, marks=pytest.mark.slow),
     ],
 )
 def test_it_is_learnt_and_played_from_the_folder(train, recipe, env):
@@ -83,6 +83,7 @@ def test_an_id_may_be_registered_only_as_a_vector_environment(train, monkeypatch
     assert result.policy.spaces.rows == 5
 
 
+@pytest.mark.slow
 def test_parts_masks_and_a_memory_are_exported(train):
     def make():
         env = tasks.SteerByBoth()
@@ -110,6 +111,7 @@ def test_an_atari_policy_takes_the_emulators_screen(train):
 
 @pytest.mark.parametrize("recipe", ["ppo", "impala"])
 @pytest.mark.parametrize("env", [tasks.Leavers, tasks.MaskedRecall])
+@pytest.mark.slow
 def test_teams_and_masks_resume_exactly(train, recipe, env):
     settings = {"deterministic": True, "lstm": True, "env_num": 4, "sample_batch_steps": 2}
     settings |= {"train_batch_size": 8, "lr_decay_steps": None}

@@ -33,6 +33,7 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("recipe", TASKS)
+@pytest.mark.slow
 def test_an_encoder_with_batch_norm_learns_acts_and_starts_another_run(train, recipe):
     env, own = TASKS[recipe], {"encoder": tasks.Encoder}
     first = train(recipe, env, total_steps=700 if recipe == "sac" else 2_500, **own)
@@ -56,6 +57,7 @@ def test_an_encoder_with_batch_norm_learns_acts_and_starts_another_run(train, re
     assert "0.0001" in str(third.policy.config[RATES[recipe]])
 
 
+@pytest.mark.slow
 def test_an_encoder_gets_the_spaces_own_shapes_and_is_named_in_flags(train, tmp_path):
     env, name = "tests.api.tasks:PictureAndVector", "tests.api.tasks:DictEncoder"
     folder = train("ppo", env, encoder=name, total_steps=3_000).folder
@@ -101,6 +103,7 @@ def test_continuous_actions_start_with_noise_of_length_1_unless_set(train, recip
 
 @pytest.mark.parametrize("recipe", ["ppo", "impala"])
 @pytest.mark.parametrize(("chosen", "value"), [({}, 10), ({"gamma": 0.95}, 20)])
+@pytest.mark.slow
 def test_short_time_limits_lower_only_a_default_discount(train, recipe, chosen, value):
     raw = {"scale_rewards": False, "normalise_obs": False, "lr": 0.05, "lr_decay_steps": None}
     sizes = {"sample_batch_steps": 10, "env_num": 2, "train_batch_size": 20, "total_steps": 2_400}
@@ -284,12 +287,14 @@ def test_a_failing_callback_leaves_a_checkpoint_and_the_caller_as_it_was(train, 
         kraal.disconnect()
 
 
+@pytest.mark.slow
 def test_two_runs_go_on_at_once_off_the_main_thread(train):
     with ThreadPoolExecutor() as threads:
         runs = [threads.submit(train, "ppo", tasks.Copy, True, total_steps=n) for n in (128, 1280)]
     assert [run.result().steps for run in runs] == [128, 1280]
 
 
+@pytest.mark.slow
 def test_an_algorithm_of_ones_own_learns(tmp_path):
     printed = python(ROOT / "examples/dqn.py", cwd=tmp_path).stdout
     assert float(printed.splitlines()[-1].split()[-1]) > 150  # random play scores 22

@@ -66,6 +66,7 @@ def test_the_learner_replays_what_the_lstm_saw(train, monkeypatch):
     assert len(divergences) > 5 and max(divergences) < 1e-6
 
 
+@pytest.mark.slow
 def test_it_learns_cue_recall_with_masks_and_a_dict(train):
     result = train("impala", lambda: MaskedRecall("observation"), total_steps=12_000, **RECALL)
     assert play(result.policy, MaskedRecall("observation")) > 0.9

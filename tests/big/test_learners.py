@@ -48,6 +48,7 @@ def test_two_learners_update_equals_one_learners_on_the_joined_batch(changes, tm
     assert abs(alone.get_weights()["policy_head.bias"] - start["policy_head.bias"]).max() > 1e-3
 
 
+@pytest.mark.slow
 def test_they_learn_and_a_lost_one_ends_the_run_which_resumes_with_one(
     train, tmp_path, monkeypatch
 ):
@@ -73,6 +74,7 @@ def test_they_learn_and_a_lost_one_ends_the_run_which_resumes_with_one(
     assert result.metrics[-1]["mean_episode_rewards"] > 0.8
 
 
+@pytest.mark.slow
 def test_a_stop_is_noticed_while_another_learner_hangs_in_an_update(train, tmp_path, monkeypatch):
     teams, step, follow = set(), Learners.step, Peers.follow_first
     monkeypatch.setattr(Learners, "step", lambda self: teams.add(self) or step(self))

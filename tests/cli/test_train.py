@@ -22,6 +22,7 @@ from tests.cli.support import (
 from tests.impala.support import train_here
 
 
+@pytest.mark.slow
 def test_impala_learns_an_environment_of_the_working_folder(tmp_path):
     shutil.copy(ROOT / "tests/probes.py", tmp_path / "my_tasks.py")
     (tmp_path / "learner.py").write_text("raise SystemExit('not the application')")
@@ -35,6 +36,7 @@ def test_impala_learns_an_environment_of_the_working_folder(tmp_path):
     assert played["scores"] == [1.0] * 10
 
 
+@pytest.mark.slow
 def test_a_copy_trains_and_its_edited_model_must_be_given(tmp_path, caplog):
     app, run = tmp_path / "my app", tmp_path / "run"
     succeed("init", app)

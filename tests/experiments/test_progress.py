@@ -66,6 +66,7 @@ def test_a_terminal_redraws_one_line(tmp_path, monkeypatch):
     assert text.rindex("\x1b[?25h") > text.rindex("\x1b[?25l")  # the cursor is back
 
 
+@pytest.mark.slow
 def test_a_notebook_updates_one_output_and_shows_a_figure(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     updates = []

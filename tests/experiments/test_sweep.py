@@ -8,6 +8,7 @@ import sys
 
 import gymnasium
 import psutil
+import pytest
 
 import kraal
 from kraal.recipes import find_recipe
@@ -39,6 +40,7 @@ def files(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_a_sweep_is_killed_half_way_continued_and_compared(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
@@ -89,6 +91,7 @@ def test_a_sweep_is_killed_half_way_continued_and_compared(tmp_path, monkeypatch
     assert read_description(out / comparison[0]["folders"][0]).config.items() <= again.items()
 
 
+@pytest.mark.slow
 def test_a_trial_that_fails_is_reported_and_the_other_goes_on(tmp_path, capsys):
     def task(limit):
         return gymnasium.make("CartPole-v1", max_episode_steps=limit)

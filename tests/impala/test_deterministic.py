@@ -27,6 +27,7 @@ def assert_same_weights(first, second):
 
 
 @pytest.mark.parametrize("settings", [CARTPOLE, PONG], ids=["cartpole", "pong"])
+@pytest.mark.slow
 def test_a_killed_and_resumed_run_equals_an_unbroken_one(settings, tmp_path, monkeypatch):
     whole, broken, log = tmp_path / "whole", tmp_path / "broken", tmp_path / "log"
     train_here(run_dir=whole, **settings)
@@ -73,6 +74,7 @@ def test_seeds_differ():
     assert not np.array_equal(samples[0], samples[2])
 
 
+@pytest.mark.slow
 def test_an_environment_that_cannot_be_restored_is_reported_and_the_run_goes_on(tmp_path, capsys):
     settings = CARTPOLE | {"env_name": "tests.probes:Unseeded", "actor_num": 1, "total_steps": 40}
     train_here(run_dir=tmp_path, **settings)

@@ -25,6 +25,7 @@ KEYS = {
 }
 
 
+@pytest.mark.slow
 def test_cartpole_learns_through_fifty_actor_kills_and_leaves_nothing(tmp_path, monkeypatch):
     rng, step, victims = random.Random(0), learner.Learner.step, []
     others = set(psutil.Process().children())
@@ -65,6 +66,7 @@ def test_a_non_finite_loss_stops_the_run_with_the_cause(tmp_path):
     assert saved_steps(tmp_path) == 0
 
 
+@pytest.mark.slow
 def test_a_picture_run_that_is_older_than_some_settings_keeps_its_network(tmp_path):
     import kraal
 

@@ -74,6 +74,7 @@ def test_each_file_gets_the_framework_that_it_uses(tmp_path):
 
 
 @needs_paddle
+@pytest.mark.slow
 def test_a_paddle_program_gets_paddle_in_its_actors(tmp_path):
     source = """
         import parl

@@ -112,6 +112,7 @@ def test_a_worker_shares_memory_needs_no_torch_is_replaced_and_closes(tmp_path, 
     assert len(list(tmp_path.glob(f"{pid}-*"))) == 2
 
 
+@pytest.mark.slow
 def test_a_killed_run_leaves_nothing_and_resumes_exactly(tmp_path, unbroken):
     flags = f"{COMMON} {SMALL} {STEPS} --checkpoint_interval_s 1e-6".split()
     # It kills itself, since only it knows when it is part of the way through.

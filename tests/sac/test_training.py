@@ -55,6 +55,7 @@ def test_a_time_out_is_not_an_end_of_value(tmp_path):
     assert q.detach().numpy() == pytest.approx(10, abs=0.5)
 
 
+@pytest.mark.slow
 def test_transitions_are_stored_and_learnt_from_as_the_settings_say_across_a_resume(tmp_path):
     first = run(
         tmp_path,
@@ -113,6 +114,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_a_killed_and_resumed_run_equals_an_unbroken_one(tmp_path, unbroken):
     settings = flags(**TINY, **REPEATABLE, checkpoint_interval_s=1e-9, run_dir=tmp_path)
     command = [sys.executable, "-c", STALLING, "train", "sac", *settings]
@@ -135,6 +137,7 @@ def test_both_engines_give_the_same_weights(tmp_path, unbroken, monkeypatch):
     np.testing.assert_equal(state["learner"]["sac"], unbroken["learner"]["sac"])
 
 
+@pytest.mark.slow
 def test_actors_get_the_newer_policy_and_nothing_else(unbroken):
     stream = unbroken["learner"]["stream"]
     for weights, version, (eps_greedy,) in stream["publications"]:

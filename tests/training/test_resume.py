@@ -19,6 +19,7 @@ from tests.training.support import saved_steps, started, steps_logged, while_run
 OFTEN = {"checkpoint_interval_s": 0.02, "log_metrics_interval_s": 1e-9, "actor_num": 1}
 
 
+@pytest.mark.slow
 def test_every_resume_works_after_sigkill_at_random_moments(tmp_path, monkeypatch):
     monkeypatch.setenv("BALLAST", "1000000")  # makes a save long enough to be hit
     run, log, rng = tmp_path / "my rün", tmp_path / "log", random.Random(0)
@@ -53,6 +54,7 @@ def test_every_resume_works_after_sigkill_at_random_moments(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_saves_and_the_folder_has_one_writer(tmp_path, number):
     run, log = tmp_path / "run", tmp_path / "log"
     settings = {"run_dir": run, "actor_num": 1, "log_metrics_interval_s": 0.05}
