@@ -2,11 +2,11 @@ import importlib
 from pathlib import Path
 
 import pytest
-from tests.inline import inline_engine
 
 import kraal
 from kraal.recipes.impala import files
 from kraal.training.resolve import resolve_arguments
+from tests.inline import inline_engine
 
 TINY = {
     "env_name": "CartPole-v1",

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from tests.inline import inline_engine
 
 import kraal
 from kraal.store.folder import read_description, read_policy
 from tests.application.conftest import TINY
+from tests.inline import inline_engine
 
 KEEP_BATCHES = """
 BATCHES = []

@@ -87,6 +87,7 @@ def test_seeds_differ():
     assert not np.array_equal(samples[0], samples[2])
 
 
+@pytest.mark.slow
 def test_an_environment_that_cannot_be_restored_is_reported_and_the_run_goes_on(tmp_path, capsys):
     settings = CARTPOLE | {"env_name": "tests.probes:Unseeded", "actor_num": 1, "total_steps": 40}
     with inline_engine():

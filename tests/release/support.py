@@ -17,12 +17,12 @@ import pytest
 from click.testing import CliRunner
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
-from tests.inline import inline_engine
 
 import kraal
 from kraal.cli import main
 from kraal.envs import EnvOptions, make_envs
 from kraal.training import RunError
+from tests.inline import inline_engine
 from tests.release import envs
 
 ROOT = Path(__file__).parents[2]

@@ -154,6 +154,7 @@ def test_both_engines_give_the_same_weights(tmp_path, unbroken, monkeypatch):
     np.testing.assert_equal(state["learner"]["sac"], unbroken["learner"]["sac"])
 
 
+@pytest.mark.slow
 def test_actors_get_the_newer_policy_and_nothing_else(unbroken):
     stream = unbroken["learner"]["stream"]
     for weights, version, (eps_greedy,) in stream["publications"]:

@@ -55,9 +55,7 @@ def hang(*arguments):
         ("apex", "exchange", False),
     ],
 )
-def test_every_wait_for_an_actor_sees_a_stop(
-    engine, monkeypatch, tmp_path, recipe, method, exact
-):
+def test_every_wait_for_an_actor_sees_a_stop(engine, monkeypatch, tmp_path, recipe, method, exact):
     def hang_and_stop(actor):
         actor.hang()
         terminate()

@@ -17,14 +17,16 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from kraal.remote import _addresses, _shipping
 from kraal.remote._errors import ClusterError, VersionError
-from kraal.remote._ray import board, gcs, home, launch, settings, tls
+from kraal.remote._ray import gcs, home, launch, settings
 from kraal.remote._ray.engine import RayEngine
 from kraal.remote._ray.gcs import Head
+from kraal.remote._ray.relay import Relay
+from kraal.remote._ray.reports import Reports
 from kraal.remote._ray.watch import in_thread
+from kraal.remote._status import RunStatus
 
 _LAST_OUTPUT_S = 0.4  # actors' output reaches us by way of log files
 _LEAVING_S = 4.0  # after this long, leaving goes on in the background
-_SILENT_RUN_S = 30.0  # after this long without a report, a run is taken off the monitor page
 
 _leaving: Future[None] | None = None
 
@@ -69,13 +71,14 @@ class Driver(RayEngine):
     def __init__(self, head: Head, bundle: _shipping.Bundle, guest: bool) -> None:
         self._head, self._guest = head, guest
         self._own_node: launch.Launched | None = None
-        self._runs: dict[str, tuple[float, dict[str, object]]] = {}
-        record = None
+        self._reports: Reports | None = None
+        relay = None
         try:
             if not guest:
                 _warn_if_unencrypted(head)
-                ray_folder, record = self._node_here(head)
-                bundle = bundle._replace(added_by_ray=_init(head, ray_folder))
+                bundle = bundle._replace(added_by_ray=_init(head, self._node_here(head)))
+                node = ray._private.worker.global_worker.node
+                relay = Relay([node.plasma_store_socket_name, node.raylet_socket_name])
             super().__init__(head.address, [ray.put(bundle)])
             if not head.is_xparl:
                 _check_kraal_there(head)
@@ -83,23 +86,22 @@ class Driver(RayEngine):
             self._leave()
             raise
         context = ray.get_runtime_context()
-        self.gate.watch(head, context.get_node_id(), record)
+        self.gate.watch(head, context.get_node_id(), relay)
         if head.is_xparl:
-            key = board.runs_key(context.get_job_id())
-            threading.Thread(target=self._post_runs, args=[key], daemon=True).start()
+            self._reports = Reports(head, context.get_job_id(), self.gate)
 
-    def _node_here(self, head: Head) -> tuple[str, home.NodeRecord | None]:
-        """Ray needs a node on the driver's machine. Without one, we run one that has no slots."""
+    def _node_here(self, head: Head) -> str:
+        """The folder of the node that Ray needs on this machine. We may run one without slots."""
         alive = {node.id: node for node in head.nodes()}
         for record in sorted(home.running(), key=lambda record: not record.head):
             if record.node_id in alive:
-                return record.ray_folder, record
+                return record.ray_folder
         if not head.is_xparl:
             running, ips = ray._private.services.find_node_ids(), _addresses.of_this_machine()
             for node in alive.values():
                 ours = Path(node.ray_folder).parent.name.startswith("kraal-")  # another driver's
                 if node.id in running and node.ip in ips and not ours and _may_use(node.socket):
-                    return node.ray_folder, None
+                    return node.ray_folder
         address = f"{head.ip}:{head.port}"
         spec = launch.NodeSpec(
             address, False, head.own_ip(), 0, [], True, for_driver=True, tls=head.own_certificates
@@ -107,25 +109,18 @@ class Driver(RayEngine):
         self._own_node = launch.start(spec, head.credentials)
         assert self._own_node.process.stdin is not None
         os.register_at_fork(after_in_child=self._own_node.process.stdin.close)
-        return self._own_node.record.ray_folder, self._own_node.record
+        return self._own_node.record.ray_folder
 
-    def report(self, run_name: str, figures: dict[str, object]) -> None:
-        self._runs[run_name] = time.monotonic(), figures
-
-    def _post_runs(self, key: str) -> None:
-        posted: dict[str, dict[str, object]] = {}
-        while not self.gate.closed.wait(1) and self.gate.lost is None:
-            oldest = time.monotonic() - _SILENT_RUN_S
-            runs = {name: run for name, (at, run) in self._runs.copy().items() if at > oldest}
-            if runs or posted:
-                self._head.board.post(key, posted := runs)
-        if posted and self.gate.lost is None:
-            self._head.board.remove(key)
+    def report(self, run_id: str, status: RunStatus) -> None:
+        if self._reports is not None:
+            self._reports.add(run_id, status)
 
     def close(self) -> None:
         global _leaving
         had_actors = bool(self._links)
         self.gate.look_now()
+        if self._reports is not None:
+            self._reports.close()
         self._end_actors()
         everybody_left = self.gate.close()
         self._bundles = []
@@ -153,8 +148,8 @@ def _may_use(socket: str) -> bool:
 
 
 def _warn_if_unencrypted(head: Head) -> None:
-    if not (head.encrypted or head.ip.startswith("127.")) and tls.authority_path().exists():
-        print(f"The cluster at {head.address} does not use TLS.", file=sys.stderr)
+    if not (head.encrypted or head.ip.startswith("127.")):
+        print(f"The cluster at {head.address} is not encrypted.", file=sys.stderr)
 
 
 def _check_kraal_there(head: Head) -> None:
