@@ -1,7 +1,18 @@
-"""Argument checks in PARL's convention."""
+"""The errors that PARL's programs expect."""
+
+import sys
 
 
 def require(condition: object, message: str) -> None:
     """Raise the AssertionError that PARL's programs expect, under `python -O` too."""
     if not condition:
         raise AssertionError(message)
+
+
+def unavailable(message: str) -> Exception:
+    """Return the error for a module's `__getattr__` to raise, so that the user sees `message`.
+
+    `hasattr` needs an AttributeError, but `from package import name` discards that error's text.
+    """
+    in_from_import = sys._getframe(2).f_code.co_name == "_handle_fromlist"
+    return ImportError(message) if in_from_import else AttributeError(message)

@@ -4,12 +4,11 @@ from typing import TYPE_CHECKING
 
 from kraal import _lazy
 
-_HOMES = {"Impala": "impala", "Ppo": "ppo", "Sac": "sac"}
-__all__ = list(_HOMES)
+__all__ = list(_lazy.homes(__name__))
 
 if TYPE_CHECKING:
     from kraal.algorithms.impala import Impala as Impala
     from kraal.algorithms.ppo import Ppo as Ppo
     from kraal.algorithms.sac import Sac as Sac
 else:
-    __getattr__ = _lazy.attributes(__name__, _HOMES)
+    __getattr__ = _lazy.attributes(__name__)

@@ -8,14 +8,7 @@ from typing import TYPE_CHECKING
 
 from kraal import _lazy
 
-_HOMES = {
-    "RECIPE": "recipe",
-    "Batcher": "batcher",
-    "ImpalaSettings": "settings",
-    "application": "wiring",
-    "atari_config": "settings",
-}
-__all__ = list(_HOMES)
+__all__ = list(_lazy.homes(__name__))
 
 if TYPE_CHECKING:
     from kraal.recipes.impala.batcher import Batcher as Batcher
@@ -24,4 +17,4 @@ if TYPE_CHECKING:
     from kraal.recipes.impala.settings import atari_config as atari_config
     from kraal.recipes.impala.wiring import application as application
 else:
-    __getattr__ = _lazy.attributes(__name__, _HOMES)
+    __getattr__ = _lazy.attributes(__name__)

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 
 from kraal import _lazy
 
-_HOMES = {"RECIPE": "recipe", "Actor": "actor", "SacSettings": "settings"}
-__all__ = list(_HOMES)
+__all__ = list(_lazy.homes(__name__))
 
 if TYPE_CHECKING:
     from kraal.recipes.sac.actor import Actor as Actor
     from kraal.recipes.sac.recipe import RECIPE as RECIPE
     from kraal.recipes.sac.settings import SacSettings as SacSettings
 else:
-    __getattr__ = _lazy.attributes(__name__, _HOMES)
+    __getattr__ = _lazy.attributes(__name__)
