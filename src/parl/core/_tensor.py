@@ -2,9 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-__all__ = ["Tensor"]
-
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Tensor as Tensor
 else:
     Tensor = object

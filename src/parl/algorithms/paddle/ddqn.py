@@ -1,5 +1,3 @@
 """PARL's path to `DDQN`. One class serves both frameworks."""
 
-from parl.algorithms._dqn import DDQN
-
-__all__ = ["DDQN"]
+from parl.algorithms._dqn import DDQN as DDQN

@@ -1,5 +1,3 @@
 """PARL's path to `DQN`. One class serves both frameworks."""
 
-from parl.algorithms._dqn import DQN
-
-__all__ = ["DQN"]
+from parl.algorithms._dqn import DQN as DQN

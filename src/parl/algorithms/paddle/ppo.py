@@ -1,5 +1,3 @@
 """PARL's path to `PPO`. One class serves both frameworks."""
 
-from parl.algorithms._ppo import PPO
-
-__all__ = ["PPO"]
+from parl.algorithms._ppo import PPO as PPO

@@ -1,5 +1,3 @@
 """PARL's path to `QMIX`. One class serves both frameworks."""
 
-from parl.algorithms._qmix import QMIX
-
-__all__ = ["QMIX"]
+from parl.algorithms._qmix import QMIX as QMIX

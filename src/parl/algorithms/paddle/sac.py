@@ -1,5 +1,3 @@
 """PARL's path to `SAC`. One class serves both frameworks."""
 
-from parl.algorithms._sac import SAC
-
-__all__ = ["SAC"]
+from parl.algorithms._sac import SAC as SAC

@@ -1,5 +1,3 @@
 """PARL's path to `CQL`. One class serves both frameworks."""
 
-from parl.algorithms._cql import CQL
-
-__all__ = ["CQL"]
+from parl.algorithms._cql import CQL as CQL

@@ -1,5 +1,3 @@
 """PARL's path to `DDPG`. One class serves both frameworks."""
 
-from parl.algorithms._ddpg import DDPG
-
-__all__ = ["DDPG"]
+from parl.algorithms._ddpg import DDPG as DDPG

@@ -1,5 +1,3 @@
 """PARL's path to `MADDPG`. One class serves both frameworks."""
 
-from parl.algorithms._maddpg import MADDPG
-
-__all__ = ["MADDPG"]
+from parl.algorithms._maddpg import MADDPG as MADDPG

@@ -1,5 +1,3 @@
 """PARL's path to `OAC`. One class serves both frameworks."""
 
-from parl.algorithms._sac import OAC
-
-__all__ = ["OAC"]
+from parl.algorithms._sac import OAC as OAC

@@ -1,5 +1,3 @@
 """PARL's path to `PolicyGradient`. One class serves both frameworks."""
 
-from parl.algorithms._policy_gradient import PolicyGradient
-
-__all__ = ["PolicyGradient"]
+from parl.algorithms._policy_gradient import PolicyGradient as PolicyGradient

@@ -1,5 +1,3 @@
 """PARL's path to `TD3`. One class serves both frameworks."""
 
-from parl.algorithms._ddpg import TD3
-
-__all__ = ["TD3"]
+from parl.algorithms._ddpg import TD3 as TD3

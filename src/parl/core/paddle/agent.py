@@ -1,5 +1,3 @@
 """PARL's path to `Agent`. One class serves both frameworks."""
 
-from parl.core._agent import Agent
-
-__all__ = ["Agent"]
+from parl.core._agent import Agent as Agent

@@ -1,5 +1,3 @@
 """PARL's path to `Algorithm`. One class serves both frameworks."""
 
-from parl.core._algorithm import Algorithm
-
-__all__ = ["Algorithm"]
+from parl.core._algorithm import Algorithm as Algorithm

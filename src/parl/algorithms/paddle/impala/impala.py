@@ -1,5 +1,3 @@
 """PARL's path to `IMPALA`. One class serves both frameworks."""
 
-from parl.algorithms._impala import IMPALA
-
-__all__ = ["IMPALA"]
+from parl.algorithms._impala import IMPALA as IMPALA
