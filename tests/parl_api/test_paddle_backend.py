@@ -58,7 +58,10 @@ def gradients(algorithm):
 
 
 def test_the_backends_have_the_same_names():
-    assert backend("paddle").__all__ == backend("torch").__all__
+    def names(framework):
+        return {name for name in vars(backend(framework)) if not name.startswith("_")}
+
+    assert names("paddle") ^ names("torch") == {"paddle", "torch"}
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-__all__ = ["SharedArray", "Window"]
-
 
 class Window(NamedTuple):
     """Some rows of a `SharedArray`, as plain data that can be sent to a worker."""

@@ -6,8 +6,6 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime
 
-__all__ = ["cpu_session", "onnxruntime"]
-
 
 def cpu_session(model: bytes) -> onnxruntime.InferenceSession:
     """Load a serialised model to run on one thread. It raises its errors and does not log them."""

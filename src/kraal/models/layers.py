@@ -5,28 +5,15 @@ import math
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import LayerNorm, ReLU, Sequential, Tanh
-from torch.nn import MaxPool2d as MaxPool
 
 from kraal.envs import Part
 from kraal.learning.moments import Moments, add_batch
 from kraal.models.normalisers import limits
 from kraal.ops.on_torch import as_float, to_tensor
 
-__all__ = [
-    "Conv",
-    "Dense",
-    "Flatten",
-    "LayerNorm",
-    "MaxPool",
-    "ReLU",
-    "Scale",
-    "Sequential",
-    "Standardise",
-    "Tanh",
-    "normaliser",
-    "parameter",
-]
+# These serve as they are.
+LayerNorm, MaxPool, ReLU = nn.LayerNorm, nn.MaxPool2d, nn.ReLU
+Sequential, Tanh = nn.Sequential, nn.Tanh
 
 
 def parameter(array: np.ndarray) -> nn.Parameter:

@@ -17,8 +17,6 @@ from kraal.models._ort import cpu_session, onnxruntime
 from kraal.models.layers import Conv, Dense, Flatten, Standardise
 from kraal.ops import mode
 
-__all__ = ["OnnxPolicy"]
-
 log = logging.getLogger("kraal")
 
 

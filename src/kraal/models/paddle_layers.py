@@ -5,28 +5,15 @@ import math
 import numpy as np
 import paddle
 from paddle import Tensor, nn
-from paddle.nn import LayerNorm, ReLU, Sequential, Tanh
-from paddle.nn import MaxPool2D as MaxPool
 
 from kraal.envs import Part
 from kraal.learning.moments import Moments, add_batch
 from kraal.models.normalisers import limits
 from kraal.ops.on_paddle import as_float, to_tensor
 
-__all__ = [
-    "Conv",
-    "Dense",
-    "Flatten",
-    "LayerNorm",
-    "MaxPool",
-    "ReLU",
-    "Scale",
-    "Sequential",
-    "Standardise",
-    "Tanh",
-    "normaliser",
-    "parameter",
-]
+# These serve as they are.
+LayerNorm, MaxPool, ReLU = nn.LayerNorm, nn.MaxPool2D, nn.ReLU
+Sequential, Tanh = nn.Sequential, nn.Tanh
 
 
 def parameter(array: np.ndarray) -> Tensor:
