@@ -11,7 +11,6 @@ from kraal.algorithms.graphs import Graphed, Watch
 from kraal.algorithms.impala import Impala
 from kraal.algorithms.ppo import Ppo
 from kraal.algorithms.sac import Sac
-from kraal.ops.on_torch import upload
 from kraal.replay.on_device import DeviceReplay
 from kraal.replay.uniform import UniformReplay
 from kraal.settings.groups import AlgorithmSettings
@@ -149,7 +148,7 @@ def test_a_replay_on_the_device_draws_the_same_rows(free, monkeypatch, caplog):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free, free))
     plain, on_device, rng = (
         UniformReplay(20),
-        DeviceReplay(20, "cpu", upload),
+        DeviceReplay(20, "cpu"),
         np.random.default_rng(0),
     )
     for seed, count in enumerate([7, 9, 8, 45, 3]):

@@ -1,12 +1,12 @@
 """The record of T steps in B rows, which every collector fills and every learner reads."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from kraal.envs import Spaces
+from kraal.learning.arrays import library_of
 
 Rows = slice | np.ndarray
 ALL = slice(None)
@@ -90,8 +90,7 @@ def join(unrolls: Sequence[Unroll]) -> Unroll:
 
 
 def _concatenate(arrays: list[np.ndarray], axis: int) -> np.ndarray:
-    library = np if isinstance(arrays[0], np.ndarray) else sys.modules["torch"]
-    return library.concatenate(arrays, axis)
+    return library_of(arrays[0]).concatenate(arrays, axis)
 
 
 class UnrollWriter:

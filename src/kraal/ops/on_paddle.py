@@ -151,9 +151,8 @@ def descend(
 
 def blend(pairs: Iterable[tuple[Tensor, Tensor]], decay: float) -> None:
     """Set each (source, target) to decay * target + (1 - decay) * source. Integers are copied."""
-    shares: dict[
-        paddle.dtype, Tensor
-    ] = {}  # lerp_ would turn a float into a new tensor at every call
+    # Given a float, lerp_ would turn it into a new tensor at every call.
+    shares: dict[paddle.dtype, Tensor] = {}
     with paddle.no_grad():
         for source, target in pairs:
             if decay and (dtype := target.dtype) in _FLOATS:

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kraal.learning.arrays import Array, library_of
 from kraal.pathfinding.settings import ApexSettings
-from kraal.replay.n_step import Array, library_of, n_step_returns, value_of
+from kraal.replay.n_step import n_step_returns, value_of
 
 MIN_PRIORITY = 1e-4
 

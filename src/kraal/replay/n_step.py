@@ -1,20 +1,8 @@
 """N-step returns for Q-learning, in NumPy for actors and in PyTorch for learners."""
 
-import sys
-from types import ModuleType
-from typing import TYPE_CHECKING, TypeVar
-
 import numpy as np
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-Array = TypeVar("Array", np.ndarray, "Tensor")  # a tensor stays on its device
-
-
-def library_of(array: Array) -> ModuleType:
-    """Return `numpy` or `torch`, without importing PyTorch where it is not in use."""
-    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+from kraal.learning.arrays import Array, library_of
 
 
 def value_of(

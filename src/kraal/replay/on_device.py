@@ -1,13 +1,14 @@
 """A uniform replay whose batches are gathered on the learner's GPU."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from kraal.ops.on_torch import upload
 from kraal.replay.storage import RowStorage
 from kraal.replay.uniform import uniform_ids
 
@@ -19,11 +20,9 @@ SHARE_OF_FREE_RAM = 0.5  # of the GPU's; updates need the rest
 class DeviceReplay(RowStorage):
     """It draws the rows that `UniformReplay` would. The host keeps a copy, for checkpoints."""
 
-    def __init__(
-        self, capacity: int, device: str, upload: Callable[[np.ndarray, str], Tensor]
-    ) -> None:
+    def __init__(self, capacity: int, device: str) -> None:
         super().__init__(capacity)
-        self._device, self._upload = device, upload
+        self._device = device
         self._mirror: dict[str, Tensor] | None = None  # empty if it does not fit
 
     def add(self, rows: Mapping[str, np.ndarray]) -> None:
@@ -31,17 +30,17 @@ class DeviceReplay(RowStorage):
         super().add(rows)
         if self._mirror:
             ids = np.arange(max(first_id, self.oldest_id), self.next_id)
-            slots = self._upload(ids % self.capacity, self._device)
+            slots = upload(ids % self.capacity, self._device)
             for name, values in self.take(ids).items():
-                self._mirror[name][slots] = self._upload(values, self._device)
+                self._mirror[name][slots] = upload(values, self._device)
 
     def sample(self, count: int, rng: np.random.Generator) -> dict[str, Tensor]:
         ids = uniform_ids(self, count, rng)
         if self._mirror is None:
             self._mirror = self._copy()
         if not self._mirror:
-            return {name: self._upload(rows, self._device) for name, rows in self.take(ids).items()}
-        slots = self._upload(ids % self.capacity, self._device)
+            return {name: upload(rows, self._device) for name, rows in self.take(ids).items()}
+        slots = upload(ids % self.capacity, self._device)
         return {name: column.index_select(0, slots) for name, column in self._mirror.items()}
 
     def _copy(self) -> dict[str, Tensor]:

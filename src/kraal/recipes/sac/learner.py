@@ -13,7 +13,6 @@ from kraal.learning.schedules import Schedule
 from kraal.models.encoders import Encoder
 from kraal.models.soft_actor_critic import SquashedPolicy
 from kraal.models.weights import copy_weights, load_weights
-from kraal.ops.on_torch import upload
 from kraal.recipes.sac.actor import Actor
 from kraal.recipes.sac.settings import SacSettings
 from kraal.replay.on_device import DeviceReplay
@@ -42,7 +41,7 @@ class SacLearner:
         self._critic_lr = Schedule(settings.curve("critic_lr"), settings.total_steps)
         self._replay: UniformReplay | DeviceReplay = UniformReplay(settings.replay_size)
         if run.device != "cpu":
-            self._replay = DeviceReplay(settings.replay_size, run.device, upload)
+            self._replay = DeviceReplay(settings.replay_size, run.device)
         self._unstored: dict[str, np.ndarray] = {}  # the rest of the current rollout
         self._publish()
 
