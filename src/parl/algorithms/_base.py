@@ -66,18 +66,18 @@ def td_target(reward: Tensor, terminal: Tensor, gamma: float, next_value: Tensor
 class ActorCritic(BuiltIn):
     """An actor and a critic with an optimiser each, and a target that trails them."""
 
+    _model_methods: tuple[str, ...] = ACTOR_CRITIC_METHODS
     _torch_blends_buffers = False
 
     def __init__(
         self,
         model: Any,
-        gamma: object,
-        tau: object,
-        actor_lr: object,
-        critic_lr: object,
-        *methods: str,
+        gamma: float | None = None,
+        tau: float | None = None,
+        actor_lr: float | None = None,
+        critic_lr: float | None = None,
     ) -> None:
-        self.model = self._accept(model, *ACTOR_CRITIC_METHODS, *methods)
+        self.model = self._accept(model, *self._model_methods)
         self.gamma, self.tau = fraction("gamma", gamma), fraction("tau", tau)
         self.actor_lr, self.critic_lr = number("actor_lr", actor_lr), number("critic_lr", critic_lr)
         self.target_model = copy.deepcopy(model)

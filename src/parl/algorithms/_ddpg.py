@@ -11,22 +11,12 @@ from parl.algorithms._arguments import (
     shaped,
     twin_values,
 )
-from parl.algorithms._base import ActorCritic, min_q, td_target
+from parl.algorithms._base import ACTOR_CRITIC_METHODS, ActorCritic, min_q, td_target
 from parl.core._tensor import Tensor
 
 
 class DDPG(ActorCritic):
     """`policy(obs)` gives actions [B, A] in [-1, 1], and `value(obs, action)` gives [B, 1]."""
-
-    def __init__(
-        self,
-        model: Any,
-        gamma: float | None = None,
-        tau: float | None = None,
-        actor_lr: float | None = None,
-        critic_lr: float | None = None,
-    ) -> None:
-        super().__init__(model, gamma, tau, actor_lr, critic_lr)
 
     def predict(self, obs: Tensor) -> Tensor:
         return self.model.policy(obs)
@@ -55,6 +45,8 @@ class DDPG(ActorCritic):
 class TD3(ActorCritic):
     """As DDPG, but `value` gives `(q1, q2)`, and `Q1(obs, action)` gives the first alone."""
 
+    _model_methods = (*ACTOR_CRITIC_METHODS, "Q1")
+
     def __init__(
         self,
         model: Any,
@@ -66,7 +58,7 @@ class TD3(ActorCritic):
         noise_clip: float = 0.5,
         policy_freq: int = 2,
     ) -> None:
-        super().__init__(model, gamma, tau, actor_lr, critic_lr, "Q1")
+        super().__init__(model, gamma, tau, actor_lr, critic_lr)
         self.policy_noise = number("policy_noise", policy_noise)
         self.noise_clip = number("noise_clip", noise_clip)
         self.policy_freq = count("policy_freq", policy_freq)
