@@ -29,6 +29,17 @@ class ActorLostError(Exception):
     """This actor is gone, and with it the calls in flight. `Member.poll` starts another."""
 
 
+def await_answer(future: remote.Future, timeout_s: float, stop: StopRequest) -> Any:
+    """Wait in slices, so that time spent suspended (Ctrl-Z, sleep) is not taken for a hang."""
+    length, slices = min(POLL_S, timeout_s / MIN_WAIT_SLICES), 0
+    while slices < MIN_WAIT_SLICES or slices * length < timeout_s:
+        with suppress(TimeoutError):
+            return future.get(length)
+        stop.check()
+        slices += 1
+    raise TimeoutError
+
+
 def _call_in_turn(actor: Any, counts: Mapping[str, int], *args: Any) -> list[Any]:
     rest = iter(args)
     return [getattr(actor, method)(*islice(rest, count)) for method, count in counts.items()]
@@ -126,7 +137,7 @@ class Member:
         A `partial` piece is too small to show that the actor has got over earlier failures.
         """
         try:
-            values = [self._await(future) for future in futures]
+            values = [await_answer(future, self._timeout_s, self._stop) for future in futures]
         except remote.RemoteError as error:
             self._fail_with(error)
         except TimeoutError:
@@ -138,16 +149,6 @@ class Member:
         if not partial:
             self._failures.clear()
         return values
-
-    def _await(self, future: remote.Future) -> Any:
-        """Wait in slices, so that time spent suspended (Ctrl-Z, sleep) is not taken for a hang."""
-        length, slices = min(POLL_S, self._timeout_s / MIN_WAIT_SLICES), 0
-        while slices < MIN_WAIT_SLICES or slices * length < self._timeout_s:
-            with suppress(TimeoutError):
-                return future.get(length)
-            self._stop.check()
-            slices += 1
-        raise TimeoutError
 
     def _fail_with(self, error: remote.RemoteError) -> NoReturn:
         if isinstance(error, remote.ActorDiedError) and not error.cause_type:

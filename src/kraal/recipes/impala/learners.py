@@ -17,9 +17,9 @@ from typing import NamedTuple
 
 from kraal import remote
 from kraal._allocator import keep_freed_memory
-from kraal._types import Report, StateDict, Weights
+from kraal._types import Report, StateDict
 from kraal.algorithms.peers import PeerLostError, Peers
-from kraal.collect.pool import HASTY_CLOSE_S, MIN_START_TIMEOUT_S, POLL_S, ActorPool
+from kraal.collect.pool import HASTY_CLOSE_S, MIN_START_TIMEOUT_S, POLL_S, ActorPool, await_answer
 from kraal.collect.stop import StopOverdue
 from kraal.errors import ActorsFailedError, SettingsError
 from kraal.ops import on_torch
@@ -187,8 +187,8 @@ class _EveryPool:
                 call.get(max(0.0, deadline - time.monotonic()))
 
 
-class Learners:
-    """Runs `learner_num` learners, and stands for the first of them."""
+class Learners(ImpalaLearner):
+    """The first of `learner_num` learners, which runs the others."""
 
     def __init__(self, run: Run) -> None:
         self._run, *others = _parts(run)
@@ -197,7 +197,7 @@ class Learners:
         engine = LocalEngine()  # they stay on this machine, wherever the actors are
         run.cleanup.callback(engine.close)
         self._followers = {rank: _spawn(engine, part, rank) for rank, part in enumerate(others, 1)}
-        self._first = ImpalaLearner(self._run)
+        super().__init__(self._run)
         assert self._run.pool is not None
         self._pool = _EveryPool(self._run.pool, self._followers)
         run.pool = self._pool  # type: ignore[assignment]
@@ -205,31 +205,19 @@ class Learners:
         self._peers: Peers | None = None
         self._start_slices = 0
 
-    def policy_weights(self) -> Weights:
-        return self._first.policy_weights()
-
-    def start_from(self, weights: Weights, state: StateDict | None) -> None:
-        self._first.start_from(weights, state)
-
-    def get_state(self) -> StateDict:
-        return self._first.get_state()
-
-    def set_state(self, state: StateDict) -> None:
-        self._first.set_state(state)
-
     def step(self) -> None:
-        metrics, first, statuses = self._run.metrics, self._first, self._pool.statuses
+        metrics, statuses = self.metrics, self._pool.statuses
         if self._peers is None:
             return self._join()
         short = [rank for rank, each in statuses.items() if not each.batches_ready]
         with self._meanwhile(short, "gather", metrics.steps):
-            _gather(first)
-        if batches := min(first.batcher.ready, *(each.batches_ready for each in statuses.values())):
-            scaler: StateDict = first.batcher.rewards.scaler.get_state() | {"returns": {}}
+            _gather(self)
+        if batches := min(self.batcher.ready, *(each.batches_ready for each in statuses.values())):
+            scaler: StateDict = self.batcher.rewards.scaler.get_state() | {"returns": {}}
             with self._meanwhile([*statuses], "learn", metrics.steps, batches, scaler):
                 with metrics.stopwatch("transfer"):
-                    self._peers.follow_first(first.algorithm)
-                first.learn(batches)
+                    self._peers.follow_first(self.algorithm)
+                self.learn(batches)
 
     def _join(self) -> None:
         self._start_slices += 1
@@ -240,9 +228,9 @@ class Learners:
                     if self._start_slices * POLL_S > limit:
                         raise TimeoutError
                     return
-        state: StateDict = self._first.get_state() | {"pending": []}
+        state: StateDict = self.get_state() | {"pending": []}
         with self._meanwhile([*self._followers], "join", self._meeting, state):
-            self._peers = _meet(self._first, self._run, self._meeting, 0)
+            self._peers = _meet(self, self._run, self._meeting, 0)
             self._run.cleanup.callback(self._peers.close)
         self._pool.joined = True
 
@@ -261,23 +249,13 @@ class Learners:
                 with _naming_if_lost(rank), suppress(TimeoutError):
                     _result_unless_bystander(call)
             raise _lost("A learner", f"It broke off an update: {error}") from error
-        metrics = self._run.metrics
+        metrics, timeout_s = self.metrics, self.settings.actor_timeout_s + 2 * POLL_S
         for rank, call in calls.items():
             with _naming_if_lost(rank), metrics.stopwatch("waiting"):
-                status = self._pool.statuses[rank] = self._await(call)
+                status = self._pool.statuses[rank] = await_answer(call, timeout_s, self._run.stop)
             metrics.steps += status.steps
             for report in status.reports:
                 metrics.add_report(report)
-
-    def _await(self, call: remote.Future) -> _Status:
-        """Wait in slices, so that time spent suspended is not taken for a hang."""
-        slices = 0
-        while slices * POLL_S < self._run.settings.actor_timeout_s + 2 * POLL_S:
-            with suppress(TimeoutError):
-                return call.get(POLL_S)
-            self._run.stop.check()
-            slices += 1
-        raise TimeoutError
 
 
 def _spawn(engine: LocalEngine, part: Run, rank: int) -> remote.ActorRef:
