@@ -21,7 +21,7 @@ def installed(module: str) -> bool:
 @functools.cache
 def homes(package: str) -> dict[str, str]:
     """Return the module of each name that `package` imports under `if TYPE_CHECKING:`."""
-    found = {}
+    found: dict[str, str] = {}
     for block in ast.parse(Path(str(sys.modules[package].__file__)).read_bytes()).body:
         if isinstance(block, ast.If) and ast.unparse(block.test) == "TYPE_CHECKING":
             for line in block.body:
