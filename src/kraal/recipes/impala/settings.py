@@ -93,10 +93,6 @@ class ImpalaSettings(PolicyGradientSettings):
         """A checkpoint is the same on both frameworks, so a run on Paddle goes on with PyTorch."""
         return stored | {"framework": "torch"}
 
-    def captures_graphs(self, device: str) -> bool:
-        """With several learners the loss exchanges sums, which a graph cannot hold."""
-        return self.learner_num == 1 and super().captures_graphs(device)
-
     def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
         yield from super().problems(spaces)
         yield from self._wiring_problems(spaces)
