@@ -207,3 +207,21 @@ class DictEncoder(torch.nn.Module):
         assert (obs["camera"].shape[1:], obs["camera"].dtype) == ((16, 20, 3), torch.uint8)
         brightness = obs["camera"].float().mean(dim=(2, 3)) / 128 - 1
         return torch.cat([self.rows(brightness), self.table(obs["body"][0])], 1)
+
+
+class RunningMean(torch.nn.Module):
+    """A core."""
+
+    def __init__(self, features):
+        super().__init__()
+        self.features = features
+
+    def initial_state(self, rows):
+        return torch.zeros(rows, self.features)
+
+    def forward(self, features, state, first):
+        outputs = []
+        for now, starts in zip(features, first, strict=True):
+            state = (now + torch.where(starts[:, None], 0, state)) / 2
+            outputs.append(state)
+        return torch.stack(outputs), state

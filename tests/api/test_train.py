@@ -68,6 +68,14 @@ def test_an_encoder_gets_the_spaces_own_shapes_and_is_named_in_flags(train, tmp_
     )
 
 
+def test_a_core_of_ones_own_is_named_in_flags(train):
+    name = "tests.api.tasks:RunningMean"
+    folder = train("ppo", "CartPole-v1", core=name, total_steps=1).folder
+    assert "--core module:name" in fail("eval", folder)
+    assert "Mean score" in succeed("eval", folder, "--core", name, "--episodes", 1).stdout
+    assert "next_state" in succeed("export", folder, "--core", name).stdout
+
+
 @pytest.mark.parametrize("recipe", TASKS)
 def test_an_encoder_that_works_in_place_spoils_no_experience(train, recipe):
     class Scaled(torch.nn.Linear):

@@ -34,18 +34,18 @@ def names_used(source):
     for node in ast.walk(tree):
         if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
             module = modules.get(node.value.id)
-            if module == "parl" or module in documented_modules():
+            if module == "parl" or module in listed("automodule"):
                 yield f"{module}.{node.attr}"
 
 
-def documented_modules():
+def listed(directive):
     page = (ROOT / "docs/interface.md").read_text()
-    return re.findall(r"^\.\. automodule:: (\S+)", page, re.MULTILINE)
+    return re.findall(rf"^\.\. {directive}:: (\S+)", page, re.MULTILINE)
 
 
 def undocumented(source):
-    known = {"parl", "parl.algorithms", *documented_modules()}
-    for module in ["parl", *documented_modules()]:
+    known = {"parl", "parl.algorithms", *listed("automodule"), *listed("autoclass")}
+    for module in ["parl", *listed("automodule")]:
         known.update(f"{module}.{name}" for name in importlib.import_module(module).__all__)
     ours = {name for name in names_used(source) if name.split(".")[0] in ("kraal", "parl")}
     return ours - known

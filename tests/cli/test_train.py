@@ -47,7 +47,8 @@ def test_a_copy_trains_and_its_edited_model_must_be_given(tmp_path, caplog):
 
     assert "--app" in fail("eval", run)
     assert "--app" in fail("export", run, "--app", tmp_path)
-    assert "python train.py --resume" in fail("train", "--resume", run)
+    refused = kraal("train", "--resume", run)
+    assert refused.exit_code == 2 and "python train.py --resume" in refused.stderr
     with pytest.raises(RunError, match="with its own atari_model"):
         package.train(resume=run)
     assert evaluate(run, "--app", app, "--episodes", 2)["min"] >= 8

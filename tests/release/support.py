@@ -211,7 +211,7 @@ def check_asks_for_porting(fixture, folder):
     run = unpack(fixture, folder)
     with pytest.raises(RunError, match="--app"):
         kraal.load_policy(run)
-    with pytest.raises(RunError, match=r"python train\.py --resume.*kraal init"):
+    with pytest.raises(RunError, match=r"kraal init.*python train\.py --resume"):
         kraal.train(resume=run)
     command("init", app := folder / "app")
     with pytest.raises(RunError, match="computes something else"):

@@ -194,9 +194,9 @@ def _run_to_resume(recipe: Recipe, folder: str, code: OwnCode, given: Config) ->
 def _edited_application(files: Sequence[str], folder: str) -> str:
     return (
         f"resume = {folder!r}: that run was trained by an application with its own "
-        f"{' and '.join(files) or 'model'}. In the folder that it began in, use: "
-        f"python train.py --resume {shlex.quote(folder)}. If an earlier Kraal copied that folder, "
-        "first make a new copy with kraal init, and repeat your edits there"
+        f"{' and '.join(files) or 'model'}. If an earlier Kraal copied that application, make a "
+        "new copy with kraal init, and repeat your edits there. In its folder, use: "
+        f"python train.py --resume {shlex.quote(folder)}"
     )
 
 

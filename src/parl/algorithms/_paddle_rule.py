@@ -55,7 +55,9 @@ class PaddleRule:
 
     def _set_steps(self, steps: int) -> None:
         for name, beta in zip(("beta1_pow_acc", "beta2_pow_acc"), BETAS[self._kind], strict=True):
-            power = beta ** (steps + 1) if self._kind == "adam" else 0.0
+            power = 0.0
+            if self._kind == "adam":  # rounded at every step, as in Paddle, for an exact resume
+                power = np.cumprod(np.full(steps + 1, beta, np.float32))[-1]
             for each in self._trained.values():
                 self._slot(name, each).set_value(np.array([power], np.float32))
 

@@ -29,10 +29,6 @@ SHIPPED = {
     "learner.py": "80f1f4b23bfaceaa",
     "train.py": "49803afbb1f9ccec",
 }
-PORTING = (
-    "If an earlier Kraal copied the application, port it: make a new copy with kraal init, and "
-    f"repeat your edits there, with the layers in {MODEL} under the same names"
-)
 
 _import_lock = threading.RLock()
 
@@ -83,7 +79,9 @@ def load_model(folder: Path, config: "Config", spaces: "Spaces", encoder: object
         except Exception as error:
             raise RunError(
                 f"{source} cannot build the model ({error!r}). Use the application as it was "
-                f"when it trained this run. {PORTING}."
+                "when it trained this run. If an earlier Kraal copied it, port it: make a new "
+                f"copy with kraal init, and repeat your edits to the layers in its {MODEL}, "
+                "under the same names."
             ) from error
 
 

@@ -11,13 +11,17 @@ from kraal.models.weights import load_weights
 
 
 class Explorer:
-    """An `Agent` that takes a uniformly random action with the chance `eps_greedy`."""
+    """An `Agent` for one rollout, whose random actions are drawn beforehand."""
 
     def __init__(
-        self, policy: SquashedPolicy | None, act_dim: int, eps_greedy: float, greedy: bool
+        self,
+        policy: SquashedPolicy | None,  # None if every action is random
+        random_actions: np.ndarray,  # [T, B, A]
+        from_policy: np.ndarray,  # [T, B, 1] false where the random action is taken
+        greedy: bool,
     ) -> None:
-        self._policy = policy if eps_greedy < 1 else None
-        self._act_dim, self._eps_greedy, self._greedy = act_dim, eps_greedy, greedy
+        self._policy, self._greedy = policy, greedy
+        self._draws = zip(random_actions, from_policy, strict=True)
 
     def initial_state(self, rows: int) -> np.ndarray:
         return np.zeros((rows, 0), np.float32)
@@ -25,22 +29,17 @@ class Explorer:
     def act(
         self, obs: np.ndarray, state: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray]:
+        random_actions, from_policy = next(self._draws)
         if self._policy is None:
-            return self._random(len(obs), rng), {}, state
+            return random_actions, {}, state
         offered = self._policy.action_head.distribution(self._policy.policy(torch.from_numpy(obs)))
         actions = (offered.mode() if self._greedy else offered.sample(rng)).numpy()
-        if self._eps_greedy:
-            random = rng.random((len(obs), 1)) < self._eps_greedy
-            actions = np.where(random, self._random(len(obs), rng), actions)
-        return actions, {}, state
+        return np.where(from_policy, actions, random_actions), {}, state
 
     def observe(
         self, state: np.ndarray, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray
     ) -> np.ndarray:
         return state
-
-    def _random(self, rows: int, rng: np.random.Generator) -> np.ndarray:
-        return rng.uniform(-1, 1, (rows, self._act_dim)).astype(np.float32)
 
 
 class Actor(Player):
@@ -73,8 +72,13 @@ class Actor(Player):
             raise ValueError(f"eps_greedy is a chance, but is {eps_greedy}. Use 0 to 1.")
         if eps_greedy < 1 and self._policy is None:
             raise RuntimeError("There is no policy. Call set_weights first, or use eps_greedy=1.")
-        agent = Explorer(self._policy, self.envs.spaces.act_dim, eps_greedy, greedy)
-        unroll = self.play(agent, self._steps)
+        # A stored deterministic run goes on as it would have only if the draws keep this order.
+        steps, rows, act_dim = self._steps, len(self.envs.obs), self.envs.spaces.act_dim
+        random_actions = self.rng.uniform(-1, 1, (steps, rows, act_dim)).astype(np.float32)
+        from_policy = self.rng.random((steps, rows, 1)) >= eps_greedy
+        policy = self._policy if eps_greedy < 1 else None
+        agent = Explorer(policy, random_actions, from_policy, greedy)
+        unroll = self.play(agent, steps)
         transitions = {
             "obs": unroll.obs,
             "actions": unroll.actions,

@@ -11,8 +11,6 @@ from kraal.models.encoders import Encoder
 from kraal.recipes.impala import ImpalaSettings
 from parl.core.torch.model import Model
 
-__all__ = ["ActorCritic"]
-
 
 class ActorCritic(models.ActorCritic, Model):
     """It takes any spaces, masks and memory. `trunk(shape, config)` gives each part's layers."""
