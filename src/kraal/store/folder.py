@@ -52,6 +52,9 @@ class Description:
     own_code: list[str] = field(default_factory=list)
     probe: list[float] | None = None  # what the application's model computes with fixed weights
     edited: list[str] = field(default_factory=list)  # the application's files that were edited
+    # A digest of each piece of the user's code, by "env", "encoder", "core" and so on. Runs that
+    # differ in one are different experiments. It is empty for a run that stored none.
+    fingerprint: dict[str, str] = field(default_factory=dict)
 
 
 def write_description(folder: Path, description: Description) -> None:
