@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import field
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 from pydantic.dataclasses import dataclass
+from typing_extensions import TypedDict
 
 from kraal.envs import Spaces
 from kraal.errors import RunError
@@ -39,6 +40,13 @@ class Origin(NamedTuple):
     edited: Sequence[str] = ()
 
 
+class Ended(TypedDict):
+    """Why a run ended. It is not `finished` after a signal or a failure, or if it owes games."""
+
+    reason: str
+    finished: bool
+
+
 @dataclass(frozen=True)
 class Description:
     """What `config.json` says."""
@@ -55,6 +63,7 @@ class Description:
     # A digest of each piece of the user's code, by "env", "encoder", "core" and so on. Runs that
     # differ in one are different experiments. It is empty for a run that stored none.
     fingerprint: dict[str, str] = field(default_factory=dict)
+    ended: Ended | None = None  # None while it trains, after a kill, and in earlier formats
 
 
 def write_description(folder: Path, description: Description) -> None:
@@ -84,6 +93,15 @@ def read_description(folder: Path) -> Description:
         raise RunError(
             f"{folder / CONFIG} does not describe a run ({error!r}). Undo any edits to it."
         ) from error
+
+
+def write_ending(folder: Path, reason: str, finished: bool) -> None:
+    ended = Ended(reason=reason, finished=finished)
+    write_description(folder, replace(read_description(folder), ended=ended))
+
+
+def read_ending(folder: Path) -> Ended | None:
+    return read_description(folder).ended
 
 
 def read_policy(folder: Path) -> dict[str, np.ndarray]:

@@ -21,6 +21,7 @@ from kraal.errors import ActorsFailedError, RunError, SettingsError, StoppedErro
 from kraal.ops import ops_for
 from kraal.remote import _session
 from kraal.store.checkpoints import Rank
+from kraal.store.folder import write_ending
 from kraal.trackers._tracker import follow
 from kraal.training import console, process
 from kraal.training.bottleneck import TimeUse
@@ -137,6 +138,8 @@ class _Loop:
         except BaseException as error:
             self._reporter.end_with(error)
             raise
+        with disk_errors():
+            write_ending(self._folder, ending.reason, finished=not ending.outcome.stopped_by)
         self._reporter.end("killed" if ending.outcome.stopped_by else "finished", ending.reason)
         return ending
 
