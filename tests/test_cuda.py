@@ -33,7 +33,7 @@ def train(flags, device):
 @pytest.mark.parametrize(
     ("recipe", "flags", "steps"),
     [
-        ("impala", "--env_name CartPole-v1 --deterministic", 2000),
+        ("impala", "--env_name CartPole-v1", 2000),
         ("impala", f"{PONG} --env_num 4", 2000),
         ("impala", f"{PONG} --env_num 4 --lstm", 2000),
         ("impala", f"{PONG} --env_num 4 --encoder residual --inference learner --lstm", 2000),

@@ -15,6 +15,8 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
+from kraal.ops.devices import captures_safely
+
 log = logging.getLogger("kraal")
 aten = torch.ops.aten
 Result = TypeVar("Result")
@@ -84,7 +86,7 @@ class Graphed(Generic[Result]):
         self._function, self._device = function, device
         self._stream = torch.cuda.Stream(device)
         self._variants: dict[str, _Variant] = {}
-        self.given_up = False
+        self.given_up = not captures_safely()
 
     def __call__(self, *args: object) -> Result:
         leaves, layout = tree_flatten(args)

@@ -1,7 +1,8 @@
 """Learners that make one update together, each from its own part of the batch."""
 
+import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import timedelta
 from typing import Any, Protocol, TypeVar
 
@@ -9,7 +10,14 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
+from kraal._environ import environ
+
 WAIT_SLICE = timedelta(seconds=0.2)
+NCCL_VARIABLES = {
+    "NCCL_SOCKET_IFNAME": "=lo",  # by default it would listen on the machine's public address
+    "TORCH_NCCL_ASYNC_ERROR_HANDLING": "2",  # a lost peer ends the exchange, and not the process
+    "TORCH_NCCL_ENABLE_MONITORING": "0",  # which would end it too
+}
 SUMMED_FIGURES = ("total_loss", "pi_loss", "vf_loss", "entropy")
 
 
@@ -56,6 +64,10 @@ class Peers:
         """Wait for the others. `meeting` is the path of a file that does not exist yet."""
         store, timeout = dist.FileStore(meeting, size), timedelta(seconds=timeout_s)
         store.set_timeout(timeout)
+        self._timeout_s, self._variables = timeout_s, ExitStack()
+        if device != "cpu":  # NCCL reads some only at its first exchange
+            for name, value in NCCL_VARIABLES.items():
+                self._variables.enter_context(environ(name, value))
         kind: Any = dist.ProcessGroupGloo if device == "cpu" else dist.ProcessGroupNCCL
         options = kind._Options() if device == "cpu" else kind.Options()
         options._timeout = timeout
@@ -69,12 +81,26 @@ class Peers:
         return values
 
     def _exchange(self, begin: Callable[[list[Tensor]], dist.Work], values: Tensor) -> None:
-        """Wait in slices, since Python handles no signal during one. NCCL's wait only queues."""
-        work = begin([values])
-        while values.is_cpu and not work.is_completed():
-            with suppress(RuntimeError):
-                work.wait(WAIT_SLICE)
-        work.wait()
+        """Wait in slices, since Python handles no signal during one.
+
+        NCCL's own wait only queues. The update would go on with what a broken exchange left, and
+        a checkpoint would wait behind the stuck kernel. So the host waits, and ends the exchange.
+        """
+        work, deadline = begin([values]), time.monotonic() + self._timeout_s
+        try:
+            while not work.is_completed():
+                if values.is_cpu:
+                    with suppress(RuntimeError):
+                        work.wait(WAIT_SLICE)
+                elif time.monotonic() < deadline:
+                    time.sleep(0)  # lets other threads run
+                else:
+                    raise RuntimeError(f"No answer came in {self._timeout_s:g} s.")
+            work.wait()
+        except BaseException:
+            if not values.is_cpu:
+                self.close()
+            raise
 
     def add_up(
         self, parameters: Sequence[Tensor], gradients: Gradients, figures: Figures
@@ -106,6 +132,7 @@ class Peers:
         if self._group is not None and self._group.name() == "nccl":
             self._group.abort()  # an orderly end would wait for the others
         self._group = None
+        self._variables.close()
 
 
 def _or_lost(exchange: Callable[..., Result], *args: object) -> Result:

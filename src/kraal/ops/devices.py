@@ -1,13 +1,13 @@
 """What PyTorch's devices can do, and work that goes on beside a GPU's updates."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from kraal.ops.on_torch import upload
+from kraal.ops.on_torch import upload, use_device
 
 
 def uses_bfloat16(precision: str, device: str) -> bool:
@@ -16,7 +16,8 @@ def uses_bfloat16(precision: str, device: str) -> bool:
         return precision == "bfloat16"
     if device == "cpu":
         return torch.cpu._is_avx512_bf16_supported()  # so has every processor with AMX
-    return torch.cuda.is_bf16_supported(including_emulation=False)
+    with torch.cuda.device(device):
+        return torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def uploader(device: str) -> Callable[[np.ndarray], np.ndarray | Tensor]:
@@ -26,6 +27,7 @@ def uploader(device: str) -> Callable[[np.ndarray], np.ndarray | Tensor]:
     copies = torch.cuda.Stream(device)
 
     def beside_updates(array: np.ndarray) -> Tensor:
+        use_device(device)
         with torch.cuda.stream(copies):
             tensor = upload(array, device)
         copies.synchronize()
@@ -35,6 +37,14 @@ def uploader(device: str) -> Callable[[np.ndarray], np.ndarray | Tensor]:
     return beside_updates
 
 
-def own_stream(device: str) -> AbstractContextManager[object]:
+@contextmanager
+def own_stream(device: str) -> Iterator[None]:
     """A thread's kernels within this do not queue behind the updates."""
-    return nullcontext() if device == "cpu" else torch.cuda.stream(torch.cuda.Stream(device))
+    use_device(device)
+    with nullcontext() if device == "cpu" else torch.cuda.stream(torch.cuda.Stream(device)):
+        yield
+
+
+def captures_safely() -> bool:
+    """Before, a failed capture of a CUDA graph left the GPU's generator unusable."""
+    return torch.__version__ >= "2.13"

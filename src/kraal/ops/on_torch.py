@@ -18,18 +18,45 @@ mse = nn.functional.mse_loss
 def find_device(device: str) -> str:
     """Return the device that `device` stands for, or raise ValueError if there is none."""
     if device == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
+        return "cuda" if torch.cuda.is_available() and _has_kernels(0) else "cpu"
+    if device == "cpu":
+        return device
+    if (index := torch.device(device).index or 0) >= torch.cuda.device_count():
         raise ValueError(
             f"PyTorch sees {torch.cuda.device_count()} GPUs. Use cpu, or install a CUDA build"
         )
+    if not _has_kernels(index):
+        raise ValueError(
+            f"this build of PyTorch has no kernels for the {torch.cuda.get_device_name(index)}. "
+            "Use cpu, or install a build for that card"
+        )
     return device
+
+
+def _has_kernels(index: int) -> bool:
+    """A binary (sm_86) runs on later cards of its generation, and PTX (compute_86) on all later."""
+    builds = [name.partition("_") for name in torch.cuda.get_arch_list()]
+    if torch.version.cuda is None or not builds:  # AMD's cards have other names
+        return True
+    major, minor = torch.cuda.get_device_capability(index)
+    for kind, _, number in builds:
+        built = divmod(int(number.rstrip("af")), 10)
+        if built <= (major, minor) and (kind == "compute" or built[0] == major):
+            return True
+    return False
+
+
+def use_device(device: str) -> None:
+    """Each thread starts on GPU 0, and would open that for pinned memory, streams and graphs."""
+    if device != "cpu":
+        torch.cuda.set_device(torch.device(device).index or 0)
 
 
 def prepare(device: str, threads: int, seed: int) -> None:
     """Set this process up for learning."""
     torch.set_num_threads(threads)
     torch.manual_seed(seed)
+    use_device(device)
 
 
 @contextmanager
@@ -37,19 +64,29 @@ def preserved() -> Iterator[None]:
     """Undo `prepare`, and any use of random numbers, afterwards."""
     threads = torch.get_num_threads()
     gpus = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
+    current = torch.cuda.current_device() if gpus else None
     with torch.random.fork_rng(range(gpus)):
         try:
             yield
         finally:
             torch.set_num_threads(threads)
+            if current is not None and current != torch.cuda.current_device():
+                torch.cuda.set_device(current)
 
 
-def get_random_state() -> np.ndarray:
-    return torch.get_rng_state().numpy()
+def get_random_state(device: str) -> dict[str, np.ndarray]:
+    """Return the generators that dropout and the like draw from, by kind of device."""
+    states = {"cpu": torch.get_rng_state().numpy()}
+    if device != "cpu":
+        states["cuda"] = torch.cuda.get_rng_state(device).numpy()
+    return states
 
 
-def set_random_state(state: np.ndarray) -> None:
-    torch.set_rng_state(torch.tensor(state))
+def set_random_state(states: dict[str, np.ndarray], device: str) -> None:
+    if "cpu" in states:
+        torch.set_rng_state(torch.tensor(states["cpu"]))
+    if "cuda" in states and device != "cpu":
+        torch.cuda.set_rng_state(torch.tensor(states["cuda"]), device)
 
 
 def place(model: nn.Module, device: str) -> None:

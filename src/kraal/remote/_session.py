@@ -159,6 +159,27 @@ def spawn(cls: type, /, *args: object, **kwargs: object) -> ActorRef:
 
     `cls` is a plain class, or a remote class whose `n_gpu` and `max_memory` then apply.
     """
+    return _spawn(cls, args, kwargs, {}, 0)
+
+
+def spawn_on_gpu(index: int, cls: type, /, *args: object) -> ActorRef:
+    """Like `spawn`. On a cluster it has a GPU to itself, and here actors take them in turn."""
+    if current().address != "local":
+        return _spawn(cls, args, {}, {}, least_gpus=1)
+    from kraal.remote._local.gpus import visible_devices
+
+    if not (devices := visible_devices()):
+        raise ClusterError("Actors are to have a GPU, and this process sees none.")
+    return _spawn(cls, args, {}, {"CUDA_VISIBLE_DEVICES": devices[index % len(devices)]}, 0)
+
+
+def _spawn(
+    cls: type,
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+    variables: dict[str, str],
+    least_gpus: int,
+) -> ActorRef:
     if not isinstance(cls, type):
         raise TypeError(f"spawn() takes a class, not {cls!r}.")
     if _host.loading_class:
@@ -168,8 +189,9 @@ def spawn(cls: type, /, *args: object, **kwargs: object) -> ActorRef:
         )
     _pickling.send_by_value_unless_importable(cls.__module__)
     options: Options = getattr(cls, "_kraal_options", Options())
-    environ = {"PARL_BACKEND": os.environ.get("PARL_BACKEND"), "XPARL": "True"}
-    blueprint = Blueprint(cls.__name__, options.n_gpu, options.max_memory, environ, sys.argv[:])
+    environ = {"PARL_BACKEND": os.environ.get("PARL_BACKEND"), "XPARL": "True", **variables}
+    n_gpu = max(least_gpus, options.n_gpu)
+    blueprint = Blueprint(cls.__name__, n_gpu, options.max_memory, environ, sys.argv[:])
     constructor = pack_call(cls, args, kwargs, f"{cls.__name__}()")
     return current().spawn(blueprint, constructor)
 

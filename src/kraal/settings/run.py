@@ -37,6 +37,7 @@ class RunSettings(BaseModel):
             "total_steps",
             "target_reward",
             "actor_num",
+            "actor_gpu",
             "device",
             "learner_threads",
             "master_address",
@@ -86,6 +87,8 @@ class RunSettings(BaseModel):
     """Side of an Atari frame, and the largest side of any other picture."""
     actor_num: int = Field(1, ge=1, le=4096)
     """Actor processes."""
+    actor_gpu: bool = False
+    """Let each actor's environments see a GPU: shared on one machine, and its own on a cluster."""
     env_num: int = Field(8, ge=1, le=65536)
     """Environments in each actor."""
     total_steps: int = Field(1_000_000, ge=1)
@@ -95,9 +98,9 @@ class RunSettings(BaseModel):
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the network, the environments and the actions."""
     deterministic: bool = False
-    """Fix the policy lag and batch order, so that a seed gives bit-identical weights on a CPU."""
+    """Fix the policy lag and batch order, so that a seed gives bit-identical weights, on a CPU."""
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
-    """The learner's device: auto, cpu, cuda or cuda:N."""
+    """The learner's device: cpu, cuda, cuda:N, or auto for a GPU if one can be used."""
     learner_threads: int = Field(1, ge=1, le=1024)
     """CPU threads for the learner's updates."""
     master_address: str = Field("auto", pattern=r"^(auto|local|[^:\s]+:\d{1,5})$")

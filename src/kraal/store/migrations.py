@@ -110,7 +110,7 @@ def checkpoint(state: StateDict, recipe: str) -> StateDict:
     if "learner" not in state:  # in format 1, the best policy is a whole checkpoint
         return state
     state.setdefault("resume_count", state.pop("sitting", 0))
-    state.setdefault("torch_rng", None)
+    state["torch_rng"] = {"cpu": state["torch_rng"]} if "torch_rng" in state else {}
     state["metrics"].setdefault("infos", {})
     if recipe in _LEARNERS:
         state["learner"] = _LEARNERS[recipe](state["learner"], state["policy"])

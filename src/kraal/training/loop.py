@@ -296,7 +296,7 @@ class _Loop:
                 "resume_count": self._run.resume_count,
                 "metrics": metrics.get_state(self._run.pool),
                 "learner": self._learner.get_state(),
-                "torch_rng": ops_for("torch").get_random_state(),
+                "torch_rng": ops_for("torch").get_random_state(self._run.device),
             }
             policy = self._learner.policy_weights()
             self._checkpoints.save(

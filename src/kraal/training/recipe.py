@@ -11,6 +11,7 @@ from kraal.collect.pool import ActorPool
 from kraal.collect.setup import ActorSetup
 from kraal.collect.stop import StopRequest
 from kraal.envs import EnvOptions, Spaces, describe
+from kraal.remote._session import spawn_on_gpu
 from kraal.settings.code import Code
 from kraal.settings.run import RunSettings
 from kraal.store.folder import Origin
@@ -67,7 +68,7 @@ class Run:
 
     def start_pool(self, cls: type, *args: object) -> ActorPool:
         """Start `actor_num` of `cls(setup, *args)`, and keep them running."""
-        return self._start(lambda setup: remote.spawn(cls, setup, *args))
+        return self._start(lambda setup: self.spawn(setup.index, cls, setup, *args))
 
     def start_actors(self, cls: type, *args: object, **overrides: object) -> ActorPool:
         """The same for `cls(config, *args)`, as in PARL, with `ActorSetup` spelt out in a dict.
@@ -79,9 +80,15 @@ class Run:
         def spawn(setup: ActorSetup) -> remote.ActorRef:
             own = {"actor_index": setup.index, "actor_seed": setup.seed, "encoder": setup.encoder}
             config = setup.settings.model_dump() | vars(setup.env) | overrides | own
-            return remote.spawn(cls, config, *args)
+            return self.spawn(setup.index, cls, config, *args)
 
         return self._start(spawn)
+
+    def spawn(self, index: int, cls: type, *args: object) -> remote.ActorRef:
+        """Start one actor that holds environments."""
+        if self.settings.actor_gpu:
+            return spawn_on_gpu(index, cls, *args)
+        return remote.spawn(cls, *args)
 
     def _start(self, spawn_with: Callable[[ActorSetup], remote.ActorRef]) -> ActorPool:
         encoder, resume_count = self.encoder, self.resume_count

@@ -15,6 +15,7 @@ from kraal.envs._spaces import differences
 from kraal.errors import SettingsError
 from kraal.models.probe import same_probe
 from kraal.ops import ops_for
+from kraal.remote._local.gpus import visible_devices
 from kraal.settings.checker import Checker
 from kraal.settings.code import Code
 from kraal.settings.inputs import read_file, read_flags
@@ -270,8 +271,16 @@ def _find_encoder(check: Checker, recipe: Recipe, settings: RunSettings, code: O
 
 def _find_device(check: Checker, settings: RunSettings) -> str:
     name = getattr(settings, "framework", "torch")
+    wanted = settings.device
+    if settings.deterministic and wanted == "auto":
+        wanted = "cpu"
+    elif settings.deterministic and wanted != "cpu":
+        remedy = "a GPU's sums vary in their last bits, so a deterministic run needs cpu or auto"
+        check.reject("device", wanted, remedy)
+    if settings.actor_gpu and settings.master_address == "local" and not visible_devices():
+        check.reject("actor_gpu", True, "this process sees no GPU. Leave it out")
     try:
-        return str(ops_for(name).find_device(settings.device))
+        return str(ops_for(name).find_device(wanted))
     except ImportError as error:
         check.reject("framework", name, f"{error}. Install Kraal with its [{name}] extra")
     except ValueError as error:

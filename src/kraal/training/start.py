@@ -68,11 +68,6 @@ def start(
         log.info("Resuming %s from step %s.", path, f"{metrics.steps:,}")
     for line in explain(resolved.spaces):
         log.info("%s", line)
-    if settings.deterministic and resolved.device != "cpu":
-        log.warning(
-            "On a GPU, deterministic fixes the order of batches, but sums vary in their last bits, "
-            "so runs with one seed drift apart. For identical weights, use device = cpu."
-        )
 
     if (framework := getattr(settings, "framework", "torch")) != "torch":
         cleanup.enter_context(ops_for(framework).preserved())
@@ -85,8 +80,7 @@ def start(
         if state:
             _require_fit(learner, state["policy"], f"resume = {str(path)!r}")
             learner.set_state(state["learner"])
-            if state["torch_rng"] is not None:  # for dropout
-                ops_for("torch").set_random_state(state["torch_rng"])
+            ops_for("torch").set_random_state(state["torch_rng"], resolved.device)
         elif settings.init_from:
             _start_from(learner, recipe, settings.init_from)
     first_step = metrics.steps
