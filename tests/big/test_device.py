@@ -23,6 +23,12 @@ from tests.sac.support import make_sac, update
 ADAM = {"optimizer": "adam", "total_steps": 400}
 
 
+@pytest.fixture(autouse=True)
+def lstm_as_on_a_gpu(monkeypatch):
+    """Its fused form reads the episodes' starts on the host, and so is used only on a CPU."""
+    monkeypatch.setattr("kraal.models.cores.lstm.FEWEST_FUSED_STEPS", 10**9)
+
+
 @pytest.mark.parametrize(
     ("recipe", "env", "settings"),
     [
@@ -46,7 +52,8 @@ def test_an_update_reads_nothing_back(train, monkeypatch, recipe, env, settings)
     monkeypatch.setattr(cls, "update", watched)
     train(recipe, env, **settings)
     later = watches[1:16]  # SOAP's solver reports its status, in the first update of every 20
-    assert later and all(each.trace and not each.readbacks for each in later)
+    assert later and all(each.trace for each in later)
+    assert [each.readbacks for each in later if each.readbacks] == []
 
 
 class Conversions(torch.overrides.TorchFunctionMode):
@@ -94,7 +101,7 @@ def test_impalas_graph_makes_the_same_updates(env, core, monkeypatch):
 def test_ppos_graph_makes_the_same_updates(train, monkeypatch):
     def weights():
         result = train("ppo", MaskedRecall, total_steps=256, lstm=True, deterministic=True)
-        return read_policy(result.run_dir)
+        return read_policy(result.folder)
 
     expected = weights()
     always_capture(monkeypatch)

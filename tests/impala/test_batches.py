@@ -69,14 +69,18 @@ def with_large_heads(learner):
     ids=str,
 )
 def test_frozen_weights_give_equal_actor_and_learner_outputs(env, changes):
-    learner = with_large_heads(learner_for(env, env_num=2, sample_batch_steps=5, **changes))
+    learner = learner_for(env, env_num=2, sample_batch_steps=5, **changes)
+    learner.network.standardise.observe(np.concatenate(learner.stream.get().data.obs))
+    with_large_heads(learner)
+    spreads = []
     for _ in range(4):
         batch = learner.batch_of(learner.next_unroll())
         acted = batch.behaviour_logits.flatten(0, 1)
         torch.testing.assert_close(
             estimate(learner.network, batch).outputs, acted, atol=1e-4, rtol=0
         )
-        assert acted.std(dim=0).max() > 0
+        spreads.append(acted.std(dim=0).max())
+    assert max(spreads) > 1e-3
 
 
 @pytest.mark.parametrize("core", CORES)

@@ -151,8 +151,10 @@ class ActorCritic(nn.Module):
 
         inputs = self.standardise(final_obs)
         final_features = self._encode(inputs)
-        sequences, dones = longer(features.unflatten(0, (steps, rows))), longer(history.dones)
-        sequences[times + 1, each], dones[times, each] = final_features, False
+        sequences = longer(features.unflatten(0, (steps, rows)))
+        sequences[times + 1, each] = final_features
+        timed_out = torch.arange(steps + 1, device=places.device)[:, None] == times
+        dones = longer(history.dones) & ~timed_out
         actions, rewards = longer(history.actions), longer(history.rewards)
         recalled, _ = self.memory(
             sequences, History(history.state[columns], actions, rewards, dones)

@@ -53,6 +53,12 @@ class AlgorithmSettings(RunSettings):
             values.setdefault("lr", rate)
         return super().expand(values)
 
+    @classmethod
+    def fit_defaults(cls, defaults: dict[str, Any], chosen: Config) -> dict[str, Any]:
+        if chosen.get("encoder") == "residual":
+            defaults = defaults | {"env_dim": 84, "hidden_size": 256}
+        return super().fit_defaults(defaults, chosen)
+
     def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
         rate = _own_rate(getattr(self, "optimizer", None))
         key = "policy_lr" if hasattr(self, "policy_lr") else "lr"
@@ -103,8 +109,6 @@ class NetworkSettings(RunSettings):
     def fit_defaults(cls, defaults: dict[str, Any], chosen: Config) -> dict[str, Any]:
         if chosen.get("core"):  # it learns better from tanh's outputs
             defaults = defaults | {"dense_layer_norm": False}
-        if chosen.get("encoder") == "residual":
-            defaults = defaults | {"env_dim": 84, "hidden_size": 256}
         if is_own_encoder(chosen.get("encoder")):  # it gets the environment's own values
             defaults = defaults | {"normalise_obs": False}
         return super().fit_defaults(defaults, chosen)
