@@ -11,7 +11,6 @@ from torch.optim import Optimizer
 NAME = "torch"
 
 no_grad, concat, stack = torch.no_grad, torch.cat, torch.stack
-normal_like, uniform_like = torch.randn_like, torch.rand_like
 mse = nn.functional.mse_loss
 
 
@@ -145,6 +144,14 @@ def clip_norm(gradients: list[Tensor], max_norm: float) -> Tensor:
     norm: Tensor = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
     torch._foreach_mul_(gradients, (max_norm / norm).clamp(max=1))
     return norm
+
+
+def normal_like(tensor: Tensor) -> Tensor:
+    return torch.randn_like(tensor)
+
+
+def uniform_like(tensor: Tensor) -> Tensor:
+    return torch.rand_like(tensor)
 
 
 def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
