@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium
 
 from kraal._names import find_object, is_own_encoder
+from kraal._shell import command
 from kraal._types import Config, Weights
 from kraal.envs import EnvOptions
 from kraal.errors import RunError
@@ -172,7 +173,7 @@ class StoredRun:
             sys.modules.get(module), rest.split(".")[0]
         )
         if not ("env_name" in settings or plain or self._vouched_for(name)):
-            raise self._untrusted(f"environment is {name}", module, f"--env-name {name}")
+            raise self._untrusted(f"environment is {name}", module, command("--env-name", name))
         for wrapper in () if "wrappers" in settings else config.get("wrappers", ()):
             module, _, rest = wrapper.rpartition(":")
             usual = module == "gymnasium.wrappers" and rest in gymnasium.wrappers.__all__

@@ -4,17 +4,22 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from kraal._secrets import hide_secrets
+
 
 class RunError(Exception):
     """The run cannot start or go on. The text gives the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return hide_secrets(super().__str__())
 
 
 class SettingsError(RunError):
     """One or more settings are wrong. Nothing has been started or written."""
 
     def __init__(self, *problems: str) -> None:
-        super().__init__("\n  ".join(["The settings cannot be used:", *problems]))
-        self.problems = problems
+        self.problems = tuple(map(hide_secrets, problems))
+        super().__init__("\n  ".join(["The settings cannot be used:", *self.problems]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self.problems

@@ -1,14 +1,16 @@
 """`kraal check`: how an environment is read, how fast it is, and what can train on it."""
 
 import json
-import shlex
 import sys
 from contextlib import redirect_stdout
 
 import click
 
 from kraal import recipes
+from kraal._secrets import hide_secrets
+from kraal._shell import command
 from kraal.cli import _options
+from kraal.experiments.text import printable
 
 
 @click.command()
@@ -45,17 +47,17 @@ def check(
             except SettingsError as error:
                 refusals[name] = error.problems[0]
                 if name == "ppo":  # it takes whatever can be read at all
-                    raise click.ClickException(" ".join(error.problems)) from error
+                    raise click.ClickException(printable(" ".join(error.problems))) from error
         trial = try_out(fitting["ppo"].env, steps)
 
     for line in [*explain(fitting["ppo"].spaces), *trial.facts]:
-        click.echo(line)
+        _options.echo(line)
     for warning in trial.warnings:
-        click.echo(f"Warning: {warning}")
+        _options.echo(f"Warning: {warning}")
     if trial.fault:
-        raise click.ClickException(trial.fault)
+        raise click.ClickException(_options.as_lines(trial.fault))
     click.echo("No fault was found.")
     click.echo(f"Recipes that fit: {', '.join(fitting)}.")
     for name, refusal in refusals.items():
-        click.echo(f"Not {name}: {refusal.partition(': ')[2].partition('. ')[0]}.")
-    click.echo(f"To train: kraal train ppo {shlex.join(flags)}")
+        _options.echo(f"Not {name}: {refusal.partition(': ')[2].partition('. ')[0]}.")
+    click.echo(f"To train: kraal train ppo {command(*map(hide_secrets, flags))}")

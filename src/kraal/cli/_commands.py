@@ -1,7 +1,6 @@
 """Flags and messages of each command. Each imports what it needs, so that `--help` is instant."""
 
 import io
-import shlex
 import sys
 from pathlib import Path
 
@@ -9,11 +8,13 @@ import click
 
 import kraal
 from kraal import recipes
+from kraal._shell import command
 from kraal.cli import _options
 from kraal.cli._check_command import check
 from kraal.cli._eval_command import evaluate
 from kraal.cli._experiment_commands import compare, plot, sweep
-from kraal.cli._options import UserPath, one_line_errors
+from kraal.cli._options import UserPath, echo, one_line_errors
+from kraal.experiments.text import printable
 from kraal.recipes.impala import files
 
 
@@ -97,7 +98,7 @@ def export(
     with one_line_errors():
         policy = kraal.load_policy(run_dir, app, best, encoder=encoder, core=core)
         difference = policy.export(output)
-    click.echo(f"Wrote {output}. Its outputs are within {difference:.1e} of the policy's.")
+    echo(f"Wrote {printable(output)}. Its outputs are within {difference:.1e} of the policy's.")
     session = cpu_session(output.read_bytes())
     for title, values in (("Inputs", session.get_inputs()), ("Outputs", session.get_outputs())):
         forms = (
@@ -105,7 +106,7 @@ def export(
             f"[{', '.join(['batch', *map(str, each.shape[1:])])}]"
             for each in values
         )
-        click.echo(f"{title}: {'; '.join(forms)}")
+        echo(f"{title}: {'; '.join(forms)}")
 
 
 @main.command()
@@ -116,12 +117,12 @@ def init(folder: Path) -> None:
         files.copy_to(folder)
     except FileExistsError as error:
         raise click.ClickException(
-            f"{error.filename} exists, and nothing is overwritten. Choose another folder."
+            f"{printable(error.filename)} exists, and nothing is overwritten. "
+            "Choose another folder."
         ) from error
     except OSError as error:
         raise click.ClickException(
-            f"{folder} cannot be written ({error.strerror}). Choose another folder."
+            f"{printable(folder)} cannot be written ({error.strerror}). Choose another folder."
         ) from error
-    click.echo(
-        f"Copied the application. To train: cd {shlex.quote(str(folder))} && python train.py"
-    )
+    place = folder.absolute() if str(folder).startswith("-") else folder
+    click.echo(f"Copied the application. To train: {command('cd', place)} && python train.py")

@@ -14,6 +14,7 @@ import kraal
 from kraal import recipes
 from kraal.cli import _options
 from kraal.cli._options import UserPath, number
+from kraal.experiments.text import printable
 
 if TYPE_CHECKING:
     from kraal.envs.pathfinding import Contest
@@ -95,9 +96,12 @@ def evaluate(as_json: bool, **flags: Any) -> None:
         _refuse(unfit, f"a run of {recipe}, which does{'' if paths else ' no'} path finding")
         given = {k: v for k, v in flags.items() if k not in unfit and v is not None}
         result = _find_paths(**given) if paths else _play_games(**given)
-    click.echo(json.dumps(result.report) if as_json else result.text)
+    if as_json:
+        click.echo(json.dumps(result.report))
+    else:
+        _options.echo(result.text)
     if flags["video"] is not None:
-        click.echo(f"Wrote {flags['video']}, {result.recorded}.", err=as_json)
+        click.echo(f"Wrote {printable(flags['video'])}, {result.recorded}.", err=as_json)
 
 
 def _play_games(
@@ -208,7 +212,7 @@ def _find_paths(
                 report["baseline"] = evaluation.summarise(followers)
                 scores["Heuristic baseline"] = followers
         except ValueError as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(printable(error)) from error
         if recording is not None:
             evaluation.animate(recording, first, score.paths[0], fps)
 

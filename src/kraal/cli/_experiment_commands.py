@@ -9,7 +9,8 @@ import click
 
 import kraal
 from kraal import recipes
-from kraal.cli._options import UserPath, number, one_line_errors
+from kraal.cli._options import UserPath, echo, number, one_line_errors
+from kraal.experiments.text import printable
 
 run_dirs = click.argument("run_dirs", metavar="DIR...", nargs=-1, required=True, type=UserPath())
 metric = click.option(
@@ -31,7 +32,7 @@ def _by_setting(context: object, parameter: object, texts: tuple[str, ...]) -> d
         if not equals:
             raise click.BadParameter(f"{text!r} has no values. Write it as gamma=0.9,0.99.")
         if name in space:
-            raise click.BadParameter(f"{name} comes twice. Give its values in one list.")
+            raise click.BadParameter(f"{name!r} comes twice. Give its values in one list.")
         space[name] = values
     return space
 
@@ -101,7 +102,7 @@ def sweep(
             raise SettingsError(*problems)
         result = kraal.sweep(words[0], early_stopping=not no_early_stopping, **options, **settings)
     except (RunError, ClusterError, KeyboardInterrupt) as error:
-        click.echo(error, err=True)
+        echo(error, err=True)
         stopped_by = signal.SIGINT if isinstance(error, KeyboardInterrupt) else None
         if stopped_by := getattr(error, "stopped_by", stopped_by):
             context.exit(128 + stopped_by)
@@ -129,7 +130,7 @@ def compare(run_dirs: tuple[Path, ...], csv: Path | None, **options: Any) -> Non
             sys.exit(1)
         if csv is not None:
             comparison.write_csv(csv)
-            click.echo(f"Wrote {csv}.")
+            click.echo(f"Wrote {printable(csv)}.")
 
 
 @click.command()
@@ -169,4 +170,4 @@ def plot(
         for line in skipped:
             click.echo(line, err=True)
         figures.save(figure, output)
-    click.echo(f"Wrote {output}.")
+    click.echo(f"Wrote {printable(output)}.")

@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 import click
 
 from kraal._paths import user_path
+from kraal._secrets import hide_secrets
+from kraal.experiments.text import printable
 
 Command = TypeVar("Command", bound=Callable[..., object])
 
@@ -75,6 +77,15 @@ env_kwargs = click.option(
 )
 
 
+def as_lines(text: object) -> str:
+    """Return lines that may hold the user's text, so that it stays text and shows no secret."""
+    return "\n".join(map(printable, hide_secrets(str(text)).split("\n")))
+
+
+def echo(text: object, err: bool = False) -> None:
+    click.echo(as_lines(text), err=err)
+
+
 def names(text: str | None) -> list[str] | None:
     """Read a list that is separated by commas, with or without brackets and quotes."""
     return None if text is None else re.findall(r"[\w.:]+", text)
@@ -93,4 +104,5 @@ def one_line_errors() -> Iterator[None]:
     try:
         yield
     except RunError as error:
-        raise click.ClickException(" ".join(str(error).split())) from error
+        line = " ".join(part.strip() for part in str(error).splitlines())
+        raise click.ClickException(printable(line)) from error

@@ -4,12 +4,15 @@ import unicodedata
 
 import click
 
+from kraal._secrets import hide_secrets
+
 _CONTROLS = ("Cc", "Cs", "Zl", "Zp")  # Unicode's categories
 _REORDERING = ("LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI")  # and its directions
 
 
 def as_text(text: str) -> str:
-    """Drop colours, and spell out the other characters that would steer a terminal or a page."""
+    """Drop secrets and colours, and spell out what else would steer a terminal or a page."""
+    text = hide_secrets(text)
     if text.isprintable():
         return text
     return "".join(ascii(each)[1:-1] if _steers(each) else each for each in click.unstyle(text))

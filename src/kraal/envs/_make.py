@@ -23,6 +23,7 @@ from gymnasium.envs.registration import (
 from gymnasium.wrappers import vector as vector_wrappers
 
 from kraal._names import find_object
+from kraal._secrets import HIDDEN
 from kraal.envs._adapters import adapt
 from kraal.envs._atari import AtariEnvs
 from kraal.envs._base import EnvOptions, EnvSource, VectorEnv
@@ -30,6 +31,7 @@ from kraal.envs._encoding import Encoding
 from kraal.envs._format1 import Format1Encoding
 from kraal.envs._gymnasium import GymnasiumEnvs, close_all
 from kraal.envs._spaces import Spaces
+from kraal.errors import RunError
 
 
 def find_encoding(number: int) -> Encoding:
@@ -48,6 +50,11 @@ def make_envs(
     """Build and reset `count` copies. One seed always gives the same episodes."""
     source = find_source(options.env_name) if options.env_source is None else options.env_source
     rng, kwargs = np.random.default_rng(seed), dict(options.env_kwargs or {})
+    if hidden := [key for key, value in kwargs.items() if _is_hidden(value)]:
+        raise RunError(
+            f"env_kwargs has {HIDDEN} in {', '.join(hidden)}, in place of a secret. A run keeps "
+            "those in secrets.json, for its owner alone. Give env_kwargs again, with your own."
+        )
     encoding = find_encoding(options.encoding)
     if isinstance(source, EnvSpec) and _is_atari(source, kwargs) and not options.wrappers:
         return AtariEnvs(options, encoding, source.kwargs | kwargs, count, rng)
@@ -72,6 +79,10 @@ def make_envs(
         with suppress(Exception):
             close_all(envs)
         raise
+
+
+def _is_hidden(value: object) -> bool:
+    return isinstance(value, str | list | dict) and HIDDEN in str(value)
 
 
 def _build(source: EnvSource, kwargs: dict[str, Any], index: int) -> object:

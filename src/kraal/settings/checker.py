@@ -10,6 +10,7 @@ from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
 
+from kraal._secrets import remember_secrets, without_secrets
 from kraal._types import Config
 from kraal.envs import Spaces
 from kraal.settings.code import Code
@@ -42,7 +43,7 @@ class Checker:
     def reject(self, key: str, value: object, remedy: str) -> None:
         if key not in self._rejected:
             self._rejected.add(key)
-            self.problems.append(f"{key} = {_brief.repr(value)}: {remedy}")
+            self.problems.append(f"{key} = {_brief.repr(without_secrets(value, key))}: {remedy}")
 
     def valid(self, values: Config, load_code: bool = True) -> dict[str, Any]:
         """Return those of `values` that their fields accept, typed, and reject the others."""
@@ -59,6 +60,7 @@ class Checker:
                 if load_code and isinstance(checked, Code) and ":" in checked.name:
                     checked = checked.loaded()
                 typed[key] = checked
+                remember_secrets({key: checked})
             except ValueError as error:
                 cause = str(error)
                 if isinstance(error, ValidationError):

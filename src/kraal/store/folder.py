@@ -18,6 +18,8 @@ from pydantic import TypeAdapter
 from pydantic.dataclasses import dataclass
 from typing_extensions import TypedDict
 
+from kraal._secrets import hide_secrets, remember_secrets, without_secrets
+from kraal._shell import command
 from kraal.envs import Spaces
 from kraal.errors import RunError
 from kraal.store import migrations
@@ -27,7 +29,7 @@ from kraal.store.storage import DamagedFileError, load_arrays, load_state, write
 log = logging.getLogger("kraal")
 
 CONFIG, METRICS, POLICY = "config.json", "metrics.jsonl", "policy.safetensors"
-CHECKPOINTS, LOCK = "checkpoints", ".lock"
+CHECKPOINTS, LOCK, SECRETS = "checkpoints", ".lock", "secrets.json"
 RUNS = Path("runs")
 NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EINVAL)
 
@@ -68,6 +70,7 @@ class Description:
 
 def write_description(folder: Path, description: Description) -> None:
     content = TypeAdapter(Description).dump_python(description)
+    content["config"] = _set_secrets_aside(folder, content["config"])
     for bound in ("action_low", "action_high"):  # strict JSON has no infinity
         if values := content["spaces"][bound]:
             content["spaces"][bound] = [v if np.isfinite(v) else str(v) for v in values]
@@ -83,6 +86,7 @@ def read_description(folder: Path) -> Description:
                 f"{folder} has format {version}, and this Kraal reads up to {FORMAT_VERSION}. "
                 "Upgrade Kraal."
             )
+        content["config"] = _with_secrets(folder, content["config"])
         return TypeAdapter(Description).validate_python(migrations.description(content))
     except OSError as error:
         raise RunError(
@@ -95,8 +99,33 @@ def read_description(folder: Path) -> Description:
         ) from error
 
 
+def _set_secrets_aside(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
+    """Put the settings that hold secrets in a file for its owner, and return what all may read."""
+    public: dict[str, Any] = without_secrets(config)
+
+    def write(path: Path) -> None:
+        path.touch(mode=0o600)
+        path.write_text(json.dumps(private, indent=2) + "\n")
+
+    if private := {key: value for key, value in config.items() if value != public[key]}:
+        write_atomically(folder / SECRETS, write)
+    return public
+
+
+def _with_secrets(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
+    """Other users cannot read the secrets. A setting that was edited since stays as it is."""
+    try:
+        private = dict(json.loads((folder / SECRETS).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return config
+    public = without_secrets(private)
+    config = config | {key: private[key] for key in private if public[key] == config.get(key)}
+    remember_secrets(config)
+    return config
+
+
 def write_ending(folder: Path, reason: str, finished: bool) -> None:
-    ended = Ended(reason=reason, finished=finished)
+    ended = Ended(reason=hide_secrets(reason), finished=finished)
     write_description(folder, replace(read_description(folder), ended=ended))
 
 
@@ -168,7 +197,7 @@ def claim(folder: Path, resuming: bool) -> Iterator[None]:
         if not resuming and (held := holds_run(folder)):
             raise RunError(
                 f"{folder} already holds {held}, and a run is never overwritten. "
-                f"Continue it with --resume {folder}, or choose another run_dir."
+                f"Choose another run_dir, or continue it with {command('--resume', folder)}"
             )
         yield
     except BaseException:

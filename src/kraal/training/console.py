@@ -16,6 +16,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from kraal._secrets import hide_secrets
 from kraal.training.metrics import Metrics
 from kraal.training.recipe import Recipe
 
@@ -38,7 +39,9 @@ class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         style = "yellow" if record.levelno >= logging.WARNING else ""
         encoding = self._console.encoding
-        text = self.format(record).encode(encoding, "backslashreplace").decode(encoding)
+        text = (
+            hide_secrets(self.format(record)).encode(encoding, "backslashreplace").decode(encoding)
+        )
         with suppress(OSError):  # a closed terminal must not cost the run its checkpoint
             self._console.print(Text(text, style), soft_wrap=True)
 

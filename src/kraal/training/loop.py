@@ -1,7 +1,6 @@
 """A run from start to end: step the learner, record, evaluate, checkpoint, stop."""
 
 import logging
-import shlex
 import signal
 import sys
 import time
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 from kraal import remote
 from kraal._allocator import keep_freed_memory
 from kraal._cores import available_cores
+from kraal._shell import command
 from kraal._types import Weights
 from kraal.collect.pool import CLOSE_S
 from kraal.collect.stop import StopOverdue, WaitAbandonedError, stop_on_signals
@@ -331,7 +331,7 @@ class _Loop:
                 "train_batch_size or learning_starts."
             )
         self._diagnose(metrics.total_use)
-        log.info("Saved. To continue: --resume %s", shlex.quote(str(self._folder)))
+        log.info("Saved. To continue: --resume %s", command(self._folder))
 
 
 class _Timer:

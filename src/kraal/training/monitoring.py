@@ -4,6 +4,7 @@ import traceback
 import uuid
 from pathlib import Path
 
+from kraal._secrets import hide_secrets
 from kraal.remote import _session
 from kraal.remote._status import RunStatus, State
 from kraal.store.history import read_history
@@ -31,7 +32,7 @@ class Reporter:
         _session.report(self._id, self._status)
 
     def end(self, state: State, reason: str) -> None:
-        self._status.state, self._status.reason = state, reason
+        self._status.state, self._status.reason = state, hide_secrets(reason)
         self.report(steps_per_second=0.0)
 
     def end_with(self, error: BaseException) -> None:

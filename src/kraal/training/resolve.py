@@ -1,6 +1,5 @@
 """From defaults, preset, file and flags to checked settings, with every error reported at once."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any, NamedTuple
@@ -9,6 +8,8 @@ from pydantic import ValidationError
 
 from kraal._names import is_own_encoder
 from kraal._paths import user_path
+from kraal._secrets import without_secrets
+from kraal._shell import command
 from kraal._types import Config
 from kraal.envs import EnvOptions, Spaces
 from kraal.envs._spaces import differences
@@ -179,7 +180,7 @@ def _run_to_resume(recipe: Recipe, folder: str, code: OwnCode, given: Config) ->
     if run.recipe != recipe.name:
         raise SettingsError(
             f"resume = {folder!r}: that is a run of {run.recipe}. "
-            f"Use: kraal train {run.recipe} --resume {folder}"
+            f"Use: {command('kraal', 'train', run.recipe, '--resume', folder)}"
         )
     if (run.own_model or run.edited) and recipe.origin is None:
         raise SettingsError(_edited_application(run.edited, folder))
@@ -197,7 +198,7 @@ def _edited_application(files: Sequence[str], folder: str) -> str:
         f"resume = {folder!r}: that run was trained by an application with its own "
         f"{' and '.join(files) or 'model'}. If an earlier Kraal copied that application, make a "
         "new copy with kraal init, and repeat your edits there. In its folder, use: "
-        f"python train.py --resume {shlex.quote(folder)}"
+        f"python train.py --resume {command(folder)}"
     )
 
 
@@ -244,8 +245,9 @@ def _check_resumable(
         check.reject("run_dir", settings.run_dir, "a run resumes in its own folder. Leave it out")
     earlier = len(check.problems)
     for key, value in settings.model_dump().items():
-        if key not in adjustable and value != stored.get(key, value):
-            remedy = f"the resumed run has {stored[key]!r}. Leave it out, or start a new run"
+        before = without_secrets(stored.get(key, value), key)  # a password may have been renewed
+        if key not in adjustable and without_secrets(value, key) != before:
+            remedy = f"the resumed run has {before!r}. Leave it out, or start a new run"
             check.reject(key, value, remedy)
     if spaces and len(check.problems) == earlier and (changes := differences(run.spaces, spaces)):
         remedy = "Undo that change, or start a new run"

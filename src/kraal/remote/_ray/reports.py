@@ -7,6 +7,7 @@ import time
 import traceback
 from contextlib import suppress
 
+from kraal._secrets import hide_secrets
 from kraal.remote._ray import board
 from kraal.remote._ray.gcs import Head
 from kraal.remote._ray.settings import TIMEOUT_S
@@ -52,7 +53,7 @@ class Reports:
         error = sys.exception() or uncaught
         text = ""
         if isinstance(error, Exception):
-            text = "".join(traceback.format_exception_only(error)).strip()
+            text = hide_secrets("".join(traceback.format_exception_only(error)).strip())
         if self._gate.lost is None and not isinstance(error, KeyboardInterrupt):
             self._board.post(board.ENDING + self._job_id, board.shortened(text), _LAST_POST_S)
 
