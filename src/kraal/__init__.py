@@ -4,7 +4,16 @@ from typing import TYPE_CHECKING
 
 from kraal import _lazy
 
-__all__ = sorted(_lazy.homes(__name__))
+_HOMES = {
+    **dict.fromkeys(["connect", "disconnect", "remote_class"], "remote"),
+    **dict.fromkeys(["Policy", "Result", "Scores", "evaluate", "load_policy", "train"], "api"),
+    **dict.fromkeys(["RunError", "SettingsError"], "errors"),
+    "Progress": "training.callbacks",
+    **dict.fromkeys(["Comparison", "compare"], "experiments.comparison"),
+    **dict.fromkeys(["Sweep", "sweep"], "experiments.sweeping"),
+    "plot": "experiments.figures",
+}
+__all__ = sorted(_HOMES)
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
@@ -26,4 +35,4 @@ if TYPE_CHECKING:
     from kraal.remote import remote_class as remote_class
     from kraal.training.callbacks import Progress as Progress
 else:
-    __getattr__ = _lazy.attributes(__name__)
+    __getattr__ = _lazy.attributes(__name__, _HOMES)

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from types import FrameType, FunctionType, ModuleType
 
-from kraal._lazy import installed
 from parl._checks import require
+from parl._imports import installed
 
 _INSTALL = {"torch": "`pip install torch`", "paddle": "`pip install paddlepaddle`"}
 

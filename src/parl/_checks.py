@@ -1,18 +1,7 @@
-"""The errors that PARL's programs expect."""
-
-import sys
+"""Argument checks in PARL's convention."""
 
 
 def require(condition: object, message: str) -> None:
     """Raise the AssertionError that PARL's programs expect, under `python -O` too."""
     if not condition:
         raise AssertionError(message)
-
-
-def unavailable(message: str) -> Exception:
-    """Return the error for a module's `__getattr__` to raise, so that the user sees `message`.
-
-    `hasattr` needs an AttributeError, but `from package import name` discards that error's text.
-    """
-    in_from_import = sys._getframe(2).f_code.co_name == "_handle_fromlist"
-    return ImportError(message) if in_from_import else AttributeError(message)

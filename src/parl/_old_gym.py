@@ -7,7 +7,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from kraal._lazy import installed
+from parl._imports import installed
 
 # Programs read `_max_episode_steps` from any game. The emulator's own limit comes long before this.
 _ATARI_STEP_LIMIT = 400_000

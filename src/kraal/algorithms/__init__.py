@@ -4,11 +4,12 @@ from typing import TYPE_CHECKING
 
 from kraal import _lazy
 
-__all__ = list(_lazy.homes(__name__))
+_HOMES = {"Impala": "impala", "Ppo": "ppo", "Sac": "sac"}
+__all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from kraal.algorithms.impala import Impala as Impala
     from kraal.algorithms.ppo import Ppo as Ppo
     from kraal.algorithms.sac import Sac as Sac
 else:
-    __getattr__ = _lazy.attributes(__name__)
+    __getattr__ = _lazy.attributes(__name__, _HOMES)

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING
 from kraal import _lazy
 from kraal.ops import ops_for
 
-__all__ = [*_lazy.homes(__name__), "backend"]
+_HOMES = {
+    "ActionHead": "distributions",
+    "ActorCritic": "actor_critic",
+    "Core": "cores",
+    "NetworkAgent": "agent",
+    "copy_weights": "weights",
+    "load_weights": "weights",
+    "windows": "convolutions",
+}
+__all__ = [*_HOMES, "backend"]
 
 
 def backend(framework: str) -> ModuleType:
@@ -31,4 +40,4 @@ if TYPE_CHECKING:
     from kraal.models.weights import copy_weights as copy_weights
     from kraal.models.weights import load_weights as load_weights
 else:
-    __getattr__ = _lazy.attributes(__name__)
+    __getattr__ = _lazy.attributes(__name__, _HOMES)

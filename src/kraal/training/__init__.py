@@ -8,7 +8,19 @@ from typing import TYPE_CHECKING
 from kraal import _lazy
 from kraal._cores import available_cores
 
-__all__ = [*_lazy.homes(__name__), "available_cores"]
+_HOMES = {
+    "ActorSetup": "..collect.setup",
+    "Learner": "recipe",
+    "Recipe": "recipe",
+    "Run": "recipe",
+    "RunError": "..errors",
+    "RunSettings": "..settings.run",
+    "SampleStream": "..collect.stream",
+    "Stopwatch": "..collect.stopwatch",
+    "main": "loop",
+    "train": "loop",
+}
+__all__ = [*_HOMES, "available_cores"]
 
 if TYPE_CHECKING:
     from kraal.collect.setup import ActorSetup as ActorSetup
@@ -22,4 +34,4 @@ if TYPE_CHECKING:
     from kraal.training.recipe import Recipe as Recipe
     from kraal.training.recipe import Run as Run
 else:
-    __getattr__ = _lazy.attributes(__name__)
+    __getattr__ = _lazy.attributes(__name__, _HOMES)

@@ -1,11 +1,9 @@
 """Where each algorithm lives, so that it can load on first use."""
 
-import importlib
 from collections.abc import Callable
 from typing import Any
 
-from kraal import _lazy
-from parl._checks import unavailable
+from parl import _imports
 
 ON_BOTH = {
     "A2C": "_a2c",
@@ -36,11 +34,11 @@ def finder(package: str, homes: dict[str, str]) -> Callable[[str], Any]:
 
     def find(name: str) -> Any:
         if name in homes:
-            return getattr(importlib.import_module(f"parl.algorithms.{homes[name]}"), name)
+            return _imports.load("parl.algorithms", name, homes)
         if name in ON_TORCH:
-            raise unavailable(f"{name} is for PyTorch only: see parl.algorithms.torch.")
+            raise _imports.unavailable(f"{name} is for PyTorch only: see parl.algorithms.torch.")
         if name == "A3C":
-            raise unavailable("A3C ran on Paddle 1 only. Use A2C, which has its loss.")
-        return _lazy.load(package, name)
+            raise _imports.unavailable("A3C ran on Paddle 1 only. Use A2C, which has its loss.")
+        return _imports.load(package, name, {})
 
     return find

@@ -1,5 +1,5 @@
 """Models, algorithms and agents. Only `Model` and the distributions differ between frameworks."""
 
-from kraal import _lazy
+from parl import _imports
 
-__getattr__ = _lazy.attributes(__name__)
+__getattr__ = _imports.attributes(__name__, {})

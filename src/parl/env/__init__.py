@@ -3,7 +3,7 @@
 They take gym and Gymnasium environments alike.
 """
 
-from kraal import _lazy
+from parl import _imports
 from parl.env.compat_wrappers import (
     V_GYM_CHANGED,
     V_NPRANDOM_CHANGED,
@@ -22,4 +22,4 @@ __all__ = [
     "is_gym_version_ge",
 ]
 
-__getattr__ = _lazy.attributes(__name__)
+__getattr__ = _imports.attributes(__name__, {})

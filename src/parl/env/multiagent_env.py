@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kraal._lazy import installed
 from parl._checks import require
+from parl._imports import installed
 from parl._old_gym import gym_space
 from parl.env._wrapper import Wrapper
 from parl.env.continuous_wrappers import stretch

@@ -9,7 +9,7 @@ from itertools import takewhile
 
 import psutil
 
-from kraal._lazy import installed
+from parl._imports import installed
 
 __all__ = [
     "get_free_tcp_port",

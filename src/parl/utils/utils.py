@@ -4,9 +4,9 @@ import re
 import sys
 from importlib import metadata
 
-from kraal._lazy import installed
 from kraal.ops import framework_of
 from parl._checks import require
+from parl._imports import installed
 from parl.core.model_base import ModelBase
 from parl.utils.globvars import global_config
 

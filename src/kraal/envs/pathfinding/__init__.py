@@ -31,4 +31,4 @@ __all__ = [
 if TYPE_CHECKING:
     from kraal.envs.pathfinding._pettingzoo import parallel_env
 else:
-    __getattr__ = _lazy.attributes(__name__)
+    __getattr__ = _lazy.attributes(__name__, {"parallel_env": "_pettingzoo"})

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING
 
 from kraal import _lazy
 
-__all__ = list(_lazy.homes(__name__))
+_HOMES = {
+    "RECIPE": "recipe",
+    "Batcher": "batcher",
+    "ImpalaSettings": "settings",
+    "application": "wiring",
+    "atari_config": "settings",
+}
+__all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from kraal.recipes.impala.batcher import Batcher as Batcher
@@ -17,4 +24,4 @@ if TYPE_CHECKING:
     from kraal.recipes.impala.settings import atari_config as atari_config
     from kraal.recipes.impala.wiring import application as application
 else:
-    __getattr__ = _lazy.attributes(__name__)
+    __getattr__ = _lazy.attributes(__name__, _HOMES)

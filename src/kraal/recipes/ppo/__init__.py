@@ -12,4 +12,4 @@ __all__ = ["RECIPE"]
 if TYPE_CHECKING:
     from kraal.recipes.ppo.recipe import RECIPE
 else:
-    __getattr__ = _lazy.attributes(__name__)
+    __getattr__ = _lazy.attributes(__name__, {"RECIPE": "recipe"})

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 from kraal import _lazy
 
-__all__ = list(_lazy.homes(__name__))
+_HOMES = {"RECIPE": "recipe", "Actor": "actor", "SacSettings": "settings"}
+__all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from kraal.recipes.sac.actor import Actor as Actor
     from kraal.recipes.sac.recipe import RECIPE as RECIPE
     from kraal.recipes.sac.settings import SacSettings as SacSettings
 else:
-    __getattr__ = _lazy.attributes(__name__)
+    __getattr__ = _lazy.attributes(__name__, _HOMES)
