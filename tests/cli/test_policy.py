@@ -86,7 +86,7 @@ def test_bad_observations_are_refused(cartpole, pong_lstm):
 
 def test_continuous_actions_are_scaled_and_clipped_where_bounded():
     spaces = Spaces((3,), 3, (10.0, -np.inf, 0.0), (20.0, np.inf, np.inf))
-    network = Network(torch.nn.Identity(), spaces, {"encoding": 2})
+    network = Network(torch.nn.Identity(), spaces, {"encoding": 1})
     actions = network.run({"obs": np.float32([[0.5, -7, 7], [3, 7, -7]])})["action"]
     assert actions.tolist() == [[17.5, -7, 7], [20, 7, 0]]
 
