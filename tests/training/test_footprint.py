@@ -22,7 +22,7 @@ def eight_gigabytes(monkeypatch):
     ("command", "purpose"),
     [
         (f"impala {CARTPOLE} --hidden_size 1e5", "the network"),
-        (f"impala {CARTPOLE} --train_batch_size 1e12", "an update"),
+        (f"impala {CARTPOLE} --train_batch_size 1e9", "an update"),
         (f"impala {CARTPOLE} --actor_num 500", "the actors' processes"),
         ("ppo --hidden_size 1e5", "the network"),
         ("ppo --hidden_size 1e15", "over a billion GB"),

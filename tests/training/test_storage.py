@@ -46,7 +46,7 @@ def saved(run, scores):
 def test_the_last_few_and_the_best_are_kept(tmp_path):
     assert [load_state(path)["n"] for path in saved(tmp_path, [None, 9, 3, 4, 5])] == [4, 5]
     resumed = Checkpoints(tmp_path, keep=2)
-    assert resumed.load()["n"] == 5
+    assert resumed.load("ppo")["n"] == 5
     resumed.save(6, 8, {}, {"w": np.array([6.0])})
     assert (read_best_policy(tmp_path)["w"], folder.read_policy(tmp_path)["w"]) == (2, 6)
 
@@ -54,11 +54,11 @@ def test_the_last_few_and_the_best_are_kept(tmp_path):
 def test_a_damaged_checkpoint_falls_back_and_says_so(tmp_path, caplog):
     older, newest = saved(tmp_path, [None, None])
     newest.write_bytes(newest.read_bytes()[:-3])
-    assert Checkpoints(tmp_path, keep=2).load()["n"] == 1
+    assert Checkpoints(tmp_path, keep=2).load("ppo")["n"] == 1
     assert f"{newest} is damaged" in caplog.text
     older.write_bytes(b"")
     with pytest.raises(RunError, match="no sound checkpoint"):
-        Checkpoints(tmp_path, keep=2).load()
+        Checkpoints(tmp_path, keep=2).load("ppo")
 
 
 def test_history_goes_on_from_the_checkpoint(tmp_path):
