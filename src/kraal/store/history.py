@@ -4,6 +4,8 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+from pydantic_core import from_json
+
 from kraal._types import Row
 from kraal.store.events import EventWriter
 from kraal.store.folder import METRICS
@@ -17,16 +19,16 @@ def _lines(folder: Path) -> list[bytes]:
     return path.read_bytes().splitlines() if path.exists() else []
 
 
-def _parse(line: bytes) -> Row | None:
+def parse_row(line: bytes) -> Row | None:
     with suppress(ValueError):  # a killed writer may leave half a line
-        row = json.loads(line)
+        row = from_json(line)
         if isinstance(row, dict) and isinstance(row.get("sample_steps"), int):
             return row
     return None
 
 
 def read_history(folder: Path) -> list[Row]:
-    return [row for row in map(_parse, _lines(folder)) if row is not None]
+    return [row for row in map(parse_row, _lines(folder)) if row is not None]
 
 
 class History:
@@ -37,7 +39,7 @@ class History:
         self.last_steps = -1
         kept, undone = [], []
         for line in _lines(folder):
-            row = _parse(line)
+            row = parse_row(line)
             if row is not None and (row_steps := int(row["sample_steps"] or 0)) <= steps:
                 kept.append(line + b"\n")
                 self.last_steps = row_steps
