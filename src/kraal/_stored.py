@@ -13,6 +13,7 @@ import gymnasium
 
 from kraal._names import find_object, is_own_encoder
 from kraal._shell import command
+from kraal._turns import spare_numbers
 from kraal._types import Config, Weights
 from kraal.envs import EnvOptions
 from kraal.errors import RunError
@@ -191,11 +192,10 @@ class StoredRun:
 
 
 def _own_policy(recipe: Recipe, config: Config, weights: Weights) -> Any:
-    import torch
 
     assert recipe.own_policy is not None
     try:
-        with torch.random.fork_rng(devices=[]):
+        with spare_numbers():
             return recipe.own_policy(config, weights)
     except (LookupError, TypeError, ValueError, RuntimeError) as error:
         raise RunError(

@@ -13,6 +13,7 @@ from typing import Any
 from kraal._names import label
 from kraal._paths import user_path
 from kraal._stored import StoredRun, describe_run
+from kraal._turns import turn
 from kraal._types import Config, Row
 from kraal.envs import EnvOptions
 from kraal.errors import SettingsError, StoppedError
@@ -185,7 +186,8 @@ def evaluate(
     if not isinstance(env, str | None) and not _accepts(env, policy.config.get("env_kwargs")):
         given.setdefault("env_kwargs", {})
 
-    with process.borrowed(), recording(None if video is None else user_path(video), fps) as film:
+    file = None if video is None else user_path(video)
+    with process.borrowed(), turn(), recording(file, fps) as film:
         evaluation = Evaluation(
             policy, _env_options(policy, given), seed, sample, max_steps, epsilon
         )

@@ -55,13 +55,13 @@ def test_a_resume_goes_on_with_the_replay_and_a_lost_one_costs_no_checkpoint(tmp
         assert apex._replay.actor.instance.get_metrics()["replay_transitions"] >= 3000
         apex._replay.actor.kill()
 
-    settings = TINY | {"learning_starts": 2000, "checkpoint_replay": True}
+    settings = TINY | {"learning_starts": 2000}
     with inline_engine():
         train(scripted(fill), flags(**settings, run_dir=tmp_path))
         updates = newest(tmp_path)["learning"]["updates"]
         train(scripted(learn_and_lose_it), flags(resume=tmp_path))
         assert newest(tmp_path)["learning"]["updates"] == updates + 1
-        assert newest(tmp_path)["replay"]["pages"] == []
+        assert newest(tmp_path)["replay"]["priorities"] == {}
         train(RECIPE, flags(resume=tmp_path, total_steps=newest_steps(tmp_path) + 1))
 
 
@@ -80,3 +80,39 @@ def test_one_graph_plays_like_the_policy_for_any_team(changes, tmp_path):
     next(policy.network.parameters()).mul_(2)
     with pytest.raises(RunError, match="differs from the policy's"):
         max(export.differences(graph, policy))
+
+
+@pytest.mark.slow
+def test_the_replay_is_on_disk_once_and_gives_way_to_checkpoints(tmp_path, monkeypatch, capsys):
+    def files():
+        return {path.name: path.stat().st_ino for path in tmp_path.glob("checkpoints/replay/*")}
+
+    def save_as_it_turns_over(apex, run):
+        seen = []
+        for _ in range(8):
+            stored = apex._replay.stored
+            while apex._replay.stored == stored:
+                yield
+            apex.get_state()
+            seen.append(files())
+        assert not seen[0].keys() & seen[-1].keys()  # evicted episodes are deleted
+        assert seen[-2].items() & seen[-1].items()  # and the others are not written again
+
+    def check_priorities(apex, run):
+        while apex._replay._restoring:
+            yield
+        restored = apex._replay.actor.instance.priorities()[1]
+        saved = np.concatenate(list(newest(tmp_path)["replay"]["priorities"].values()))
+        assert np.isin(saved.astype("f").round(4), restored.astype("f").round(4)).mean() > 0.3
+
+    monkeypatch.setattr(replay, "PAGE_BYTES", 20_000)
+    with inline_engine():
+        train(scripted(save_as_it_turns_over), flags(**TINY, replay_episodes=80, run_dir=tmp_path))
+        train(scripted(check_priorities), flags(resume=tmp_path))
+        monkeypatch.setattr("kraal.pathfinding.replay_files.SPARE_BYTES", 10**18)
+        steps = train(
+            scripted(lambda apex, run: more_updates(apex, 1)), flags(resume=tmp_path)
+        ).steps
+    assert "No space left" in "".join(capsys.readouterr())
+    assert not files()
+    assert (tmp_path / "checkpoints" / f"step-{steps:012}.safetensors").exists()

@@ -7,7 +7,8 @@ from unittest import mock
 import pytest
 
 import kraal
-from kraal.store.folder import LOCK, claim
+from kraal.store.folder import claim
+from kraal.store.lock import LOCK
 
 
 def refusing(name, code):
@@ -16,10 +17,15 @@ def refusing(name, code):
 
 # Lustre without its flock option answers ENOSYS, and NFS without its lock service ENOLCK.
 @pytest.mark.parametrize("name", ["ENOSYS", "ENOLCK", "ENOTSUP"])
-def test_a_lock_file_that_a_killed_job_left_does_not_stop_the_next(tmp_path, name, caplog):
+def test_without_locks_an_old_lock_file_stops_no_run_and_a_live_run_does(
+    tmp_path, name, monkeypatch
+):
+    monkeypatch.setattr("kraal.store.lock.HEARTBEAT_S", 0.05)
     (tmp_path / LOCK).write_text("4242\nanother-node\n")
     with refusing("fcntl.flock", getattr(errno, name)), claim(tmp_path, resuming=True):
-        assert "without locks" in caplog.text
+        second = claim(tmp_path, resuming=True)
+        with pytest.raises(kraal.RunError, match="Another process"), second:
+            pass
 
 
 def test_a_run_starts_and_continues_without_locks_or_links(tmp_path):

@@ -19,6 +19,7 @@ from kraal.experiments.runs import STEPS, TRIAL_FILE, read_trial
 from kraal.settings.run import RunSettings
 from kraal.store.folder import METRICS
 from kraal.store.history import read_history
+from kraal.store.storage import drop_link, own_folder, refuse_link
 from kraal.training.start import disk_errors
 
 LOG = "trial.log"
@@ -75,9 +76,9 @@ class Trial:
             "script": getattr(sys.modules["__main__"], "__file__", None),
         }
         with disk_errors(), ExitStack() as handed_over:
-            self.folder.mkdir(exist_ok=True)
+            own_folder(self.folder)
             self.note("running")
-            log = handed_over.enter_context((self.folder / LOG).open("ab"))
+            log = handed_over.enter_context(drop_link(self.folder / LOG).open("ab"))
             self._report = self._files.enter_context(tempfile.TemporaryFile())
             orders = handed_over.enter_context(tempfile.TemporaryFile())
             orders.write(pickle.dumps(sys.path) + cloudpickle.dumps(job))
@@ -136,5 +137,6 @@ class Trial:
             # Not `write_atomically`, whose scratch folder belongs to the trial's own process.
             partial = self.folder / f".{TRIAL_FILE}"
             with disk_errors():
-                partial.write_text(content + "\n")
+                refuse_link(self.folder)
+                drop_link(partial).write_text(content + "\n")
                 partial.replace(self.folder / TRIAL_FILE)

@@ -8,7 +8,10 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from kraal._turns import spare_numbers
+
 SMALL_NETWORK = 4 * 10**6  # weights
+
 _FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn)
 
 
@@ -48,7 +51,7 @@ def measure(
     network is simply built.
     """
     device = "cpu"
-    with torch.random.fork_rng(devices=[]):
+    with spare_numbers():
         try:
             with _KeptSmall():
                 network = build()

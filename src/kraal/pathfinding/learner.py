@@ -144,7 +144,7 @@ class ApexLearner:
         return {
             "learning": self._algorithm.get_state(),
             "curriculum": self._curriculum.get_state(),
-            "replay": self._replay.get_state() if self._settings.checkpoint_replay else None,
+            "replay": self._replay.save(),
             "replay_restarts": self._replay_restarts,
         }
 
@@ -153,5 +153,5 @@ class ApexLearner:
         self._curriculum.set_state(state["curriculum"])
         self._earlier_restarts = state["replay_restarts"]
         if state.get("replay"):
-            self._replay.set_state(state["replay"])
+            self._replay.restore(state["replay"])
         self._set_metrics()

@@ -141,8 +141,15 @@ class Replay:
             size += episode_bytes(episode)
         return to_page(episodes) if episodes else None, first_id, end_id
 
-    def add_page(self, page: Page, frame_type: np.dtype) -> None:
+    def add_page(self, page: Page, frame_type: np.dtype) -> tuple[int, int]:
+        """Return the id after the page's last, and the transitions that are now here."""
         self.add(from_page(page, frame_type))
+        return self._sampler.next_id, self._transitions
+
+    def priorities(self) -> tuple[int, np.ndarray]:
+        """Return the oldest id, and the priorities from there on."""
+        sampler = self._sampler
+        return sampler.oldest_id, sampler.priorities(np.arange(sampler.oldest_id, sampler.next_id))
 
     def get_metrics(self) -> dict[str, float]:
         return {

@@ -12,6 +12,7 @@ from kraal import remote
 from kraal.collect.pool import POLL_S, ActorLostError, Member
 from kraal.pathfinding.policy import input_count
 from kraal.pathfinding.replay import Page, Replay
+from kraal.pathfinding.replay_files import ReplayFiles
 from kraal.pathfinding.sequences import Batch, frame_type
 from kraal.pathfinding.views import HEARD
 from kraal.training import Run
@@ -24,7 +25,10 @@ STOPPING_S = 4.0  # and for all of them, once the run has been told to stop
 
 
 class ReplayState(TypedDict):
-    pages: list[Page]
+    """What a checkpoint holds. The episodes themselves are in `ReplayFiles`."""
+
+    pages: list[Page]  # that have no file yet
+    priorities: dict[str, np.ndarray]  # by file, of its last sequences, which are not yet evicted
     stored: int  # the transitions that the replay had ever been given
 
 
@@ -33,8 +37,10 @@ class ReplayClient:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._pages: list[Page] = []  # from a checkpoint, until a replay has taken them all
-        self._pages_sent = self._pages_stored = 0
+        assert run.folder is not None
+        self._files = ReplayFiles(run.folder)
+        self._restoring: ReplayState | None = None  # until a replay has taken all of it
+        self._pages: list[Page | str] = []  # those to restore, or the names of their files
         self._member = Member(
             0, self._spawn, run.settings.actor_timeout_s, False, "The replay", run.stop
         )
@@ -45,6 +51,7 @@ class ReplayClient:
         self.actor = remote.spawn(Replay, self._run.settings, seed)
         self.restarts, self.stored = restarts, 0  # the transitions that this one was ever given
         self._pages_sent = 0
+        self._saved: dict[str, range] = {}  # the ids in this replay of each file's sequences
         self._requests: deque[remote.Future] = deque()
         self._priorities = np.zeros(0, np.int64), np.zeros(0)
         self._asked_at = time.monotonic()
@@ -53,39 +60,77 @@ class ReplayClient:
     def poll(self) -> bool:
         if not self._member.poll(POLL_S):
             return False
-        if self._pages:
+        if self._restoring:
             with suppress(ActorLostError):
-                self._send_page()
-        return not self._pages
+                self._send_page(self._restoring)
+        return not self._restoring
 
-    def _send_page(self) -> None:
-        frames = frame_type(input_count(self._run.settings), HEARD)
-        call = self._member.submit("add_page", self._pages[self._pages_sent], frames)
-        self._member.results([call], partial=True)
+    def restore(self, state: ReplayState) -> None:
+        """Files that are newer than the checkpoint hold good episodes too."""
+        self._pages = [*state["pages"], *self._files.names()]
+        self._restoring = state if self._pages else None
+
+    def _send_page(self, state: ReplayState) -> None:
+        source = self._pages[self._pages_sent]
+        if page := self._files.read(source) if isinstance(source, str) else source:
+            priorities = page["priorities"]
+            if isinstance(source, str) and source in state["priorities"]:
+                newer = state["priorities"][source][-len(priorities) :]
+                priorities[len(priorities) - len(newer) :] = newer
+            frames = frame_type(input_count(self._run.settings), HEARD)
+            call = self._member.submit("add_page", page, frames)
+            [(end_id, self.stored)] = self._member.results([call], partial=True)
+            if isinstance(source, str):
+                self._saved[source] = range(end_id - len(priorities), end_id)
         self._pages_sent += 1
         if self._pages_sent == len(self._pages):
-            self._pages, self.stored = [], self._pages_stored
+            if self.stored and self._saved.keys() >= state["priorities"].keys():
+                self.stored = max(self.stored, state["stored"])
+            self._restoring, self._pages = None, []
 
-    def get_state(self) -> ReplayState:
-        """Return the replay's episodes, or none if it would hold the checkpoint up."""
-        if self._pages or not self._member.alive:
-            return {"pages": self._pages, "stored": self._pages_stored}
-        pages: list[Page] = []
-        first_id, end_id, started = 0, None, time.monotonic()
+    def save(self) -> ReplayState | None:
+        """Bring the files up to date, as far as that does not cost the checkpoint."""
+        if not self._run.settings.checkpoint_replay:
+            if not self._restoring:
+                self._files.keep_only([])
+            return None
+        state: ReplayState = {"pages": [], "priorities": {}, "stored": 0}
+        if self._restoring or not self._member.alive:
+            return self._restoring or state
         try:
-            while not (self._run.stop.signal and time.monotonic() - started > STOPPING_S):
-                page, first_id, end_id = self.actor.submit("page", first_id, end_id).get(PAGE_S)
-                if page is None:
-                    return {"pages": pages, "stored": self.stored}
-                pages.append(page)
-            cause = "the run must stop"
-        except (TimeoutError, remote.RemoteError, remote.ClusterError) as error:
+            self._write_new_pages()
+            oldest_id, priorities = self._forget_evicted()
+        except (TimeoutError, OSError, remote.RemoteError, remote.ClusterError) as error:
+            if isinstance(error, OSError) and not isinstance(error, TimeoutError):
+                self._saved = {}
+                self._files.keep_only([])  # the checkpoint needs the room more
             cause = str(error).rstrip(".")
-        log.warning("This checkpoint goes without the replay, which a resume refills: %s.", cause)
-        return {"pages": [], "stored": 0}
+            log.warning("The replay is not saved whole, so a resume refills it: %s.", cause)
+            return state
+        for name, ids in self._saved.items():
+            first = max(0, ids.start - oldest_id)
+            state["priorities"][name] = priorities[first : ids.stop - oldest_id].copy()
+        return state | {"stored": self.stored}
 
-    def set_state(self, state: ReplayState) -> None:
-        self._pages, self._pages_stored = list(state["pages"]), state["stored"]
+    def _forget_evicted(self) -> tuple[int, np.ndarray]:
+        """Delete the files that the replay has nothing left of, and return its priorities."""
+        oldest_id, priorities = self.actor.submit("priorities").get(PAGE_S)
+        self._saved = {name: ids for name, ids in self._saved.items() if ids.stop > oldest_id}
+        if len(priorities):  # else it has replaced a lost one, whose files are the better replay
+            self._files.keep_only(self._saved)
+        return oldest_id, priorities
+
+    def _write_new_pages(self) -> None:
+        started = time.monotonic()
+        self._forget_evicted()  # first, so that the disk never holds the replay twice
+        first_id, end_id = max((ids.stop for ids in self._saved.values()), default=0), None
+        while not (self._run.stop.signal and time.monotonic() - started > STOPPING_S):
+            page, first_id, end_id = self.actor.submit("page", first_id, end_id).get(PAGE_S)
+            if page is None:
+                return
+            ids = range(first_id - len(page["priorities"]), first_id)
+            self._saved[self._files.write(page)] = ids
+        raise TimeoutError("the run must stop")
 
     @property
     def waited_for_slot_s(self) -> float | None:

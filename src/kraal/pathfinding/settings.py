@@ -74,8 +74,8 @@ class ApexSettings(RunSettings):
     """The most RAM for the replay and its index. The oldest episodes go, but never the newest."""
     replay_episodes: int = Field(8192, ge=1, le=10_000_000)
     """The most episodes that the replay keeps."""
-    checkpoint_replay: bool = False
-    """Checkpoints hold the replay, so that a resumed run need not fill it again."""
+    checkpoint_replay: bool = True
+    """Keep a copy of the replay beside the checkpoints, so that a resumed run goes on with it."""
     learning_starts: int = Field(2_000, ge=1)
     """Transitions that a new replay takes in before the first update."""
     replay_ratio: float = Field(1.25, gt=0, le=1000)

@@ -8,6 +8,7 @@ import torch
 from gymnasium.spaces import Box, Discrete, Space
 from torch import Tensor, nn
 
+from kraal._turns import spare_numbers
 from kraal._types import Config, Weights
 from kraal.envs import Spaces
 from kraal.envs._make import find_encoding
@@ -121,7 +122,7 @@ def build_network(
     config: Config,
     remedy: str = "Use the code and the settings that trained it.",
 ) -> Network:
-    with torch.random.fork_rng(devices=[]):  # initial weights must not use up the caller's numbers
+    with spare_numbers():  # initial weights must not use up the caller's numbers
         try:
             model = make_model()
         except (LookupError, TypeError, ValueError, RuntimeError) as error:

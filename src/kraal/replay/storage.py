@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from kraal._buffers import extended
+
 
 class RowStorage:
     """The newest `capacity` rows of named arrays. RAM is taken only as rows arrive.
@@ -50,6 +52,6 @@ class RowStorage:
         return {"added": self.next_id, "rows": rows}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        self.next_id, self._columns = state["added"], {}
-        for name, values in state["rows"].items():
-            self._column_for(name, values)[: len(values)] = values
+        """Large arrays that were read from a checkpoint are taken over, and others are copied."""
+        self.next_id = state["added"]
+        self._columns = {k: extended(rows, self.capacity) for k, rows in state["rows"].items()}

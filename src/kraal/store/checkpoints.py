@@ -15,7 +15,9 @@ from kraal.store.folder import CHECKPOINTS, POLICY
 from kraal.store.migrations import FORMAT_VERSION
 from kraal.store.storage import (
     DamagedFileError,
+    listing,
     load_state,
+    own_folder,
     save_arrays,
     save_state,
 )
@@ -23,6 +25,10 @@ from kraal.store.storage import (
 log = logging.getLogger("kraal")
 
 BEST = "best.safetensors"
+
+
+class NoCheckpointError(RunError):
+    pass
 
 
 class Rank(NamedTuple):
@@ -40,7 +46,7 @@ class Checkpoints:
         self._unwritten: StateDict | None = None
 
     def _newest_first(self) -> list[Path]:
-        return sorted(self._folder.glob("step-*.safetensors"), reverse=True)
+        return listing(self._folder, "step-*.safetensors")[::-1]
 
     def offer(self, steps: int, rank: Rank, policy: Callable[[], Weights]) -> None:
         """Keep the policy if it is the best so far. `write_best` or `save` puts it on disk."""
@@ -54,7 +60,7 @@ class Checkpoints:
 
     def write_best(self) -> None:
         if self._unwritten is not None:
-            self._folder.mkdir(exist_ok=True)
+            own_folder(self._folder)
             save_state(self._folder / BEST, self._unwritten | {"format_version": FORMAT_VERSION})
             self._unwritten = None
 
@@ -68,7 +74,7 @@ class Checkpoints:
     ) -> None:
         """Nothing older is removed or replaced until the new checkpoint is whole on disk."""
         require_numbers(policy)
-        self._folder.mkdir(exist_ok=True)
+        own_folder(self._folder)
         path = self._folder / f"step-{steps:012}.safetensors"
         own = {"format_version": FORMAT_VERSION, "score": score, "policy": dict(policy)}
         save_state(path, state | own | {"trust": trust})
@@ -83,18 +89,19 @@ class Checkpoints:
         """Return the newest sound state, or None if no checkpoint was ever written."""
         best = None
         with suppress(DamagedFileError):
-            best = migrations.checkpoint(load_state(self._folder / BEST), recipe)
+            best = migrations.checkpoint(_load_twice(self._folder / BEST), recipe)
             self._best = Rank(best["trust"], best["score"])
         for path in self._newest_first():
             try:
-                return migrations.checkpoint(load_state(path), recipe)
+                return migrations.checkpoint(_load_twice(path), recipe)
             except DamagedFileError as error:
-                log.warning("%s is damaged (%s). Falling back to the one before.", path, error)
+                cause = str(error)  # a record that held the error would hold the file's arrays
+                log.warning("%s is damaged (%s). Falling back to the one before.", path, cause)
                 self._damaged.append(path)
         if best and "learner" in best:
             return best
         if self._damaged or (self._run_folder / POLICY).exists():
-            raise RunError(
+            raise NoCheckpointError(
                 f"{self._folder} holds no sound checkpoint. Restore one from a backup, "
                 f"or start a new run; init_from may still be able to use {POLICY}."
             )
@@ -104,6 +111,13 @@ class Checkpoints:
         """Rename the files that `load` passed over."""
         for path in self._damaged:
             path.rename(path.with_suffix(".damaged"))
+
+
+def _load_twice(path: Path) -> StateDict:
+    """A file counts as damaged only if a second reading finds so too."""
+    with suppress(DamagedFileError):
+        return dict(load_state(path))
+    return dict(load_state(path))
 
 
 def read_best_policy(run_folder: Path) -> dict[str, np.ndarray]:

@@ -1,19 +1,16 @@
 """The run folder: its description, its lock, and the files that readers open."""
 
-import errno
 import itertools
 import json
-import logging
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 from pydantic.dataclasses import dataclass
 from typing_extensions import TypedDict
@@ -23,15 +20,19 @@ from kraal._shell import command
 from kraal.envs import Spaces
 from kraal.errors import RunError
 from kraal.store import migrations
+from kraal.store.lock import only_writer
 from kraal.store.migrations import FORMAT_VERSION
-from kraal.store.storage import DamagedFileError, load_arrays, load_state, write_atomically
-
-log = logging.getLogger("kraal")
+from kraal.store.storage import (
+    DamagedFileError,
+    load_arrays,
+    load_state,
+    refuse_link,
+    write_atomically,
+)
 
 CONFIG, METRICS, POLICY = "config.json", "metrics.jsonl", "policy.safetensors"
-CHECKPOINTS, LOCK, SECRETS = "checkpoints", ".lock", "secrets.json"
+CHECKPOINTS, SECRETS = "checkpoints", "secrets.json"
 RUNS = Path("runs")
-NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EINVAL)
 
 
 class Origin(NamedTuple):
@@ -177,36 +178,17 @@ def holds_run(folder: Path) -> str | None:
 
 
 @contextmanager
-def claim(folder: Path, resuming: bool) -> Iterator[None]:
-    """Be the folder's only writer. The system drops the lock if this process is killed."""
+def claim(folder: Path, resuming: bool) -> Iterator[Callable[[], None]]:
+    """Be the folder's only writer. Before writing, call the function that this yields."""
     folder.mkdir(parents=True, exist_ok=True)
-    # A soft lock would outlive a killed job, and keep out its successor on another machine.
-    lock = FileLock(folder / LOCK, thread_local=False, fallback_to_soft=False)
-    had_lock_file = (folder / LOCK).exists()
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise RunError(
-            f"Another process is training in {folder}. Stop it, or choose another run_dir."
-        ) from None
-    except (NotImplementedError, OSError) as error:
-        if isinstance(error, OSError) and error.errno not in NO_LOCKS:
-            raise
-        log.warning("%s is on a file system without locks. Start no second run in it.", folder)
-    try:
+    with only_writer(folder) as require_claim:
         if not resuming and (held := holds_run(folder)):
             raise RunError(
                 f"{folder} already holds {held}, and a run is never overwritten. "
                 f"Choose another run_dir, or continue it with {command('--resume', folder)}"
             )
-        yield
-    except BaseException:
-        if not had_lock_file:
-            with suppress(OSError):
-                (folder / LOCK).unlink()
-        raise
-    finally:
-        lock.release()
+        refuse_link(folder / CHECKPOINTS)
+        yield require_claim
 
 
 def remove_if_empty(folder: Path) -> None:

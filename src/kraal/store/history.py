@@ -9,7 +9,7 @@ from pydantic_core import from_json
 from kraal._types import Row
 from kraal.store.events import EventWriter
 from kraal.store.folder import METRICS
-from kraal.store.storage import write_atomically
+from kraal.store.storage import drop_link, write_atomically
 
 UNDONE = "metrics.undone.jsonl"
 
@@ -46,7 +46,7 @@ class History:
             else:
                 undone.append(line + b"\n")
         if undone:  # their steps came after the checkpoint, and will be taken again
-            with (folder / UNDONE).open("ab") as file:
+            with drop_link(folder / UNDONE).open("ab") as file:
                 file.writelines(undone)
         write_atomically(self._path, lambda path: path.write_bytes(b"".join(kept)))
         self._events = EventWriter(folder)

@@ -44,6 +44,7 @@ _POLICY_GRADIENT = {
     "soap_beta2": 0.999,
 }
 _UNSTATED: dict[str, dict[str, Any]] = {
+    "apex": {"checkpoint_replay": False},
     "ppo": _POLICY_GRADIENT,
     "impala": _POLICY_GRADIENT
     | {"epochs": 1, "small_convolutions": False, "scale_rewards": False, "advantage_decay": 0.0},
@@ -202,6 +203,8 @@ def _sac_from_vectors(sac: StateDict, policy: Weights) -> StateDict:
 
 
 def _apex(learner: StateDict, policy: Weights) -> StateDict:
+    if learner.get("replay"):  # its pages are in the checkpoint itself
+        learner["replay"]["priorities"] = {}
     return {"replay_restarts": 0} | learner
 
 

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from kraal.store.storage import drop_link
 from kraal.trackers._protocol import LONGEST_S, Job
 from kraal.trackers._services import SERVICES, VARIABLES, Service, locked
 
@@ -37,7 +38,7 @@ class Sender:
 
     def _save(self) -> None:
         partial = self._path.with_name(f".{self._path.name}")
-        partial.write_text(json.dumps({"id": self._id, "steps": self._sent}) + "\n")
+        drop_link(partial).write_text(json.dumps({"id": self._id, "steps": self._sent}) + "\n")
         partial.replace(self._path)
 
     def attempt(self, ending: str | None) -> bool:

@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from kraal._lazy import installed
 from kraal.errors import SettingsError
+from kraal.store.storage import drop_link
 from kraal.trackers._protocol import LONGEST_S, SILENCE_S, Job
 
 if TYPE_CHECKING:
@@ -133,7 +134,7 @@ class _Sender:
         self._job, self._log = job, Path(job.folder, f"{job.tracker}.log")
         self._down = self._complete = False
         self._heard_at = math.inf  # a library may take long to load, and that is no silence
-        with self._log.open("ab") as errors:
+        with drop_link(self._log).open("ab") as errors:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "kraal.trackers._sender"],
                 stdin=subprocess.PIPE,

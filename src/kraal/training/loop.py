@@ -14,6 +14,7 @@ from kraal import remote
 from kraal._allocator import keep_freed_memory
 from kraal._cores import available_cores
 from kraal._shell import command
+from kraal._turns import get_plain_states, turn
 from kraal._types import Weights
 from kraal.collect.pool import CLOSE_S
 from kraal.collect.stop import StopOverdue, WaitAbandonedError, stop_on_signals
@@ -40,6 +41,7 @@ STALL_NOTICE_S, DIAGNOSIS_INTERVAL_S, STATUS_INTERVAL_S = 15.0, 60.0, 2.0
 # A line of metrics is due after this share of total_steps, or of the steps so far. The second
 # gives a curve to a run that reaches its target early.
 SHARE_OF_TOTAL, SHARE_SO_FAR = 0.01, 0.04
+CALLBACK_TURN_S = 2.0  # how long a callback keeps a deterministic run in another thread waiting
 
 
 class Outcome(NamedTuple):
@@ -198,7 +200,11 @@ class _Loop:
         self._saved = False
         exact = self._settings.deterministic  # and half an update could not be repeated
         try:
-            with suppress(WaitAbandonedError), self._run.stop.interruptible(not exact):
+            with (
+                suppress(WaitAbandonedError),
+                self._run.stop.interruptible(not exact),
+                turn(self._run.generators),
+            ):
                 self._learner.step()
         except (ActorsFailedError, remote.ClusterError, FloatingPointError):
             raise
@@ -263,7 +269,7 @@ class _Loop:
                 rank = Rank(int(metrics.window_is_full), metrics.score)
                 self._checkpoints.offer(metrics.steps, rank, self._learner.policy_weights)
             for callback in self._callbacks:
-                with metrics.stopwatch("callbacks"):
+                with metrics.stopwatch("callbacks"), turn(limit_s=CALLBACK_TURN_S):
                     callback(progress)
             stopped = progress._stop_reason is not None
             if stopped and self._settings.eval_interval_steps and not (evaluate or last):
@@ -296,8 +302,10 @@ class _Loop:
                 "resume_count": self._run.resume_count,
                 "metrics": metrics.get_state(self._run.pool),
                 "learner": self._learner.get_state(),
-                "torch_rng": ops_for("torch").get_random_state(self._run.device),
             }
+            with turn(self._run.generators):
+                state["torch_rng"] = ops_for("torch").get_random_state(self._run.device)
+                state["plain_rng"] = get_plain_states() if self._run.generators else None
             policy = self._learner.policy_weights()
             self._checkpoints.save(
                 metrics.steps, metrics.score, state, policy, int(metrics.window_is_full)

@@ -22,7 +22,10 @@ def borrowed() -> Iterator[None]:
 
     These belong to the whole process, so with runs in several threads, the last to end does it.
     """
+    import torch
+
     global _borrowers
+    threads = torch.get_num_threads()  # each thread has a count of its own too
     with _lock:
         if not _borrowers:
             _restore.callback(random.setstate, random.getstate())
@@ -35,6 +38,7 @@ def borrowed() -> Iterator[None]:
         _drop_own_frames(error)
         raise
     finally:
+        torch.set_num_threads(threads)
         with _lock:
             _borrowers -= 1
             if not _borrowers:

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Protocol
 
 from kraal import remote
+from kraal._turns import Generators
 from kraal._types import Config, StateDict, Weights
 from kraal.collect.pool import ActorPool
 from kraal.collect.setup import ActorSetup
@@ -56,6 +58,8 @@ class Run:
     encoder: Any = None  # the user's, if any
     stop: StopRequest = field(default_factory=StopRequest)
     first_actor: int = 0  # where several learners share the actors out
+    folder: Path | None = None
+    generators: Generators | None = None  # a deterministic run's own
 
     @property
     def config(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from kraal._names import is_own_encoder
 from kraal._paths import user_path
 from kraal._secrets import without_secrets
 from kraal._shell import command
+from kraal._turns import turn
 from kraal._types import Config
 from kraal.envs import EnvOptions, Spaces
 from kraal.envs._spaces import differences
@@ -47,6 +48,7 @@ def resolve(recipe: Recipe, argv: Sequence[str]) -> Resolved:
     return resolve_arguments(recipe, flags, problems)
 
 
+@turn()  # it builds environments and networks
 def resolve_arguments(recipe: Recipe, arguments: Config, problems: Sequence[str] = ()) -> Resolved:
     """Arguments beat the config file, which beats the preset, which beats the defaults."""
     check = Checker(recipe.schema, list(problems))

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kraal._paths import user_path
+from kraal._turns import own_generators, set_plain_states, turn
 from kraal._types import Weights
 from kraal.collect.stop import StopRequest
 from kraal.envs._kinds import explain
 from kraal.errors import RunError, SettingsError
 from kraal.ops import ops_for
 from kraal.store import folder
-from kraal.store.checkpoints import Checkpoints
+from kraal.store.checkpoints import Checkpoints, NoCheckpointError
 from kraal.store.history import History
 from kraal.training.metrics import Metrics
 from kraal.training.recipe import Learner, Recipe, Run
@@ -50,7 +51,7 @@ def start(
 ) -> Started:
     settings, metrics = resolved.settings, Metrics()
     try:
-        path = _claim(recipe, resolved, cleanup)
+        path, require_claim = _claim(recipe, resolved, cleanup)
     except OSError as error:
         dangling = isinstance(error, FileExistsError) and Path(error.filename).is_symlink()
         cause = f"{error.filename} is a link to a folder that is missing" if dangling else error
@@ -71,22 +72,28 @@ def start(
 
     if (framework := getattr(settings, "framework", "torch")) != "torch":
         cleanup.enter_context(ops_for(framework).preserved())
-    ops_for(framework).prepare(resolved.device, settings.learner_threads, settings.seed)
     resume_count = state["resume_count"] + 1 if state else 0
     run = Run(settings, resolved.spaces, resolved.device, metrics, local, resume_count, cleanup)
     run.env, run.encoder, run.stop = resolved.env, resolved.encoder, stop
-    with stop.interruptible():
+    run.folder = path
+    if settings.deterministic:
+        generators = own_generators(settings.seed, settings.learner_threads)
+        run.generators = cleanup.enter_context(generators)
+    with stop.interruptible(), turn(run.generators):
+        ops_for(framework).prepare(resolved.device, settings.learner_threads, settings.seed)
         learner = recipe.make_learner(run)
         if state:
             _require_fit(learner, state["policy"], f"resume = {str(path)!r}")
             learner.set_state(state["learner"])
             ops_for("torch").set_random_state(state["torch_rng"], resolved.device)
+            if state.get("plain_rng"):
+                set_plain_states(state["plain_rng"])
         elif settings.init_from:
             _start_from(learner, recipe, settings.init_from)
     first_step = metrics.steps
 
     @functools.cache
-    def history() -> History:
+    def open_history() -> History:
         with disk_errors():
             checkpoints.set_damaged_aside()
             config = settings.model_dump(mode="json", exclude={"run_dir"})
@@ -96,6 +103,10 @@ def start(
             )
             folder.write_description(path, description)
             return cleanup.enter_context(closing(History(path, first_step)))
+
+    def history() -> History:
+        require_claim()
+        return open_history()
 
     if not state:
         history()
@@ -109,7 +120,9 @@ def start(
     return Started(run, learner, path, checkpoints, history)
 
 
-def _claim(recipe: Recipe, resolved: Resolved, cleanup: ExitStack) -> Path:
+def _claim(
+    recipe: Recipe, resolved: Resolved, cleanup: ExitStack
+) -> tuple[Path, Callable[[], None]]:
     run_dir = resolved.settings.run_dir
     home = user_path(run_dir) if run_dir else folder.RUNS
     for each in reversed([home, *home.parents]):
@@ -118,8 +131,7 @@ def _claim(recipe: Recipe, resolved: Resolved, cleanup: ExitStack) -> Path:
     path = home if run_dir else folder.new_folder(recipe.name, resolved.env.env_name)
     if not run_dir:
         cleanup.callback(folder.remove_if_empty, path)
-    cleanup.enter_context(folder.claim(path, resolved.resuming))
-    return path
+    return path, cleanup.enter_context(folder.claim(path, resolved.resuming))
 
 
 def _require_fit(learner: Learner, weights: Weights, setting: str) -> None:
@@ -142,7 +154,7 @@ def _start_from(learner: Learner, recipe: Recipe, source: str) -> None:
     except RunError as error:
         raise SettingsError(f"{setting}: {error}") from error
     _require_fit(learner, weights, setting)
-    with suppress(RunError):  # the policy alone will do
+    with suppress(NoCheckpointError):  # the policy alone will do
         state = Checkpoints(path, 0).load(recipe.name) if same_recipe else None
     if hasattr(learner, "start_from"):
         learner.start_from(weights, state and state["learner"])

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-import torch
 from pydantic import create_model
 
 from kraal._environ import environ
+from kraal._turns import spare_numbers
 from kraal._types import Config
 from kraal.envs import Spaces
 from kraal.models.encoders import Encoder
@@ -86,7 +86,7 @@ def application(
             return make_model(settings.model_dump(), spaces, encoder)
 
     def origin(settings: ImpalaSettings, spaces: Spaces, encoder: Encoder | None) -> Origin:
-        with environ("PARL_BACKEND", settings.framework), torch.random.fork_rng(devices=[]):
+        with environ("PARL_BACKEND", settings.framework), spare_numbers():
             own = make_model(settings.model_dump(), spaces, encoder)
             kraals = make_network(settings, spaces, encoder)
         found = probe(own, spaces)
