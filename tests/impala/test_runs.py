@@ -49,7 +49,8 @@ def test_cartpole_learns_through_fifty_actor_kills_and_leaves_nothing(tmp_path, 
             raise_signal(SIGTERM)
 
     monkeypatch.setattr(learner.Learner, "step", step_and_kill)
-    outcome = train_here(run_dir=tmp_path, env_name="CartPole-v1", actor_num=2)
+    endless = {"target_reward": 1e9, "total_steps": 10**8}  # or it may be solved between bursts
+    outcome = train_here(run_dir=tmp_path, env_name="CartPole-v1", actor_num=2, **endless)
     assert outcome.score >= 100  # random play scores 22
     last = read_history(tmp_path)[-1]
     assert last["actor_restarts"] == len(victims) == 50
