@@ -7,6 +7,12 @@ from typing import Any
 NAMED_ENCODERS = ("residual",)  # Kraal's own, which take the place of the usual convolutions
 
 
+class Withheld(str):
+    """A name from a run folder, for which nothing may be imported. `reason` says so to the user."""
+
+    reason = ""
+
+
 def find_object(reference: str) -> Any:
     """Import `module:name`, or raise ValueError with the cause."""
     if ":" not in reference:
@@ -22,6 +28,7 @@ def find_object(reference: str) -> Any:
 
 def label(maker: object) -> str:
     """Return a name for people to read. It has no colon, so nothing is ever imported by it."""
+    maker = getattr(maker, "__wrapped__", maker) if not isinstance(maker, type) else maker
     while isinstance(maker, functools.partial):
         maker = maker.func
     maker = getattr(maker, "unwrapped", maker) if not isinstance(maker, type) else maker

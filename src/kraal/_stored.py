@@ -9,9 +9,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-import gymnasium
-
-from kraal._names import find_object, is_own_encoder
+from kraal._names import Withheld, find_object, is_own_encoder
 from kraal._shell import command
 from kraal._turns import spare_numbers
 from kraal._types import Config, Weights
@@ -25,12 +23,12 @@ from kraal.settings.groups import BUILT_IN_CORES
 from kraal.settings.run import RunSettings
 from kraal.store.checkpoints import read_best_policy
 from kraal.store.folder import Description, read_description, read_policy
+from kraal.training import trust
 from kraal.training.own_code import SETTINGS, OwnCode
 from kraal.training.recipe import Recipe
 
 log = logging.getLogger("kraal")
 
-ALREADY_LOADED = ("", "ale_py", "gymnasium")
 APP_REMEDY = "give the folder of its atari_model.py with --app (app= in Python)"
 
 
@@ -77,8 +75,35 @@ class StoredRun:
             own = self._own_model(settings, encoder) if from_application else None
             return make(settings, run.spaces, encoder) if own is None else own
 
-        network = build_network(make_model, weights, run.spaces, run.config, remedy)
+        network = build_network(make_model, weights, run.spaces, self._shown_config(), remedy)
         return Policy(network, self.env_options)
+
+    def _shown_config(self) -> Config:
+        """Return the settings for `policy.config`, from which users build environments."""
+        config = dict(self.run.config)
+        labelled = {"env", "env_kwargs"}.intersection(self.run.own_code)
+        if not labelled and trust.is_signed(config, self.run.signature):
+            return config
+
+        def guarded(name: str, key: str, unusable: bool) -> str:
+            if not unusable or (not labelled and self._vouched_for(name)):
+                return name
+            withheld = Withheld(name)
+            withheld.reason = (
+                f"The run's {key} has {name}, which needs code that a folder cannot give. If you "
+                f"trust that code, give {key} yourself, as in policy.config | {{{key!r}: ...}}."
+            )
+            return withheld
+
+        if isinstance(name := config.get("env_name"), str):
+            unusable = bool(labelled) or trust.env_names_code(name)
+            config["env_name"] = guarded(name, "env_name", unusable)
+        if wrappers := config.get("wrappers"):
+            config["wrappers"] = [
+                guarded(each, "wrappers", trust.wrapper_names_code(each))
+                for each in map(str, wrappers)
+            ]
+        return config
 
     def _own_model(self, settings: RunSettings, encoder: object) -> object | None:
         """Return the model of the application in `app`, or None if Kraal's is the run's."""
@@ -169,16 +194,16 @@ class StoredRun:
                     f"The run had its own {own} ({config[SETTINGS[own]]}), and a folder holds no "
                     f"code. Give it as {own}= to kraal.evaluate, or as a flag to kraal eval."
                 )
-        module, _, rest = name.rpartition(":")
-        plain = module in ALREADY_LOADED and not hasattr(
-            sys.modules.get(module), rest.split(".")[0]
-        )
-        if not ("env_name" in settings or plain or self._vouched_for(name)):
+        if (
+            "env_name" not in settings
+            and trust.env_names_code(name)
+            and not self._vouched_for(name)
+        ):
+            module = name.rpartition(":")[0]
             raise self._untrusted(f"environment is {name}", module, command("--env-name", name))
         for wrapper in () if "wrappers" in settings else config.get("wrappers", ()):
-            module, _, rest = wrapper.rpartition(":")
-            usual = module == "gymnasium.wrappers" and rest in gymnasium.wrappers.__all__
-            if not (usual or self._vouched_for(wrapper)):
+            if trust.wrapper_names_code(wrapper) and not self._vouched_for(wrapper):
+                module = wrapper.rpartition(":")[0]
                 raise self._untrusted(f"wrappers have {wrapper}", module, "--wrappers")
         return replace(EnvOptions.from_config(config), **code.env_options(config))
 

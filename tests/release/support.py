@@ -229,7 +229,10 @@ def check_resume(fixture, folder, which="resumed", framework="torch"):
 
     if which == "resumed":
         amplify_optimiser(run)
-    train(name, app, "--resume", run, "--total_steps", wanted["total_steps"])
+    env_name = description(run)["config"]["env_name"]  # earlier formats have no signature
+    train(
+        name, app, "--resume", run, "--total_steps", wanted["total_steps"], "--env_name", env_name
+    )
 
     rows = history(run)
     assert rows[: len(earlier)] == earlier

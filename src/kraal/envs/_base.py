@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from kraal.capture import opened
 from kraal.envs._spaces import Kind, Spaces
 
 EnvSource = EnvSpec | Callable[..., object]  # a registration, or a class or function to call
@@ -28,6 +29,7 @@ class EnvOptions:
     clip_rewards: bool | None = None  # on for Atari
     max_episode_steps: int | None = None  # a time limit in place of the registered one
 
+    # In a run, each of the next three may be `Captured`, until `opened`.
     env_source: EnvSource | None = None  # in place of looking `env_name` up
     env_kwargs: Mapping[str, object] | None = None
     wrappers: Sequence[str | Callable[..., object]] = ()  # each as module:name, or itself
@@ -43,6 +45,14 @@ class EnvOptions:
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         return cls(**{f.name: config[f.name] for f in fields(cls) if f.name in config})
+
+    def opened(self) -> Self:
+        return replace(
+            self,
+            env_source=opened(self.env_source),
+            env_kwargs=opened(self.env_kwargs),
+            wrappers=opened(self.wrappers),
+        )
 
 
 class Step(NamedTuple):

@@ -4,10 +4,12 @@ import copy
 import difflib
 import importlib
 import inspect
+import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import ale_py  # noqa: F401  (registers the Atari ids)
@@ -22,12 +24,14 @@ from gymnasium.envs.registration import (
 )
 from gymnasium.wrappers import vector as vector_wrappers
 
-from kraal._names import find_object
+from kraal._names import Withheld, find_object
 from kraal._secrets import HIDDEN
+from kraal.capture import Separator, layers
 from kraal.envs._adapters import adapt
 from kraal.envs._atari import AtariEnvs
 from kraal.envs._base import EnvOptions, EnvSource, VectorEnv
 from kraal.envs._encoding import Encoding
+from kraal.envs._folders import InFolder, staying_here
 from kraal.envs._format1 import Format1Encoding
 from kraal.envs._gymnasium import GymnasiumEnvs, close_all
 from kraal.envs._spaces import Spaces
@@ -48,6 +52,10 @@ def make_envs(
     render: bool = False,
 ) -> VectorEnv:
     """Build and reset `count` copies. One seed always gives the same episodes."""
+    options = options.opened()
+    for name in (options.env_name, *options.wrappers):
+        if isinstance(name, Withheld):
+            raise RunError(name.reason)
     source = find_source(options.env_name) if options.env_source is None else options.env_source
     rng, kwargs = np.random.default_rng(seed), dict(options.env_kwargs or {})
     if hidden := [key for key, value in kwargs.items() if _is_hidden(value)]:
@@ -63,17 +71,25 @@ def make_envs(
     if render and (isinstance(source, EnvSpec) or _takes(source, "render_mode")):
         kwargs["render_mode"] = "rgb_array"
     wrappers = [find_object(each) if isinstance(each, str) else each for each in options.wrappers]
-    envs = []
+    separate = Separator(source.entry_point if isinstance(source, EnvSpec) else source, *wrappers)
+    envs, folders = [], []
     try:
         for index in range(options.first_env_index, options.first_env_index + count):
-            envs.append(_build(source, kwargs, index))
-            if render:
-                _ask_for_pictures(envs[-1])
-            for wrapper in wrappers:
-                envs[-1] = wrapper(envs[-1])
+            with staying_here():
+                envs.append(separate(_build(source, kwargs, index)))
+                if render:
+                    _ask_for_pictures(envs[-1])
+                for wrapper in wrappers:
+                    envs[-1] = separate.attributes_of(wrapper(envs[-1]))
+                folders.append(Path.cwd())
+            if options.max_episode_steps:
+                _lift_time_limits(envs[-1])
         if options.first_env_index == 0:  # so not in every actor
             _warn_of_statistics(envs[0])
         adapters = [adapt(env, options) for env in envs]
+        if set(folders) != {Path.cwd()}:
+            for adapter, folder in zip(adapters, folders, strict=True):
+                adapter.env = InFolder(adapter.env, folder)  # type: ignore[misc]
         return GymnasiumEnvs(options, encoding, adapters, rng, restorable)
     except BaseException:
         with suppress(Exception):
@@ -87,7 +103,7 @@ def _is_hidden(value: object) -> bool:
 
 def _build(source: EnvSource, kwargs: dict[str, Any], index: int) -> object:
     maker = source.entry_point if isinstance(source, EnvSpec) else source
-    if isinstance(maker, str):
+    if isinstance(source, EnvSpec) and isinstance(maker, str):
         maker = load_env_creator(maker)
     own = copy.deepcopy(kwargs)
     if _takes(maker, "env_index"):
@@ -97,6 +113,13 @@ def _build(source: EnvSource, kwargs: dict[str, Any], index: int) -> object:
     if maker is None:  # it is registered only as a vector environment
         return gymnasium.make_vec(source, **own)
     return gymnasium.make(source, disable_env_checker=True, **own)
+
+
+def _lift_time_limits(env: object) -> None:
+    """Kraal counts the steps itself, so Gymnasium's own limit must not end an episode first."""
+    for layer in layers(env):
+        if isinstance(layer, gymnasium.wrappers.TimeLimit):
+            layer._max_episode_steps = sys.maxsize
 
 
 def _ask_for_pictures(env: Any) -> None:
@@ -129,7 +152,7 @@ def _takes(maker: object, parameter: str) -> bool:
 def describe(options: EnvOptions) -> Spaces:
     """Return the spaces that `make_envs` would have, or raise ValueError with cause and remedy."""
     try:
-        with closing(make_envs(options, 1, seed=0)) as envs:
+        with staying_here(), closing(make_envs(options, 1, seed=0)) as envs:
             spaces, late_masks = envs.spaces, False
             unknown = options.known_spaces is None and not spaces.masked
             if isinstance(envs, GymnasiumEnvs) and envs.may_be_masked and unknown:

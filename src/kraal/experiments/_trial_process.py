@@ -28,7 +28,7 @@ def main() -> None:
         os.set_inheritable(descriptor, False)
     threading.Thread(target=_end_with, args=(lifeline,), daemon=True).start()
     try:
-        _train(**pickle.load(sys.stdin.buffer))
+        _train(**pickle.load(sys.stdin.buffer).values)
         outcome, status = "finished", 0
     except RunError as error:
         print(error, file=sys.stderr)
@@ -56,15 +56,10 @@ def _train(
     recipe: "str | Recipe",
     callbacks: "list[Callback]",
     arguments: dict[str, Any],
-    registration: object,
     script: str | None,
 ) -> None:
-    import gymnasium
-
     from kraal.api import train
 
-    if isinstance(registration, gymnasium.envs.registration.EnvSpec):
-        gymnasium.registry[registration.id] = registration
     if script:  # the modules beside it are sent to a cluster's actors
         sys.modules["__main__"].__file__ = script
     keep_freed_memory()

@@ -11,9 +11,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import cloudpickle
-
 from kraal._types import Row
+from kraal.capture import Capture
 from kraal.experiments.plan import Candidate
 from kraal.experiments.runs import STEPS, TRIAL_FILE, read_trial
 from kraal.settings.run import RunSettings
@@ -72,16 +71,17 @@ class Trial:
             "recipe": recipe,
             "callbacks": callbacks,
             "arguments": {**self.candidate.arguments, **overrides, **own},
-            "registration": resolved and resolved.env.env_source,
             "script": getattr(sys.modules["__main__"], "__file__", None),
         }
+        assert resolved is not None
+        captured = Capture(job, [recipe, *callbacks, *resolved.held.capture.code])
         with disk_errors(), ExitStack() as handed_over:
             own_folder(self.folder)
             self.note("running")
             log = handed_over.enter_context(drop_link(self.folder / LOG).open("ab"))
             self._report = self._files.enter_context(tempfile.TemporaryFile())
             orders = handed_over.enter_context(tempfile.TemporaryFile())
-            orders.write(pickle.dumps(sys.path) + cloudpickle.dumps(job))
+            orders.write(pickle.dumps(sys.path) + pickle.dumps(captured))
             orders.seek(0)
             theirs, ours = os.pipe()  # it closes however this process ends, and the trial sees it
             handed_over.callback(os.close, theirs)

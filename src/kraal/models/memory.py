@@ -6,7 +6,7 @@ So whatever stores or sends states need not know the core.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,7 @@ from kraal.envs import Spaces
 from kraal.errors import SettingsError
 from kraal.models.cores import CORES, CoreState
 from kraal.models.layers import Dense
+from kraal.models.own_module import own_and_spare, require_all_saved, save_random_tensors
 from kraal.ops import mode
 
 
@@ -152,6 +153,8 @@ def _own_core(make: Callable[[int], nn.Module], features: int) -> tuple[nn.Modul
         ) from error
     if not isinstance(core, nn.Module) or not hasattr(core, "initial_state"):
         raise SettingsError(f"{name} must be a torch.nn.Module that has initial_state(rows).")
+    core, spare = own_and_spare(core, lambda: make(features), name)
+    save_random_tensors(core, spare)
     inputs, first = torch.zeros(steps, rows, features), torch.zeros(steps, rows, dtype=torch.bool)
     try:
         with mode(core, training=False), torch.no_grad():
@@ -175,4 +178,10 @@ def _own_core(make: Callable[[int], nn.Module], features: int) -> tuple[nn.Modul
         raise SettingsError(
             f"{name} turns a state of shapes {before} into {after}. Keep the shapes the same."
         )
+    examples = torch.linspace(-1, 1, inputs.numel()).view_as(inputs)
+
+    def run(each: Any) -> Tensor:
+        return each(examples.clone(), each.initial_state(rows), first)[0]
+
+    require_all_saved(core, spare, run, name)
     return core, outputs.shape[2]

@@ -10,10 +10,12 @@ from gymnasium import Space
 from torch import Tensor, nn
 
 from kraal._names import label
+from kraal.capture import Copier
 from kraal.envs import Spaces
-from kraal.envs._nests import from_json, nest
+from kraal.envs._nests import from_json, leaves, nest
 from kraal.envs._observations import encoder_space
 from kraal.errors import SettingsError
+from kraal.models.own_module import own_and_spare, require_all_saved, save_random_tensors
 from kraal.ops import mode
 
 OwnEncoder = Callable[[Space], nn.Module] | nn.Module
@@ -38,7 +40,8 @@ def own_trunk(spaces: Spaces, encoder: OwnEncoder) -> tuple[nn.Module, int]:
     """Build the user's encoder, and find its width by a trial pass."""
     name, space = label(encoder), own_space(spaces)
     try:
-        trunk = copy.deepcopy(encoder) if isinstance(encoder, nn.Module) else encoder(space)
+        make = Copier(encoder) if isinstance(encoder, nn.Module) else encoder
+        trunk = make(space)
     except Exception as error:
         raise SettingsError(
             f"The encoder {name} cannot be built ({error!r}). It is called with one argument, "
@@ -48,6 +51,8 @@ def own_trunk(spaces: Spaces, encoder: OwnEncoder) -> tuple[nn.Module, int]:
         raise SettingsError(
             f"The encoder {name} gave a {type(trunk).__name__}. Give a torch.nn.Module."
         )
+    trunk, spare = own_and_spare(trunk, lambda: make(space), f"The encoder {name}")
+    save_random_tensors(trunk, spare)
     with suppress(RuntimeError):  # a TorchScript module takes no hooks
         trunk.register_forward_pre_hook(_copy_inputs)
 
@@ -74,4 +79,20 @@ def own_trunk(spaces: Spaces, encoder: OwnEncoder) -> tuple[nn.Module, int]:
         raise SettingsError(
             f"The encoder {name} returns {features.dtype}. Return float32, by .float()."
         )
+    require_all_saved(trunk, spare, lambda each: each(_examples(spaces)), f"The encoder {name}")
     return trunk, shape[1]
+
+
+def _examples(spaces: Spaces, rows: int = 3) -> object:
+    """Return a batch that is the same each time. Zeros would hide a projection."""
+    space, tensors = own_space(spaces), []
+    for (_, leaf), part in zip(leaves(space), spaces.inputs, strict=True):
+        if np.dtype(part.dtype).kind == "f":
+            values = np.random.default_rng(0).uniform(-1, 1, (rows, *part.shape))
+            values = values.clip(getattr(leaf, "low", 0), getattr(leaf, "high", 1))
+        else:
+            leaf = copy.deepcopy(leaf)
+            leaf.seed(0)
+            values = np.reshape([leaf.sample() for _ in range(rows)], (rows, *part.shape))
+        tensors.append(torch.as_tensor(values.astype(part.dtype)))
+    return nest(space, iter(tensors).__next__)

@@ -18,7 +18,7 @@ _OUT_OF_BAND_BYTES = 8192  # below this, keeping a buffer apart costs more than 
 _SCALARS = frozenset({types.NoneType, bool, int, float, str})
 
 
-class _Pickler(cloudpickle.Pickler):
+class Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> object:
         if isinstance(value, type):
             if "_kraal_options" in vars(value) and not found_by_name(value):
@@ -56,7 +56,7 @@ def dumps(value: object) -> list[Part]:
         return False
 
     file = io.BytesIO()
-    _Pickler(file, protocol=5, buffer_callback=keep_in_band).dump(value)
+    Pickler(file, protocol=5, buffer_callback=keep_in_band).dump(value)
     parts[0] = file.getvalue()
     return parts
 

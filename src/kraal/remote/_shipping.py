@@ -98,6 +98,11 @@ def _walk(root: str) -> Iterator[Path]:
         yield from (Path(parent, name) for name in (*folders, *files))
 
 
+def as_in_driver(text: str) -> str:
+    """Turn a path in this actor's private folder into the one that it mirrors."""
+    return text if _root is None else text.removeprefix(str(_root))
+
+
 def search_path() -> SearchPath:
     """Where this process looks for modules now, for an actor that it is about to create."""
     entries = [Path(entry).resolve() for entry in sys.path if entry]

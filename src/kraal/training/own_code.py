@@ -1,24 +1,30 @@
 """The user's environment, wrappers and encoder: finding them, and getting them to the actors."""
 
+import functools
 import glob
 import json
 import os
 import reprlib
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvSpec
 
 from kraal._names import NAMED_ENCODERS, find_object, is_own_encoder, label
+from kraal._secrets import without_secrets
 from kraal._types import Config
+from kraal.capture import Capture, Captured, Copier, UnpicklableError, fingerprint, portable
+from kraal.envs import EnvOptions
 from kraal.envs._make import find_source
-from kraal.remote._pickling import send_by_value_unless_importable
+from kraal.errors import SettingsError
+from kraal.settings.code import Code
+from kraal.settings.run import RunSettings
 
 # Python's name for each argument that may be an object, and the setting that holds its label.
 SETTINGS = {
@@ -42,7 +48,7 @@ class OwnCode:
         if (env := settings.pop("env", None)) is not None:
             settings["env_name"] = env
             if not isinstance(env, str):
-                settings["env_name"], objects["env"] = label(env), _as_source(env)
+                settings["env_name"], objects["env"] = label(env), env
         if not isinstance(encoder := settings.get("encoder"), str | None):
             name = label(encoder)
             objects["encoder"] = encoder
@@ -67,8 +73,47 @@ class OwnCode:
             key: self.objects[key] for key in ("wrappers", "env_kwargs") & self.objects.keys()
         }
         if "env" in self.objects:
-            return options | {"env_source": self.objects["env"]}
+            return options | {"env_source": self._env_source}
         return options | {"env_source": _registered_here(config["env_name"])}
+
+    @functools.cached_property
+    def _env_source(self) -> object:
+        return _as_maker("env", self.objects["env"], "step")
+
+    def pieces(self, settings: RunSettings, encoder: object) -> dict[str, object]:
+        """Return all the code that the settings stand for, and the data that they only label."""
+        found: dict[str, object] = {key: code.value for key, code in settings.code.items()}
+        with suppress(Exception):  # building the environment says what is wrong
+            named = "env" not in self.objects
+            found["env"] = find_source(settings.env_name) if named else self.objects["env"]
+            if wrappers := self.objects.get("wrappers", settings.wrappers):
+                found["wrappers"] = [find_object(w) if isinstance(w, str) else w for w in wrappers]
+        if kwargs := self.objects.get("env_kwargs"):
+            found["env_kwargs"] = {k: v for k, v in kwargs.items() if not _is_json(v)}
+        if is_own_encoder(encoder):
+            found["encoder"] = encoder
+        return found
+
+    def capture(self, settings: RunSettings, encoder: object) -> "HeldCode":
+        """Call this before any of the code has run, or raise SettingsError."""
+        pieces = self.pieces(settings, encoder)
+        try:
+            sent = self.env_options(dict(settings))
+            if "encoder" in pieces:
+                sent["encoder"] = _as_maker("encoder", encoder, "state_dict")
+            if "core" in pieces:
+                sent["core"] = pieces["core"]
+            code = [*pieces.values(), *pieces.get("wrappers", ())]  # type: ignore[misc]
+            if isinstance(spec := pieces.get("env"), EnvSpec):
+                code.append(spec.id)
+            capture = Capture(sent, code)
+            return HeldCode(capture, {key: fingerprint(value) for key, value in pieces.items()})
+        except UnpicklableError as error:
+            name = error.key.removesuffix("_source")
+            shown = without_secrets(getattr(settings, SETTINGS.get(name, name)), name)
+            raise SettingsError(f"{name} = {shown!r}: {error}") from error
+        except ValueError as error:
+            raise SettingsError(str(error)) from error
 
     def encoder(self, reference: str | None) -> Any:
         """Return the user's encoder, the name of one of Kraal's, or None; or raise ValueError."""
@@ -81,6 +126,27 @@ class OwnCode:
         if not callable(found := find_object(reference)):
             raise ValueError(f"it is a {type(found).__name__}. Name a class or a function")
         return found
+
+
+@dataclass(frozen=True)
+class HeldCode:
+    """The user's code as it was when the run began. Its methods put that in place of the live."""
+
+    capture: Capture
+    fingerprint: dict[str, str]
+
+    def env(self, options: EnvOptions) -> EnvOptions:
+        keys = self.capture.values.keys() - {"encoder", "core"}
+        captured: dict[str, Any] = {key: Captured(self.capture, key) for key in keys}
+        return replace(options, **captured)
+
+    def encoder(self, encoder: object) -> object:
+        return Captured(self.capture, "encoder") if "encoder" in self.capture.values else encoder
+
+    def settings(self, settings: RunSettings) -> RunSettings:
+        if (core := settings.code.get("core")) is None:
+            return settings
+        return settings.model_copy(update={"core": Code(core.name, Captured(self.capture, "core"))})
 
 
 def _by_name_if_usual(wrapper: object) -> object:
@@ -104,45 +170,30 @@ def _is_json(value: object) -> bool:
         return False
 
 
-@dataclass(frozen=True)
-class _Copier:
-    """Makes environments from one that is already built."""
-
-    original: object
-
-    def __call__(self) -> object:
-        return cloudpickle.loads(cloudpickle.dumps(self.original))
-
-
-def _as_source(env: object) -> object:
-    built = not isinstance(env, type) and hasattr(env, "step")
-    return _Copier(env) if built else env
+def _as_maker(key: str, value: object, method: str) -> object:
+    """Return a function that makes copies of `value` if it is already built, and else itself."""
+    if isinstance(value, type) or not hasattr(value, method):
+        return value
+    try:
+        return Copier(value)
+    except Exception as error:
+        raise UnpicklableError(key, error) from error
 
 
-def _registered_here(env_name: str) -> EnvSpec | None:
-    """Actors have not seen what this program registered, so they are sent the registration."""
-    if ":" in env_name:
+def _registered_here(env_name: str) -> Any:
+    """Actors have not seen what this program registered or defined, so they are sent that."""
+    if env_name.rpartition(":")[0] not in ("", "__main__"):
         return None
     try:
-        spec = find_source(env_name)
+        source = find_source(env_name)
     except ValueError:
         return None  # the recipe says so, unless the name is one of its own
-    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-        return replace(spec, entry_point=load_env_creator(spec.entry_point))
-    return spec
+    return portable(source) if isinstance(source, EnvSpec) else source
 
 
 def check_picklable(value: object) -> None:
-    """Raise ValueError unless `value` can be sent to an actor."""
-    for each in value if isinstance(value, tuple) else [getattr(value, "entry_point", value)]:
-        send_by_value_unless_importable(str(getattr(getattr(each, "func", each), "__module__", "")))
-    try:
-        cloudpickle.dumps(value)
-    except Exception as error:
-        raise ValueError(
-            f"it cannot be pickled for the actors ({error}). Let it create its locks, files and "
-            "connections when it is built, and use none that exist already"
-        ) from error
+    """Raise ValueError unless `value` can be sent to another process."""
+    Capture({"": value}, value if isinstance(value, tuple) else [value])
 
 
 def files_to_ship(env_name: str) -> list[str]:

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 
+from kraal.envs._folders import staying_here
 from kraal.ops import ops_for
 
 _lock = threading.Lock()
@@ -18,7 +19,7 @@ _restore = ExitStack()
 
 @contextmanager
 def borrowed() -> Iterator[None]:
-    """Afterwards put back random states and the thread count, and free what a run has left.
+    """Afterwards put back the folder, random states and thread count, and free what a run left.
 
     These belong to the whole process, so with runs in several threads, the last to end does it.
     """
@@ -28,6 +29,7 @@ def borrowed() -> Iterator[None]:
     threads = torch.get_num_threads()  # each thread has a count of its own too
     with _lock:
         if not _borrowers:
+            _restore.enter_context(staying_here())
             _restore.callback(random.setstate, random.getstate())
             _restore.callback(np.random.set_state, np.random.get_state())
             _restore.enter_context(ops_for("torch").preserved())

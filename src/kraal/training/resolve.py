@@ -24,8 +24,9 @@ from kraal.settings.inputs import read_file, read_flags
 from kraal.settings.run import RunSettings
 from kraal.store.folder import Description, Origin, holds_run, read_description
 from kraal.trackers._tracker import chosen_tracker, missing_tracker
+from kraal.training import trust
 from kraal.training.footprint import Need, require_room
-from kraal.training.own_code import SETTINGS, OwnCode, check_picklable
+from kraal.training.own_code import SETTINGS, HeldCode, OwnCode
 from kraal.training.recipe import Recipe
 
 ENV_SETTINGS = {field.name for field in fields(EnvOptions)}
@@ -41,6 +42,11 @@ class Resolved(NamedTuple):
     own_code: list[str]
     needs: list[Need]
     origin: Origin
+    held: HeldCode
+
+    @property
+    def fingerprint(self) -> dict[str, str]:
+        return self.held.fingerprint
 
 
 def resolve(recipe: Recipe, argv: Sequence[str]) -> Resolved:
@@ -57,7 +63,7 @@ def resolve_arguments(recipe: Recipe, arguments: Config, problems: Sequence[str]
     run = None if resume is None else _run_to_resume(recipe, resume, code, given)
     stored: dict[str, Any] = {}
     if run is not None:
-        stored = _stored_settings(recipe, run, check, given) | {"run_dir": resume}
+        stored = _stored_settings(recipe, run, check, given, resume or "") | {"run_dir": resume}
     chosen = stored | given
     edits = check.valid(recipe.edits)
     preset_name = (edits | chosen).get("preset")
@@ -89,6 +95,11 @@ def resolve_arguments(recipe: Recipe, arguments: Config, problems: Sequence[str]
         return config | code.env_options(config) | {"raw_obs": raw, "known_spaces": known}
 
     settings, spaces = merged(None), None
+    encoder = _find_encoder(check, recipe, settings, code)
+    try:
+        held = code.capture(settings, encoder)
+    except SettingsError as error:
+        raise SettingsError(*check.problems, *error.problems) from error
     try:
         before = settings.model_dump(include=ENV_SETTINGS)
         spaces = recipe.describe(env_config(settings))
@@ -107,7 +118,6 @@ def resolve_arguments(recipe: Recipe, arguments: Config, problems: Sequence[str]
         check.reject("eval_interval_steps", settings.eval_interval_steps, remedy)
     if (tracker := chosen_tracker(settings)) and (remedy := missing_tracker(tracker)):
         check.reject("tracker", tracker, remedy)
-    encoder = _find_encoder(check, recipe, settings, code)
     if isinstance(encoder, str) and spaces is not None and not spaces.pixels:
         check.reject("encoder", encoder, "it reads pictures, and there are none. Leave it out")
     for key, own in settings.code.items():
@@ -121,23 +131,15 @@ def resolve_arguments(recipe: Recipe, arguments: Config, problems: Sequence[str]
         raise SettingsError(*check.problems)
 
     env = replace(EnvOptions.from_config(env_config(settings)), known_spaces=spaces)
-    sent = {"env": env.env_source, **code.objects, "encoder": encoder}
-    if "core" in settings.code:
-        sent["core"] = settings.code["core"].value
-    for name, value in sent.items():
-        try:
-            check_picklable(value)
-        except ValueError as error:
-            raise SettingsError(
-                f"{name} = {getattr(settings, SETTINGS.get(name, name))!r}: {error}"
-            ) from error
+    held.capture.modules.add_sources()  # building the environment may have imported more
+    env, encoder, settings = held.env(env), held.encoder(encoder), held.settings(settings)
     needs = list(recipe.memory_needs(settings, spaces))
     require_room(needs, settings, device, settings.master_address == "local")
     origin = recipe.origin(settings, spaces, encoder) if recipe.origin else Origin()
     if run is not None:
         _require_same_application(run, origin, str(resume))
     resuming, own_code = run is not None, list(code.objects)
-    return Resolved(settings, spaces, device, resuming, env, encoder, own_code, needs, origin)
+    return Resolved(settings, spaces, device, resuming, env, encoder, own_code, needs, origin, held)
 
 
 def _field_defaults(schema: type[RunSettings]) -> dict[str, Any]:
@@ -195,6 +197,28 @@ def _run_to_resume(recipe: Recipe, folder: str, code: OwnCode, given: Config) ->
     return run
 
 
+def _require_trust(recipe: Recipe, run: Description, stored: Config, folder: str) -> None:
+    """Code that only the folder names is imported only if this user has signed the folder."""
+    if trust.is_signed(run.config, run.signature):
+        return
+    recipes_own = [_field_defaults(recipe.schema), recipe.defaults(run.spaces), recipe.edits]
+    recipes_own += recipe.presets.values()
+    flags = []
+    for key, value in stored.items():
+        is_code = isinstance(value, Code) and ":" in value.name
+        if not (is_code or trust.needs_trust(key, value)):
+            continue
+        plain = value.name if is_code else value
+        if not any(own.get(key) == plain for own in recipes_own):
+            flags += [f"--{key}", ",".join(plain) if isinstance(plain, list) else plain]
+    if flags:
+        raise SettingsError(
+            f"resume = {folder!r}: going on would run code that this folder names, and it lacks "
+            f"the signature of a run of yours. If you trust that code, name it yourself, as "
+            f"arguments in Python or with: {command(*flags)}"
+        )
+
+
 def _edited_application(files: Sequence[str], folder: str) -> str:
     return (
         f"resume = {folder!r}: that run was trained by an application with its own "
@@ -219,13 +243,15 @@ def _require_same_application(run: Description, origin: Origin, folder: str) -> 
 
 
 def _stored_settings(
-    recipe: Recipe, run: Description, check: Checker, given: Config
+    recipe: Recipe, run: Description, check: Checker, given: Config, folder: str
 ) -> dict[str, Any]:
     """A setting that is newer than the run takes its field's default."""
-    config = {key: value for key, value in run.config.items() if key not in given}
-    replaced = {key: value for key, value in run.config.items() if key in given}
-    stored = _field_defaults(recipe.schema) | check.valid(config)
-    stored |= check.valid(replaced, load_code=False)
+    stored = _field_defaults(recipe.schema) | check.valid(run.config, load_code=False)
+    kept = {key: value for key, value in stored.items() if key not in given}
+    _require_trust(recipe, run, kept, folder)
+    for key, value in kept.items():
+        if isinstance(value, Code):
+            stored[key] = check.valid({key: value}).get(key, value)
     return recipe.schema.fit_stored(stored, given)
 
 

@@ -18,6 +18,7 @@ from kraal.ops import ops_for
 from kraal.store import folder
 from kraal.store.checkpoints import Checkpoints, NoCheckpointError
 from kraal.store.history import History
+from kraal.training import trust
 from kraal.training.metrics import Metrics
 from kraal.training.recipe import Learner, Recipe, Run
 from kraal.training.resolve import Resolved
@@ -99,7 +100,15 @@ def start(
             config = settings.model_dump(mode="json", exclude={"run_dir"})
             own_model, probe, edited = resolved.origin
             description = folder.Description(
-                recipe.name, config, run.spaces, own_model, resolved.own_code, probe, list(edited)
+                recipe.name,
+                config,
+                run.spaces,
+                own_model,
+                resolved.own_code,
+                probe,
+                list(edited),
+                fingerprint=resolved.fingerprint,
+                signature=trust.sign(config),
             )
             folder.write_description(path, description)
             return cleanup.enter_context(closing(History(path, first_step)))

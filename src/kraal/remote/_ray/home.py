@@ -1,4 +1,4 @@
-"""What a machine remembers between commands: its token, and the nodes that it runs."""
+"""What a machine remembers between commands: its secrets, and the nodes that it runs."""
 
 import dataclasses
 import json
@@ -48,6 +48,14 @@ def token(create: bool = False) -> str:
     if not (value and value.isascii() and value.isprintable()):
         raise ClusterError(f"{token_source()} does not hold a token. Delete it. {TOKEN_REMEDY}")
     return value
+
+
+def run_key(create: bool) -> bytes:
+    """Return the secret with which this user signs run folders, or raise OSError if none exists."""
+    path = folder() / "run-key"
+    if create:
+        _create_secret(path, f"{secrets.token_hex(32)}\n".encode())
+    return _read_secret(path).strip()
 
 
 def _create_secret(path: Path, content: bytes) -> None:
