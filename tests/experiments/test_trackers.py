@@ -89,6 +89,7 @@ def test_rows_are_sent_after_an_outage_and_again_from_a_checkpoint(tmp_path, mon
 
     class Flaky:
         id = place = "record"
+        queues, last_step = False, None
         __init__ = describe = lambda self, *arguments: None
 
         def send(self, rows):
@@ -108,6 +109,31 @@ def test_rows_are_sent_after_an_outage_and_again_from_a_checkpoint(tmp_path, mon
     assert sender.attempt(None)
     assert sent == [10, 20, 30, 25]
     assert [kind for kind in said if kind != "busy"] == ["down", "up"]
+
+
+def test_rows_that_were_only_queued_are_sent_again(tmp_path, monkeypatch):
+    queued = []
+
+    class Queueing:
+        id = place = "record"
+        queues, last_step = True, -1
+        __init__ = describe = finish = lambda self, *arguments: None
+
+        def send(self, rows):
+            queued.extend(row["sample_steps"] for row in rows)
+
+    def job(server_has, ending=None):
+        queued.clear()
+        Queueing.last_step = server_has
+        assert _sender.Sender(Job("q", str(run), 30, {}, {}), lambda *_: None).attempt(ending)
+        return queued, json.loads((run / "q.json").read_text())["steps"]
+
+    monkeypatch.setitem(_sender.SERVICES, "q", Queueing)
+    run = write_run(tmp_path / "run", {10: 1, 20: 2, 30: 3})
+    assert job(server_has=-1) == ([10, 20, 30], -1)
+    assert job(server_has=10) == ([20, 30], 10)
+    assert job(server_has=None, ending="finished") == ([20, 30], 30)
+    assert job(server_has=30) == ([], 30)
 
 
 def test_a_missing_library_is_named_before_training(monkeypatch):

@@ -4,6 +4,7 @@ import importlib
 import json
 import os
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -12,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from kraal._secrets import hide_secrets
 from kraal.store.storage import drop_link
 from kraal.trackers._protocol import LONGEST_S, Job
 from kraal.trackers._services import SERVICES, VARIABLES, Service, locked
@@ -20,7 +22,10 @@ POLL_S, LONGEST_PAUSE_S, BATCH_ROWS = 1.0, 60.0, 20
 
 
 class Sender:
-    """`TRACKER.json` in the run folder holds the record's id, and the last step that it has."""
+    """`TRACKER.json` in the run folder holds the record's id, and the last step that it has.
+
+    It also holds the last step that was `queued`. Only the server can say how far those came.
+    """
 
     def __init__(self, job: Job, say: Callable[[str, str], None]) -> None:
         self._job, self._say = job, say
@@ -30,15 +35,22 @@ class Sender:
         self._service: Service | None = None
         self._down = False
         self._id: str | None = None
-        self._sent = -1
+        self._sent = self._queued = -1
         with suppress(OSError, ValueError, LookupError, TypeError):
             state = json.loads(self._path.read_bytes())
-            self._id, self._sent = state["id"], min(state["steps"], job.steps)
+            self._id, self._sent = state["id"], state["steps"]
+            self._queued = state.get("queued", self._sent)
+        self._last_queued = self._queued  # by the sender before this one
+        self._go_back_to(job.steps)
+
+    def _go_back_to(self, steps: int) -> None:
+        self._sent, self._queued = min(self._sent, steps), min(self._queued, steps)
         self._save()
 
     def _save(self) -> None:
         partial = self._path.with_name(f".{self._path.name}")
-        drop_link(partial).write_text(json.dumps({"id": self._id, "steps": self._sent}) + "\n")
+        state = {"id": self._id, "steps": self._sent, "queued": self._queued}
+        drop_link(partial).write_text(json.dumps(state) + "\n")
         partial.replace(self._path)
 
     def attempt(self, ending: str | None) -> bool:
@@ -48,13 +60,16 @@ class Sender:
             service = self._service = self._service or self._open()
             self._send(service)
             if news:
-                self._say("up", service.place)
+                self._say("up", hide_secrets(service.place))
             if ending:
                 service.finish(ending)
+                self._sent = self._queued
+                self._save()
         except Exception as error:
             if not self._down:
-                traceback.print_exc()
-                self._say("down", " ".join(str(error).split())[:200] or type(error).__name__)
+                print(hide_secrets(traceback.format_exc()), file=sys.stderr)
+                cause = " ".join(hide_secrets(str(error)).split())
+                self._say("down", cause[:200] or type(error).__name__)
             self._down = True
         else:
             self._down = False
@@ -65,7 +80,9 @@ class Sender:
         service = SERVICES[self._job.tracker](self._folder, self._id, self._job.options)
         if service.id != self._id:
             self._id, self._sent = service.id, -1
-            self._save()
+        elif service.last_step is not None and service.last_step <= self._last_queued:
+            self._sent = min(self._queued, service.last_step)
+        self._go_back_to(self._sent)
         service.describe({"recipe": recipe, **self._job.settings})
         return service
 
@@ -74,7 +91,8 @@ class Sender:
         path = self._folder / "metrics.jsonl"
         if self._metrics and not os.path.samestat(os.fstat(self._metrics.fileno()), path.stat()):
             self._metrics.close()
-            self._metrics, self._sent = None, min(self._sent, self._job.steps)
+            self._metrics = None
+            self._go_back_to(self._job.steps)
         self._metrics = self._metrics or path.open("rb")
         return self._metrics
 
@@ -87,7 +105,7 @@ class Sender:
                     metrics.seek(-len(line), os.SEEK_CUR)
                     break
                 with suppress(ValueError, LookupError, TypeError):  # a damaged line
-                    if (row := json.loads(line))["sample_steps"] > self._sent:
+                    if (row := json.loads(line))["sample_steps"] > self._queued:
                         rows.append({key: value for key, value in row.items() if value is not None})
             if not rows:
                 return
@@ -97,7 +115,9 @@ class Sender:
                 metrics.seek(start)
                 raise
             self._say("busy", "")
-            self._sent = int(rows[-1]["sample_steps"])
+            self._queued = int(rows[-1]["sample_steps"])
+            if not service.queues:
+                self._sent = self._queued
             self._save()
 
 

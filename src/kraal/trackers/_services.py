@@ -32,6 +32,8 @@ class Service(Protocol):
 
     id: str
     place: str  # where people find the record
+    queues: bool  # `send` only queues its rows, which have arrived once `finish` returns
+    last_step: int | None  # of the rows that its server had at the start, or None if it cannot say
 
     def describe(self, settings: Mapping[str, object]) -> None: ...
 
@@ -54,9 +56,12 @@ def _sweep_of(folder: Path) -> str | None:
 
 
 class WandbService:
+    queues = True
+
     def __init__(self, folder: Path, known_id: str | None, options: Mapping[str, Any]) -> None:
         import wandb
 
+        os.umask(0o077)  # its logs and its offline records hold the server's address as it is
         usual: dict[str, object] = {"project": PROJECT, "name": folder.name, "dir": folder}
         usual = {k: v for k, v in usual.items() if f"WANDB_{k.upper()}" not in os.environ}
         if "WANDB_RUN_GROUP" not in os.environ:
@@ -70,6 +75,9 @@ class WandbService:
         # The library's own step may only rise, and a resumed run goes back to its checkpoint.
         self._run.define_metric("*", step_metric=STEPS)
         self.id, self.place = self._run.id, self._run.url or str(Path(self._run.dir).parent)
+        self.last_step: int | None = None
+        if not self._run.offline:
+            self.last_step = int(self._run.summary.get(STEPS, -1))
 
     def describe(self, settings: Mapping[str, object]) -> None:
         self._run.config.update(dict(settings), allow_val_change=True)
@@ -79,10 +87,17 @@ class WandbService:
             self._run.log(dict(row))
 
     def finish(self, ending: str) -> None:
+        notes = Path(self._run.settings.log_internal)
         self._run.finish(exit_code=int(ending != "finished"))
+        # When the library gives up on a server, it returns as usual, and says so only here.
+        if notes.is_file() and b"filestream: fatal error" in notes.read_bytes():
+            raise ConnectionError("the server did not take all rows")
 
 
 class MlflowService:
+    queues = False
+    last_step: int | None = None
+
     def __init__(self, folder: Path, known_id: str | None, options: Mapping[str, Any]) -> None:
         import mlflow
 

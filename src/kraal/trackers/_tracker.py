@@ -8,7 +8,6 @@ import json
 import logging
 import math
 import os
-import shlex
 import signal
 import subprocess
 import sys
@@ -20,7 +19,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from kraal._lazy import installed
-from kraal.errors import SettingsError
+from kraal._secrets import without_secrets
+from kraal._shell import command
+from kraal.errors import RunError, SettingsError
+from kraal.store.folder import read_description
 from kraal.store.storage import drop_link
 from kraal.trackers._protocol import LONGEST_S, SILENCE_S, Job
 
@@ -54,7 +56,7 @@ class Tracker:
         key = self.name, folder.absolute()
         if key in _followed:
             return
-        settings = run.settings.model_dump(mode="json", exclude={"run_dir"})
+        settings = without_secrets(run.settings.model_dump(mode="json", exclude={"run_dir"}))
         job = Job(self.name, str(key[1]), run.metrics.steps, settings, self._options)
         try:
             sender = _Sender(job)
@@ -134,7 +136,8 @@ class _Sender:
         self._job, self._log = job, Path(job.folder, f"{job.tracker}.log")
         self._down = self._complete = False
         self._heard_at = math.inf  # a library may take long to load, and that is no silence
-        with drop_link(self._log).open("ab") as errors:
+        drop_link(self._log).touch(mode=0o600)  # a library may print a URL with its password
+        with self._log.open("ab") as errors:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "kraal.trackers._sender"],
                 stdin=subprocess.PIPE,
@@ -179,5 +182,14 @@ class _Sender:
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
         if not self._complete:
-            again = f"kraal train --resume {shlex.quote(self._job.folder)} --tracker {name}"
-            log.warning("%s lacks some rows; see %s. To send them: %s", name, self._log, again)
+            log.warning("%s lacks some rows; see %s. %s", name, self._log, self._remedy())
+
+    def _remedy(self) -> str:
+        folder, name = self._job.folder, self._job.tracker
+        with suppress(RunError):
+            run = read_description(Path(folder))
+            by_flags = not (run.own_code or run.edited or self._job.options)
+            if by_flags and not any(str(value).startswith("own ") for value in run.config.values()):
+                again = command("kraal", "train", "--resume", folder, "--tracker", name)
+                return f"To send them: {again}"
+        return "To send them, resume the run with the same code and the same tracker."
