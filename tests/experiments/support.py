@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+from dataclasses import replace
 from types import SimpleNamespace
 
 from kraal.envs import Spaces
@@ -13,10 +14,11 @@ TINY = {"actor_num": 1, "env_num": 4, "sample_batch_steps": 16, "train_batch_siz
 TINY |= {"epochs": 1, "master_address": "local"}
 
 
-def write_run(folder, scores, recipe="ppo", **config):
+def write_run(folder, scores, recipe="ppo", described=None, **config):
     """`scores` is by step, at 10 steps a second, or is one score at step 10."""
     folder.mkdir(parents=True)
     description = Description(recipe, {"env_name": "Task-v0", "lr": 1} | config, Spaces((1,), 2))
+    description = replace(description, **described or {})
     write_description(folder, description)
     rows = (
         {"sample_steps": steps, "elapsed_time_s": steps / 10, "mean_episode_rewards": score}
@@ -34,7 +36,7 @@ def write_seeds(folder, scores, **config):
 class InlineTrial:
     def __init__(self, command, stdin, pass_fds, **options):
         pickle.load(stdin)  # the import path
-        _trial_process._train(**pickle.load(stdin))
+        _trial_process._train(**pickle.load(stdin).values)
         os.write(pass_fds[1], b"finished")
 
     def wait(self, timeout=None):

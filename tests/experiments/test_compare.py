@@ -1,9 +1,11 @@
 import csv
 import itertools
+import json
 import math
 import random
 import statistics
 import tarfile
+import tracemalloc
 from collections import Counter
 from pathlib import Path
 
@@ -93,6 +95,64 @@ def test_missing_and_half_written_runs_are_named_and_skipped(tmp_path):
     assert all(f"Skipped {folder}: " in shown for folder in bad)
     assert kraal.compare(tmp_path, unfinished=True)[0]["scores"] == [2, 1]
     assert "absent: It does not exist" in fail("compare", tmp_path / "absent")
+
+
+def test_a_run_that_was_stopped_is_skipped_and_one_that_a_callback_ended_counts(tmp_path):
+    def write(name, steps, finished, **config):
+        ended = {"ended": {"reason": name, "finished": finished}}
+        return write_run(tmp_path / name, {steps: 1}, described=ended, total_steps=90, **config)
+
+    ended_early = write("callback", 10, finished=True, seed=0)
+    stopped = [write("SIGTERM", 10, False, seed=1), write("owes games", 90, False, seed=2)]
+    killed = write_run(tmp_path / "killed", {90: 1}, total_steps=90, eval_interval_steps=5)
+    comparison = kraal.compare(tmp_path)
+    assert [row["folders"] for row in comparison] == [[str(ended_early)]]
+    assert set(comparison.skipped) == {*stopped, killed}
+    assert "stopped at step 10 of 90: SIGTERM" in comparison.skipped[stopped[0]]
+
+
+def test_runs_of_different_code_under_one_name_are_told_apart(tmp_path):
+    for seed, (digest, score) in enumerate([("aaaaaaaa", 1), ("bbbbbbbb", 9), ("aaaaaaaa", 3)]):
+        fingerprint = {"fingerprint": {"env": digest, "encoder": "same"}}
+        write_run(tmp_path / str(seed), score, described=fingerprint, seed=seed)
+    found = [(row["label"], row["iqm"]) for row in kraal.compare(tmp_path)]
+    assert found == [("env_fingerprint=bbbbbb", 9), ("env_fingerprint=aaaaaa", 2)]
+    old = write_run(tmp_path / "old", 5, seed=7)  # with no fingerprint, as in earlier formats
+    assert [row["seeds"] for row in kraal.compare(tmp_path / "0", old)] == [[0, 7]]
+
+
+def test_a_setting_that_had_no_effect_is_not_shown(tmp_path):
+    write_run(tmp_path / "a", 1, optimizer="adam", soap_beta2=0.5, env_dim=42, seed=0)
+    write_run(tmp_path / "b", 1, optimizer="adam", soap_beta2=0.6, env_dim=84, seed=1)
+    write_run(tmp_path / "c", 3, optimizer="soap", soap_beta2=0.7, env_dim=42, seed=0)
+    write_run(tmp_path / "d", 2, optimizer="soap", soap_beta2=0.8, env_dim=42, seed=0)
+    assert [(row["label"], row["runs"]) for row in kraal.compare(tmp_path)] == [
+        ("optimizer=soap, soap_beta2=0.7", 1),
+        ("optimizer=soap, soap_beta2=0.8", 1),
+        ("optimizer=adam", 2),
+    ]
+
+
+def test_secrets_set_groups_apart_without_being_shown(tmp_path):
+    for i in range(2):
+        write_run(tmp_path / str(i), i, env_kwargs={"secret": f"hunter{i}"})
+    comparison = kraal.compare(tmp_path)
+    assert len({row["label"] for row in comparison}) == 2
+    assert "hunter" not in f"{comparison}{comparison.rows}"
+
+
+def test_memory_follows_the_keys_that_are_compared(tmp_path):
+    run = write_run(tmp_path / "run", 1)
+    row = {"mean_episode_rewards": 1.5} | {f"figure_{i}": i / 7 for i in range(30)}
+    lines = (json.dumps(row | {"sample_steps": steps}) + "\n" for steps in range(5000))
+    (run / METRICS).write_text("".join(lines))
+    kraal.compare(run)  # for its imports
+    tracemalloc.start()
+    try:
+        assert kraal.compare(run, target=1)[0]["steps"] == 4999
+        assert tracemalloc.get_traced_memory()[1] < 100 * 5000
+    finally:
+        tracemalloc.stop()
 
 
 def test_text_stays_text_in_a_spreadsheet_and_a_terminal(tmp_path):

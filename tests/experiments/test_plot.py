@@ -19,15 +19,38 @@ def test_seeds_share_a_line_and_a_band_over_the_steps_that_all_have(tmp_path):
     ]
     figure = kraal.plot([*folders, folders[0]])
     assert [text.get_text() for text in figure.legends[0].texts] == ["lr=1 (2 runs)", "lr=2"]
-    by_steps, by_time, speed, lag = figure.axes
+    by_steps, loss = figure.axes
     _, longer, mean, other = (line.get_xydata().tolist() for line in by_steps.lines)
     assert mean == [[10, 5], [20, 20], [30, 35]]
     assert (longer[-1], other) == ([40, 70], [[10, 7], [20, 8]])
     band = {tuple(point) for point in by_steps.collections[0].get_paths()[0].vertices}
     assert band == {(10, 0), (10, 10), (20, 10), (20, 30), (30, 20), (30, 50)}
+    assert loss.lines[2].get_ydata().tolist() == [-5, -20, -35]
+    by_time, lag = kraal.plot(
+        folders, metric=["mean_episode_rewards", "policy_lag"], against="time"
+    ).axes
     assert by_time.lines[2].get_xydata().tolist() == [[1, 5], [2, 20], [3, 35]]
-    assert set(speed.lines[2].get_ydata()) == {10}
     assert lag.texts[0].get_text() == "Nothing recorded"
+
+
+def test_the_scores_are_large_and_the_losses_follow(tmp_path):
+    run = write_run(tmp_path / "run", {10: 1})
+    with (run / METRICS).open("a") as file:
+        file.write('{"sample_steps": 20, "eval_mean_reward": 2, "vf_loss": 1, "own_loss": 1}\n')
+    figure = kraal.plot(run)
+    figure.draw_without_rendering()
+    titles = [axes.get_ylabel() for axes in figure.axes]
+    assert titles == ["Score", "Evaluation score", "loss", "vf_loss", "own_loss"]
+    areas = [axes.bbox.width * axes.bbox.height for axes in figure.axes]
+    assert min(areas[:2]) > 2 * max(areas[2:])
+
+
+def test_a_long_run_is_drawn_with_few_points_and_all_its_peaks(tmp_path):
+    scores = dict.fromkeys(range(1, 20_001), 0) | {777: 9, 15_001: -9}
+    (axes,) = kraal.plot(write_run(tmp_path / "run", scores), metric="mean_episode_rewards").axes
+    points = axes.lines[0].get_xydata().tolist()
+    assert len(points) <= 4002
+    assert all(point in points for point in ([1, 0], [777, 9], [15_001, -9], [20_000, 0]))
 
 
 def test_a_metric_gets_a_panel_and_a_misspelt_one_a_suggestion(tmp_path):
@@ -71,7 +94,7 @@ def test_a_killed_run_with_one_row_is_drawn(tmp_path):
         file.write('{"sample_steps": 20, "mean_epi')
     succeed("plot", run)
     with Image.open(run / "plot.png") as picture:
-        panel = np.array(picture.convert("RGB"))[60 : picture.height // 2, : picture.width // 2]
+        panel = np.array(picture.convert("RGB"))[60 : picture.height // 2]
     assert (panel == (31, 119, 180)).all(axis=2).any()  # the first colour of the cycle
 
 

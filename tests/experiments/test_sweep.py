@@ -5,12 +5,15 @@ import re
 import shlex
 import subprocess
 import sys
+from functools import partial
 
 import gymnasium
 import psutil
 import pytest
+import torch
 
 import kraal
+from kraal.algorithms import Ppo
 from kraal.recipes import find_recipe
 from kraal.store.folder import read_description
 from kraal.store.history import read_history
@@ -110,3 +113,21 @@ def test_a_trial_that_fails_is_reported_and_the_other_goes_on(tmp_path, capsys):
     assert result.best == {"env_kwargs.limit": 5}
     assert (result.rows[0]["iqm"], result.rows[0]["seeds"]) == (5, [7])
     assert kraal.compare(result, metric="half")[0]["iqm"] == 320
+
+
+@pytest.mark.slow
+def test_trials_train_with_the_users_code_and_are_extended_as_one_group(tmp_path):
+    class Mine(Ppo):
+        def loss(self, batch):
+            loss, figures = super().loss(batch)
+            return loss, figures | {"mine": loss.detach()}
+
+    grid = {"lr": [lambda done: 0.001, lambda done: 0.002]}
+    options = TINY | {"algorithm": Mine, "core": "gru", "grid": grid, "sweep_dir": tmp_path}
+    options["optimizer"] = partial(torch.optim.AdamW, eps=0.1)
+    kraal.sweep("ppo", seeds=1, **options)
+    options["grid"] = {"lr": grid["lr"][:1]}
+    (row,) = kraal.sweep("ppo", seeds=2, **options).rows
+    assert row["seeds"] == [0, 1]
+    assert sorted(row["iqm"] for row in kraal.compare(tmp_path, metric="lr")) == [0.001, 0.002]
+    assert len(kraal.compare(tmp_path, metric="mine")) == 2

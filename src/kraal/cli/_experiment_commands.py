@@ -64,7 +64,7 @@ def _by_setting(context: object, parameter: object, texts: tuple[str, ...]) -> d
     metavar="DIR",
     help="The folder for the trials. Give it again to continue.  [default: a new one in runs/]",
 )
-@number("--parallel", low=1, help="Trials at once.  [default: as many as cores or slots allow]")
+@number("--parallel", low=1, help="Trials at once.  [default: as cores, slots and GPUs allow]")
 @metric
 @target
 @minimise
@@ -115,7 +115,7 @@ def sweep(
 @metric
 @target
 @minimise
-@click.option("--unfinished", is_flag=True, help="Also count killed and running runs.")
+@click.option("--unfinished", is_flag=True, help="Also count stopped and running runs.")
 @click.option("--csv", "--output", "-o", type=UserPath(), metavar="FILE", help="Write a .csv too.")
 def compare(run_dirs: tuple[Path, ...], csv: Path | None, **options: Any) -> None:
     """Group runs by the settings that differ, and rank the groups.
@@ -146,13 +146,13 @@ def compare(run_dirs: tuple[Path, ...], csv: Path | None, **options: Any) -> Non
     "--metric",
     multiple=True,
     metavar="NAME",
-    help="A key of metrics.jsonl, for one panel. It may repeat.  [default: score, speed and lag]",
+    help="A key of metrics.jsonl, for one panel. It may repeat.  [default: scores and losses]",
 )
 @click.option(
     "--against",
     type=click.Choice(["steps", "time"]),
     default="steps",
-    help="What --metric is drawn against.",
+    help="What the metrics are drawn against.",
 )
 def plot(
     run_dirs: tuple[Path, ...], output: Path | None, metric: tuple[str, ...], against: str

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kraal._allocator import keep_freed_memory
+from kraal._secrets import hide_secrets
 from kraal.errors import RunError
 
 if TYPE_CHECKING:
@@ -34,9 +35,9 @@ def main() -> None:
         print(error, file=sys.stderr)
         outcome, status = str(error), 1
     except Exception as error:
-        traceback.print_exc()
+        print(hide_secrets(traceback.format_exc()), end="", file=sys.stderr)
         outcome, status = f"{type(error).__name__}: {error}", 1
-    os.write(report, outcome.encode(errors="replace"))
+    os.write(report, hide_secrets(outcome).encode(errors="replace"))
     threading.Thread(target=_kill_after_grace, daemon=True).start()  # the user's threads may hang
     sys.exit(status)
 

@@ -16,8 +16,10 @@ from kraal._paths import user_path
 from kraal.errors import RunError
 from kraal.experiments import runs as _runs
 from kraal.experiments import text
+from kraal.experiments.columns import EPISODES, SCORE, STEPS, TIME, Columns, is_number
+from kraal.experiments.groups import Group, group_runs
 from kraal.experiments.intervals import CONFIDENCE, bootstrap_interval, interquartile_mean
-from kraal.experiments.runs import SCORE, STEPS, TIME, Folders, Group, Run, is_number
+from kraal.experiments.runs import Folders, Run
 from kraal.policies.output import writing
 from kraal.training.console import clock_time, score_text
 from kraal.training.metrics import EPISODE_WINDOW, Row
@@ -102,18 +104,17 @@ class Goal(NamedTuple):
         if self.target is not None and not is_number(self.target):
             raise RunError(f"target = {self.target!r}: give a finite number.")
 
-    def score(self, rows: Sequence[Row]) -> float | None:
-        return next((r[self.metric] for r in reversed(rows) if is_number(r.get(self.metric))), None)
+    def score(self, columns: Columns) -> float | None:
+        return columns.latest(self.metric)
 
-    def first_row_at(self, target: float, rows: Sequence[Row]) -> Row | None:
+    def first_row_at(self, target: float, columns: Columns) -> Row | None:
         """As in training, a mean over episodes counts once its window is full."""
-        windowed = self.metric == SCORE or self.metric.startswith("mean_info_")
-        for row in rows:
-            value, episodes = row.get(self.metric), row.get("episodes")
-            early = windowed and is_number(episodes) and episodes < EPISODE_WINDOW
-            if is_number(value) and self.sign * (value - target) >= 0 and not early:
-                return dict(row)
-        return None
+        reached = self.sign * (columns[self.metric] - target) >= 0
+        if self.metric == SCORE or self.metric.startswith("mean_info_"):
+            reached &= ~(columns[EPISODES] < EPISODE_WINDOW)
+        if not reached.any():
+            return None
+        return {key: float(columns[key][reached.argmax()]) for key in (STEPS, TIME)}
 
 
 def compare(
@@ -135,7 +136,7 @@ def compare(
         metric: A key of `metrics.jsonl`.
         target: The value to time runs to. By default, their `target_reward`.
         minimise: Lower values are better.
-        unfinished: Also count runs that were killed, or are still training, as they stand.
+        unfinished: Also count runs that were stopped, or are still training, as they stand.
 
     Raises:
         RunError: If no run can be read, or none has the metric. Other faults are in `skipped`.
@@ -148,11 +149,13 @@ def compare_runs(
     folders: Folders, goal: Goal, unfinished: bool = False, varied: Iterable[str] = ()
 ) -> Comparison:
     goal.check()
-    runs, skipped = _runs.read_runs(folders)
+    runs, skipped = _runs.read_runs(folders, [goal.metric])
     _runs.require_runs(runs, skipped)
     _runs.require_metric(runs, goal.metric)
     lack = "no episode has ended" if goal.metric == SCORE else f"no {goal.metric} is recorded"
-    skipped |= {r.folder: f"It has no score: {lack}." for r in runs if goal.score(r.rows) is None}
+    for run in runs:
+        if goal.score(run.columns) is None:
+            skipped[run.folder] = f"It has no score: {lack}."
     if not (runs := [run for run in runs if run.folder not in skipped]):
         note = "No run has a score, so none can be ranked. Train them for more total_steps."
         return Comparison([], skipped, [note], goal.metric)
@@ -161,7 +164,7 @@ def compare_runs(
         skipped |= reasons
         runs = [run for run in runs if run.folder not in reasons]
 
-    standings = [_Standing.of(each, goal) for each in _runs.group(runs, varied)]
+    standings = [_Standing.of(each, goal) for each in group_runs(runs, varied)]
     standings.sort(key=lambda each: each.group.env_name)
     rows, notes = [], []
     for _, found in groupby(standings, lambda each: each.group.env_name):
@@ -185,9 +188,9 @@ class _Standing(NamedTuple):
         own = runs[0].config.get("target_reward")
         own = own if goal.metric == SCORE and is_number(own) and not goal.minimise else None
         target = own if goal.target is None else goal.target
-        scores = np.array([goal.score(run.rows) for run in runs], float)
+        scores = np.array([goal.score(run.columns) for run in runs], float)
         low, high = bootstrap_interval(scores).tolist() if len(runs) > 1 else (None, None)
-        firsts = [None if target is None else goal.first_row_at(target, r.rows) for r in runs]
+        firsts = [None if target is None else goal.first_row_at(target, r.columns) for r in runs]
 
         def until(key: str) -> list[float]:
             values = [row.get(key) if row else None for row in firsts]
@@ -256,7 +259,7 @@ def _cautions(runs: Sequence[Run], rows: Sequence[dict[str, Any]], goal: Goal) -
             f"There are too few seeds to tell{which}: with under {ENOUGH_SEEDS}, "
             "an interval is narrower than it should be."
         )
-    levels = {run.rows[-1].get("levels_open") for run in runs} - {None}
+    levels = {run.columns.last.get("levels_open") for run in runs} - {None}
     if len(levels) > 1 and goal.metric != "levels_open":
         notes.append(
             "The runs ended at different levels of their curriculum, and a harder level scores "
@@ -267,7 +270,6 @@ def _cautions(runs: Sequence[Run], rows: Sequence[dict[str, Any]], goal: Goal) -
         if count > 1:
             notes.append(f"[{row['label']}] has seed {seed} in {count} runs, which may be alike.")
     for run in runs:
-        if not run.reached_its_end:
-            total = run.config["total_steps"]
-            notes.append(f"{run.folder} counts as it stands, at step {run.steps:,} of {total:,}.")
+        if reason := run.why_unfinished():
+            notes.append(f"{run.folder} counts as it stands. {reason}")
     return [text.printable(note) for note in notes]

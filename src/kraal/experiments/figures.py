@@ -2,8 +2,10 @@
 
 import io
 import logging
+import math
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypedDict
@@ -18,9 +20,11 @@ from matplotlib.ticker import EngFormatter
 from kraal._paths import user_path
 from kraal.errors import RunError
 from kraal.experiments import runs as _runs
+from kraal.experiments.columns import EVALUATION, SCORE, STEPS, TIME, Curve
 from kraal.experiments.comparison import Goal
+from kraal.experiments.groups import Group, group_runs
 from kraal.experiments.intervals import CONFIDENCE, bootstrap_interval, interquartile_mean
-from kraal.experiments.runs import SCORE, STEPS, TIME, Folders, Group, Run, curve
+from kraal.experiments.runs import Folders, Run
 from kraal.experiments.text import counted, printable
 from kraal.policies.output import writing
 
@@ -29,16 +33,17 @@ log = logging.getLogger("kraal")
 SUFFIXES = (".png", ".svg", ".pdf")
 TITLES = {
     SCORE: "Score",
-    "eval_mean_reward": "Evaluation score",
+    EVALUATION: "Evaluation score",
     "steps_per_second": "Steps per second",
     "policy_lag": "Policy lag (updates)",
     "success_rate": "Success rate",
     "levels_open": "Open levels",
 }
 FROM_ZERO = {"steps_per_second", "policy_lag", "success_rate", "levels_open"}
-PANELS = ((STEPS, SCORE), (TIME, SCORE), (STEPS, "steps_per_second"), (STEPS, "policy_lag"))
-# Under a curriculum the score falls as the task grows, so these are drawn too.
-CURRICULUM_PANELS = ((STEPS, "success_rate"), (STEPS, "levels_open"))
+# The large panels, for those that a run has. Under a curriculum the score falls as the task grows.
+HEADLINES = (SCORE, EVALUATION, "success_rate", "levels_open")
+SMALL_COLUMNS, LARGE_INCHES, SMALL_INCHES = 4, 3.6, 2.0
+LINE_BUCKETS = 2000  # a longer curve keeps the lowest and highest point of each of these
 BAND_POINTS, BAND_RESAMPLES = 300, 2000
 
 
@@ -60,8 +65,6 @@ TEXT: Any = {
     "svg.fonttype": "none",
     "pdf.fonttype": 42,
 }
-
-Curve = tuple[np.ndarray, np.ndarray]  # x, rising, and y
 
 
 class _Figure(Figure):
@@ -85,8 +88,8 @@ def plot(
     Args:
         runs: Run folders, or folders that hold them. One that cannot be read is logged and skipped.
         output: A .png, .svg or .pdf file to write.
-        metric: Keys of `metrics.jsonl`, each for one panel. By default score, speed and policy lag.
-        against: What those metrics are drawn against.
+        metric: Keys of `metrics.jsonl`, each for one panel. By default the scores and the losses.
+        against: What the metrics are drawn against.
 
     Raises:
         RunError: If no run can be read, none has a metric, or the file cannot be written.
@@ -105,16 +108,18 @@ def draw_folders(
     """Return the figure, and a line for each folder that is skipped."""
     if against not in ("steps", "time"):
         raise RunError(f'against = {against!r}: give "steps" or "time".')
-    runs, skipped = _runs.read_runs(folders)
+    runs, skipped = _runs.read_runs(folders, [*metrics, *HEADLINES], with_losses=not metrics)
     _runs.require_runs(runs, skipped)
     for metric in metrics:
         _runs.require_metric(runs, metric)
-    panels = [(TIME if against == "time" else STEPS, metric) for metric in metrics]
-    if not panels:
-        curriculum = any("levels_open" in run.rows[-1] for run in runs)
-        panels = [*CURRICULUM_PANELS * curriculum, *PANELS]
+    large, small = list(metrics), list[str]()
+    if not metrics:
+        names = dict.fromkeys(name for run in runs for name in run.columns.names)
+        large = [name for name in HEADLINES if name == SCORE or name in names]
+        small = [name for name in names if name.endswith("loss")]
     with rc_context(TEXT):
-        return _draw(_runs.group(runs), panels), _runs.skipped_lines(skipped)
+        figure = _draw(group_runs(runs), large, small, TIME if against == "time" else STEPS)
+    return figure, _runs.skipped_lines(skipped)
 
 
 def save(figure: Figure, path: Path) -> None:
@@ -132,12 +137,38 @@ def align(curves: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray]:  # [X], [X,
     return grid, np.stack([np.interp(grid, xs, ys) for xs, ys in curves], axis=-1)
 
 
-def _draw(groups: Sequence[Group], panels: Sequence[tuple[str, str]]) -> Figure:
-    columns = min(2, len(panels))
-    tiers, width = -(-len(panels) // columns), (6.5, 10)[columns - 1]
+def thinned(curve: Curve) -> Curve:
+    """Keep the ends, the peaks and the dips, which is all that a picture can show."""
+    xs, ys = curve
+    if len(xs) <= 2 * LINE_BUCKETS:
+        return curve
+    kept = {0, len(xs) - 1}
+    for start, end in pairwise(np.linspace(0, len(xs), LINE_BUCKETS + 1, dtype=int)):
+        kept |= {start + ys[start:end].argmin(), start + ys[start:end].argmax()}
+    return xs[sorted(kept)], ys[sorted(kept)]
+
+
+def _add_panels(figure: Figure, large: int, small: int) -> tuple[list[Axes], float]:
+    """Put the large ones in twos, above the small. Return them, and their height in inches."""
+    tiers = [(min(2, large - first), LARGE_INCHES) for first in range(0, large, 2)]
+    for part in np.array_split(np.arange(small), math.ceil(small / SMALL_COLUMNS) or 1):
+        if len(part):
+            tiers.append((len(part), SMALL_INCHES))
+    heights = [height for _, height in tiers]
+    columns = math.lcm(*(count for count, _ in tiers))
+    grid = figure.add_gridspec(len(tiers), columns, height_ratios=heights)
+    panels = []
+    for tier, (count, _) in enumerate(tiers):
+        for left, right in pairwise(range(0, columns + 1, columns // count)):
+            panels.append(figure.add_subplot(grid[tier, left:right]))
+    return panels, sum(heights)
+
+
+def _draw(groups: Sequence[Group], large: Sequence[str], small: Sequence[str], x: str) -> Figure:
+    width = 6.5 if len(large) + len(small) == 1 else 10
     figure = _Figure(figsize=(width, 1), dpi=150, layout="constrained")
-    runs = [run for group in groups for run in group.runs]
-    longest_s = max(curve(run.rows, TIME, STEPS)[0].max(initial=0) for run in runs)
+    panels, height = _add_panels(figure, len(large), len(small))
+    longest_s = max(run.columns.latest(TIME) or 0 for group in groups for run in group.runs)
     units = (("Hours", 3600), ("Minutes", 60))
     unit, seconds = next((each for each in units if longest_s >= 3 * each[1]), ("Seconds", 1))
     groups, unnamed = _split_crowd(groups)
@@ -146,21 +177,20 @@ def _draw(groups: Sequence[Group], panels: Sequence[tuple[str, str]]) -> Figure:
         for i in range(len(groups))
     ]
     counts = [_counted_runs(group) for group in groups]
-    for index, (x, y) in enumerate(panels):
-        axes = figure.add_subplot(tiers, columns, index + 1)
+    for axes, y in zip(panels, [*large, *small], strict=True):
 
-        def curves(runs: Iterable[Run], x: str = x, y: str = y) -> list[Curve]:
-            found = (curve(run.rows, x, y) for run in runs)
-            return [(xs / (seconds if x == TIME else 1), ys) for xs, ys in found if len(xs)]
+        def curves(runs: Iterable[Run], y: str = y) -> Iterator[Curve]:
+            found = (run.columns.curve(x, y) for run in runs)
+            return ((xs / (seconds if x == TIME else 1), ys) for xs, ys in found if len(xs))
 
-        for xs, ys in curves(run for group in unnamed for run in group.runs):
+        for xs, ys in map(thinned, curves(run for group in unnamed for run in group.runs)):
             axes.plot(xs, ys, **UNNAMED)
         for group, counting, style in zip(groups, counts, styles, strict=True):
             if len(group.runs) > 1:
-                for xs, ys in curves(group.runs):
+                for xs, ys in map(thinned, curves(group.runs)):
                     marker = "." if len(xs) == 1 else ""
                     axes.plot(xs, ys, marker=marker, lw=0.6, alpha=0.4, **style)
-            _draw_middle(axes, curves(counting), style)
+            _draw_middle(axes, list(curves(counting)), style)
         axes.set(xlabel=unit if x == TIME else "Steps", ylabel=TITLES.get(y, printable(y)))
         _tidy(axes, counts_steps=x == STEPS, from_zero=y in FROM_ZERO)
 
@@ -175,7 +205,7 @@ def _draw(groups: Sequence[Group], panels: Sequence[tuple[str, str]]) -> Figure:
     if any(len(counting) > 1 for counting in counts):
         heading.append(f"interquartile mean, {CONFIDENCE:.0%} interval")
     legend_height = _add_legend(figure, entries, ": ".join(heading))
-    figure.set_figheight((3.6 if len(panels) == 1 else 3.1 * tiers) + legend_height)
+    figure.set_figheight(height + legend_height)
     return figure
 
 
@@ -185,7 +215,7 @@ def _split_crowd(groups: Sequence[Group]) -> tuple[Sequence[Group], Sequence[Gro
         return groups, []
 
     def score(group: Group) -> float:
-        scores = [s for run in group.runs if (s := Goal().score(run.rows)) is not None]
+        scores = [s for run in group.runs if (s := Goal().score(run.columns)) is not None]
         return float(interquartile_mean(np.array(scores))) if scores else -np.inf
 
     ranked = sorted(groups, key=score, reverse=True)
@@ -223,7 +253,7 @@ def _add_legend(figure: Figure, entries: Sequence[tuple[str, Style]], heading: s
 def _draw_middle(axes: Axes, curves: Sequence[Curve], style: Style) -> None:
     if not curves:
         return
-    grid, middle = curves[0]
+    grid, middle = thinned(curves[0])
     if len(curves) > 1:
         grid, values = align(curves)
         middle, (low, high) = interquartile_mean(values), bootstrap_interval(values, BAND_RESAMPLES)

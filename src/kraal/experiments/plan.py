@@ -1,27 +1,31 @@
-"""From a sweep's arguments to checked trials, and the file that lets a sweep continue."""
+"""From a sweep's arguments to checked choices of settings."""
 
 import hashlib
 import json
 import re
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from kraal._names import label
 from kraal._paths import user_path
-from kraal.errors import RunError, SettingsError
-from kraal.experiments.runs import INCIDENTAL, SWEEP_FILE, flattened, is_number
+from kraal._secrets import without_secrets
+from kraal._shell import command
+from kraal.errors import SettingsError
+from kraal.experiments.columns import is_number
+from kraal.experiments.groups import MARK_LENGTH, flattened
 from kraal.experiments.space import ENV_ARGUMENT, NOT_VARIED
 from kraal.experiments.text import settings_text, value_text
+from kraal.experiments.unused import unused_settings
 from kraal.settings.checker import Checker, _parsed
+from kraal.settings.code import Code
 from kraal.settings.inputs import read_file
-from kraal.store.storage import write_atomically
 from kraal.training.own_code import SETTINGS, OwnCode
 from kraal.training.recipe import Recipe
 from kraal.training.resolve import Resolved, resolve_arguments
 
-FORMAT_VERSION, NAME_LENGTH = 1, 120
+NAME_LENGTH = 120
 
 
 @dataclass(frozen=True)
@@ -87,16 +91,32 @@ class Plan:
         overridden = self.typed(arguments)  # with any shorthand spelt out
         return {k: v for k, v in self._file.items() if k not in overridden} | arguments
 
-    def values_of(self, point: Mapping[str, object]) -> dict[str, object]:
+    def values_of(self, point: Mapping[str, object]) -> dict[str, Any]:
         typed = self.typed(self.arguments_for(point))
         typed |= flattened(typed)
-        return {(name := SETTINGS.get(k, k)): typed.get(name, _raw(v)) for k, v in point.items()}
+        values = {(name := SETTINGS.get(k, k)): typed.get(name, _raw(v)) for k, v in point.items()}
+        return dict(without_secrets(values))
 
     def candidate(self, point: Mapping[str, object], name: str | None = None) -> Candidate:
         """Check the settings as training would, or raise SettingsError."""
         arguments, values = self.arguments_for(point), self.values_of(point)
         resolved = resolve_arguments(self.recipe, arguments)
+        for key, value in point.items():
+            if _is_nameless(value) and (digest := _digest_of(key, resolved.fingerprint)):
+                values[SETTINGS.get(key, key)] += f" {digest[:MARK_LENGTH]}"
         return Candidate(_name(values) if name is None else name, values, arguments, resolved)
+
+    def with_settings(self, candidate: Candidate, settings: Mapping[str, object]) -> Candidate:
+        arguments = {**candidate.arguments, **settings}
+        resolved = resolve_arguments(self.recipe, arguments)
+        return replace(candidate, arguments=arguments, resolved=resolved)
+
+    def unused(self, candidate: Candidate) -> set[str]:
+        """Return the varied settings that have no effect on this candidate."""
+        assert candidate.resolved is not None
+        config = candidate.resolved.settings.model_dump(mode="json")
+        unused = unused_settings(self.recipe.name, config, candidate.resolved.spaces)
+        return unused.intersection(self.varied) - {"cores"}
 
     def candidates(self, points: Iterable[Mapping[str, object]]) -> list[Candidate]:
         """Check them all, and report every problem once."""
@@ -112,17 +132,38 @@ class Plan:
 
     def command(self, candidate: Candidate) -> str:
         """Return what trains it again: a command, or a call if it needs the user's objects."""
-        settings = self.typed(candidate.arguments)
+        settings = without_secrets(self.typed(candidate.arguments))
         settings.pop("seed", None)
         if "config" in candidate.arguments:  # it is what varies
             settings["config"] = str(candidate.arguments["config"])
-        objects = OwnCode.separate(candidate.arguments)[0].objects
-        if not objects and self.recipe.make_learner.__module__.startswith("kraal."):
-            flags = (word for k, v in settings.items() for word in (f"--{k}", value_text(v)))
-            return shlex.join(["kraal", "train", self.recipe.name, *flags])
-        words = [f"{name}=<{value_text(settings.pop(SETTINGS[name]))}>" for name in objects]
-        words += [f"{key}={value!r}" for key, value in settings.items()]
-        return f"kraal.train({', '.join([repr(self.recipe.name), *words])})"
+        objects = {key: value for key, value in candidate.arguments.items() if callable(value)}
+        names = dict.fromkeys([*OwnCode.separate(candidate.arguments)[0].objects, *objects])
+        if not names and self.recipe.make_learner.__module__.startswith("kraal."):
+            flags = [word for k, v in settings.items() for word in (f"--{k}", value_text(v))]
+            return command("kraal", "train", self.recipe.name, *flags)
+        words = [repr(self.recipe.name)]
+        for key in names:
+            setting, given = SETTINGS.get(key, key), candidate.arguments[key]
+            stored = settings.pop(setting, None)
+            if key in objects and not _is_nameless(given):
+                words.append(f"{key}={label(given)}")
+            else:
+                shown = candidate.values.get(setting, stored or _raw(given))
+                words.append(f"{key}=<{value_text(shown)}>")
+        # What is left of the user's code was spelt out from a shorthand, which stands for it.
+        words += [f"{k}={v!r}" for k, v in settings.items() if not str(v).startswith("own ")]
+        return f"kraal.train({', '.join(words)})"
+
+
+def _is_nameless(value: object) -> bool:
+    """Whether it is an object that no name tells from others, such as a partial or a lambda."""
+    is_code = callable(value) or hasattr(value, "step")
+    return is_code and "<" in getattr(value, "__qualname__", "<")
+
+
+def _digest_of(key: str, fingerprint: Mapping[str, str]) -> str | None:
+    names = {"lr": ["lr", "policy_lr"]}.get(key, [key.partition(".")[0], "env"])
+    return next((fingerprint[name] for name in names if name in fingerprint), None)
 
 
 def _is_env_argument(key: str) -> bool:
@@ -131,11 +172,15 @@ def _is_env_argument(key: str) -> bool:
 
 def _raw(value: object) -> object:
     """A value that no setting keeps: a config file, or shorthand such as SAC's lr."""
+    if callable(value):
+        return f"own {label(value)}"
     parsed = _parsed(value) if isinstance(value, str) else value
     return parsed if is_number(parsed) else str(value)
 
 
 def _as_json(value: object) -> object:
+    if isinstance(value, Code):
+        return value.name
     return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
 
 
@@ -154,53 +199,7 @@ def require_distinct(candidates: Sequence[Candidate]) -> None:
         if candidate.name in seen:
             raise SettingsError(
                 f"{settings_text(candidate.values)} comes twice. Remove one, "
-                "or if they are functions or classes, give each a name of its own"
+                "or if they are functions or classes, give each a name of its own. "
+                "Secrets cannot be varied"
             )
         seen.add(candidate.name)
-
-
-class Record:
-    """`sweep.json`: the shared settings, and for a search its ranges and what it has drawn."""
-
-    def __init__(self, folder: Path, plan: Plan, search: Mapping[str, object]) -> None:
-        self._path = folder / SWEEP_FILE
-        settings = {k: v for k, v in plan.settings.items() if k not in INCIDENTAL}
-        self._content = {"format_version": FORMAT_VERSION, "recipe": plan.recipe.name}
-        self._content |= {"settings": settings, "search": json.loads(json.dumps(search))}
-        self.drawn: list[dict[str, Any]] = []
-        if self._path.exists():
-            try:
-                stored = json.loads(self._path.read_bytes())
-                self.drawn = list(stored["drawn"])
-                changes = _changes(_terms(stored), _terms(self._content))
-            except (ValueError, LookupError, TypeError) as error:
-                raise RunError(
-                    f"{self._path} does not describe a sweep ({error!r}). "
-                    "Undo any edits to it, or choose another sweep_dir."
-                ) from error
-            if changes:
-                remedy = f"Give what the sweep in {folder} had, or choose another sweep_dir"
-                raise SettingsError(*changes, remedy)
-
-    def save(self) -> None:
-        text = json.dumps(self._content | {"drawn": self.drawn}, indent=2) + "\n"
-        write_atomically(self._path, lambda path: path.write_text(text))
-
-
-def _terms(content: Mapping[str, Any]) -> dict[str, Any]:
-    searched = {f"the search's {key}": value for key, value in dict(content["search"]).items()}
-    return {"recipe": content["recipe"], **content["settings"], **searched}
-
-
-def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    """Trials must be comparable, so all that may change is that total_steps rises."""
-
-    def shown(terms: Mapping[str, object], key: str) -> str:
-        return repr(terms[key]) if key in terms else "not given"
-
-    changed = [
-        k for k in {**before, **now} if (k in before, before.get(k)) != (k in now, now.get(k))
-    ]
-    if now.get("total_steps", 0) > before.get("total_steps", float("inf")):
-        changed.remove("total_steps")
-    return [f"{key} is {shown(now, key)}, and was {shown(before, key)}" for key in changed]

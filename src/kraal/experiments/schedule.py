@@ -3,13 +3,14 @@
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from kraal._cores import available_cores
 from kraal.collect.stop import StopRequest
 from kraal.experiments._trial_process import GRACE_S
 from kraal.experiments.comparison import Goal
+from kraal.experiments.gpus import GpuShares
 from kraal.experiments.search import Search
 from kraal.experiments.text import counted, printable, settings_text
 from kraal.experiments.trial import LOG, Trial
@@ -55,14 +56,16 @@ class Schedule:
     def __init__(
         self,
         trials: Sequence[Trial],
-        start: Callable[[Trial], None],
+        start: Callable[[Trial, Mapping[str, str]], None],
         room: Room,
+        gpus: GpuShares,
         goal: Goal,
         search: Search | None,
         early_stopping: bool,
     ) -> None:
         self.trials = list(trials)
         self._start, self._room, self._goal, self._search = start, room, goal, search
+        self._gpus = gpus
         self._judge = search.judge if search and early_stopping else None
         self._waiting = deque(trial for trial in trials if trial.state == "waiting")
         self._running: list[Trial] = []
@@ -87,6 +90,7 @@ class Schedule:
                 for trial in self._running[:]:
                     if trial.has_ended():
                         self._running.remove(trial)
+                        self._gpus.give_back(trial.folder)
                         self._report(trial)
                     elif self._judge:
                         self._judge(trial)
@@ -103,22 +107,27 @@ class Schedule:
         while True:
             while self._waiting and self._waiting[0].state != "waiting":
                 self._waiting.popleft()
-            running = [trial.settings for trial in self._running]
             if self._waiting:
-                if not self._room.holds([*running, self._waiting[0].settings]):
+                if not self._has_room_for(self._waiting[0]):
                     break
-                self._start(trial := self._waiting.popleft())
+                trial = self._waiting.popleft()
+                self._start(trial, self._gpus.take(trial.folder, trial.resolved))
                 self._running.append(trial)
                 log.info("Started %s.", _name(trial))
             # A search draws as late as it can, when it knows the most.
             elif self._search and self._search.undrawn_trials:
-                if running and not self._room.holds([*running, running[-1]]):
+                if self._running and not self._has_room_for(self._running[-1]):
                     break
                 self.trials += (drawn := self._search.draw())
                 self._waiting += drawn
             else:
                 break
         return bool(self._running)
+
+    def _has_room_for(self, trial: Trial) -> bool:
+        runs = [each.settings for each in (*self._running, trial)]
+        by_user = self._room.parallel is not None
+        return self._room.holds(runs) and (by_user or self._gpus.fit(trial.resolved))
 
     def _stop_all(self) -> None:
         if self._running:
@@ -146,7 +155,7 @@ class Schedule:
             log.info("%s %s: %s after %s steps.", verb, _name(trial), score, steps)
 
     def _score(self, trial: Trial) -> str:
-        score = self._goal.score(trial.rows)
+        score = self._goal.score(trial.columns)
         return "no score" if score is None else score_text(score)
 
     def _line(self) -> str:

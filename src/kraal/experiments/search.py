@@ -14,12 +14,13 @@ import numpy as np
 
 from kraal._lazy import installed
 from kraal.errors import SettingsError
-from kraal.experiments import runs
+from kraal.experiments.columns import SCORE, STEPS
 from kraal.experiments.comparison import Goal
+from kraal.experiments.continuing import Earlier, Record
 from kraal.experiments.intervals import interquartile_mean
-from kraal.experiments.plan import Candidate, Plan, Record
+from kraal.experiments.plan import Candidate, Plan
 from kraal.experiments.space import Range, Values
-from kraal.experiments.text import settings_text
+from kraal.experiments.text import printable, settings_text
 from kraal.experiments.trial import Trial
 
 if TYPE_CHECKING:
@@ -33,14 +34,14 @@ RUNGS, FIRST_RUNG = 10, 3  # a trial is judged at each tenth of its steps, from 
 DIGITS = 4  # of a value that is drawn
 
 
-def check_search(plan: Plan, space: Mapping[str, Values]) -> Candidate:
-    """Check the ends of every range and every choice, and return one such candidate."""
+def check_search(plan: Plan, space: Mapping[str, Values]) -> list[Candidate]:
+    """Check the ends of every range and every choice, and return those candidates."""
     if not installed("optuna"):
         raise SettingsError('A search needs Optuna. Use pip install ".[search]", or give a grid')
     ends = {key: list(v[:2] if isinstance(v, Range) else v) for key, v in space.items()}
     count = max(map(len, ends.values()))
     points = [{key: v[min(i, len(v) - 1)] for key, v in ends.items()} for i in range(count)]
-    return plan.candidates(points)[0]
+    return plan.candidates(points)
 
 
 def describe(plan: Plan, space: Mapping[str, Values]) -> dict[str, object]:
@@ -60,13 +61,14 @@ class Search:
         plan: Plan,
         space: Mapping[str, Values],
         record: Record,
+        earlier: Earlier,
         folder: Path,
         seeds: Sequence[int],
         goal: Goal,
         count: int,
     ) -> None:
         self._plan, self._space, self._record, self._folder = plan, space, record, folder
-        self._seeds, self._goal, self._count = seeds, goal, count
+        self._earlier, self._seeds, self._goal, self._count = earlier, seeds, goal, count
         self._distributions = {key: self._distribution(key, v) for key, v in space.items()}
         self._trials: list[list[Trial]] = []
         self._settled: dict[
@@ -88,9 +90,9 @@ class Search:
             return distributions.IntDistribution(int(values.low), int(values.high), log=values.log)
         return distributions.FloatDistribution(values.low, values.high, log=values.log)
 
-    def earlier(self) -> list[Trial]:
+    def trials_so_far(self) -> list[Trial]:
         """Return the trials of the candidates that were drawn before this call of the sweep."""
-        return [trial for entry in self._record.drawn for trial in self._add(entry)]
+        return self._add(self._record.drawn)
 
     @property
     def undrawn_trials(self) -> int:
@@ -105,26 +107,34 @@ class Search:
                 params[key] = min(max(float(f"{value:.{DIGITS}g}"), low), high)
         self._record.drawn.append(entry := {"params": params, "pruned": False})
         self._record.save()
-        return self._add(entry)
+        return self._add([entry])
 
-    def _add(self, entry: Mapping[str, Any]) -> list[Trial]:
+    def _add(self, entries: Sequence[Mapping[str, Any]]) -> list[Trial]:
+        first = len(self._trials)
+        checked = [self._candidate(entry, first + i) for i, entry in enumerate(entries)]
+        candidates = self._earlier.fit([candidate for candidate, _ in checked])
+        for entry, candidate, (_, problem) in zip(entries, candidates, checked, strict=True):
+            metric = self._goal.metric
+            trials = [Trial(candidate, seed, self._folder, metric) for seed in self._seeds]
+            for trial in trials:
+                if problem or entry["pruned"]:
+                    trial.note("failed" if problem else "pruned", problem)
+            self._trials.append(trials)
+        return [trial for trials in self._trials[first:] for trial in trials]
+
+    def _candidate(self, entry: Mapping[str, Any], index: int) -> tuple[Candidate, str]:
+        """Return what was drawn, and why it cannot be trained, if it cannot."""
         point = {
             key: entry["params"][key] if isinstance(v, Range) else v[entry["params"][key]]
             for key, v in self._space.items()
         }
-        name, plan, problem = f"trial={len(self._trials):03}", self._plan, None
+        name = f"trial={index:03}"
         try:
-            candidate = plan.candidate(point, name)
+            return self._plan.candidate(point, name), ""
         except SettingsError as error:
-            candidate, problem = Candidate(name, plan.values_of(point), {}, None), error
-        trials = [Trial(candidate, seed, self._folder) for seed in self._seeds]
-        if problem:
-            log.warning("%s: %s", settings_text(candidate.values), problem)
-        for trial in trials:
-            if problem or entry["pruned"]:
-                trial.note("failed" if problem else "pruned", str(problem or ""))
-        self._trials.append(trials)
-        return trials
+            values = self._plan.values_of(point)
+            log.warning("%s: %s", settings_text(values), printable(" ".join(error.problems)))
+            return Candidate(name, values, {}, None), str(error)
 
     def judge(self, trial: Trial) -> None:
         """If this running trial has passed a rung and is poor, stop all seeds of its settings."""
@@ -171,12 +181,10 @@ class Search:
         by_rung: dict[int, list[float]] = {}
         finals = []
         for trial in trials:
-            rows, finished = trial.rows, trial.state == "finished"
-            if finished and rows:
-                runs.require_metric([runs.Run(trial.folder, "", {}, rows)], goal.metric)
-            if finished and (final := goal.score(rows)) is not None:
+            columns, finished = trial.columns, trial.state == "finished"
+            if finished and (final := goal.score(columns)) is not None:
                 finals.append(final)
-            steps, values = runs.curve(rows, runs.STEPS, goal.metric)
+            steps, values = columns.curve(STEPS, goal.metric)
             for rung in range(1, up_to + 1):
                 at = rung * trial.total_steps / RUNGS
                 # One that stopped at its target keeps its last score.
@@ -203,7 +211,7 @@ class Search:
         """Runs that stop at target_reward all score about that, so the sooner counts for more."""
         target = trials[0].settings.target_reward
         value = float(interquartile_mean(np.array(finals)))
-        by_score = self._goal.metric == runs.SCORE and not self._goal.minimise
+        by_score = self._goal.metric == SCORE and not self._goal.minimise
         if target is None or not by_score or min(finals) < target:
             return value
         used = [t.steps / t.total_steps for t in trials if t.state == "finished"]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from kraal.errors import SettingsError
-from kraal.experiments.runs import is_number
+from kraal.experiments.columns import is_number
 from kraal.settings.checker import _parsed
 from kraal.settings.run import RunSettings
 

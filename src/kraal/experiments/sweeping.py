@@ -12,11 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from kraal._paths import user_path
+from kraal._shell import command
 from kraal.collect.stop import stop_on_signals
 from kraal.errors import RunError, SettingsError, StoppedError
+from kraal.experiments.columns import EVALUATION, SCORE
 from kraal.experiments.comparison import Comparison, Goal, compare_runs
-from kraal.experiments.plan import Candidate, Plan, Record, require_distinct
-from kraal.experiments.runs import SCORE
+from kraal.experiments.continuing import Earlier, Record
+from kraal.experiments.gpus import GpuShares, find_cards
+from kraal.experiments.plan import Candidate, Plan, require_distinct
 from kraal.experiments.schedule import Room, Schedule
 from kraal.experiments.search import Search, check_search, describe
 from kraal.experiments.space import MOST_TRIALS, Values, read_seeds, read_space
@@ -26,7 +29,7 @@ from kraal.recipes import find_recipe
 from kraal.store import folder as run_folder
 from kraal.training import console, process
 from kraal.training.callbacks import Callback
-from kraal.training.own_code import check_picklable
+from kraal.training.own_code import SETTINGS, check_picklable
 from kraal.training.recipe import Recipe
 from kraal.training.start import disk_errors
 
@@ -100,20 +103,20 @@ def sweep(
         recipe: As for `train`.
         env: As for `train`.
         grid: Values by setting, such as `{"gamma": [0.9, 0.99]}`. Every combination is trained.
-            A key may also be "env", "encoder" or "env_kwargs.NAME".
+            A key may also be "env", "encoder" or "env_kwargs.NAME", and a value may be code.
         search: In place of a grid, what Optuna draws from: `(low, high)`, `(low, high, "log")`
             or a list of choices, by setting. It needs the `search` extra.
         seeds: A count, from `seed` up, or the seeds themselves. By default 3, or 1 in a search.
         trials: How many choices of settings a search draws. By default 20.
         sweep_dir: The folder for the trials. By default, a new one under `runs/`.
-        parallel: How many trials run at once. By default, as many as cores or slots allow.
+        parallel: How many trials run at once. By default, as cores, slots and GPUs allow.
         metric: The key of `metrics.jsonl` that ranks the settings.
         target: As for `compare`.
         minimise: Lower values of the metric are better.
         early_stopping: Whether a search stops trials that fall behind.
         encoder: As for `train`.
         callbacks: As for `train`. Each trial gets copies of them, in its own process.
-        **settings: object other setting, for every trial.
+        **settings: Any other setting, for every trial.
 
     Raises:
         RunError: If a setting is wrong, before any trial starts, or if no trial finishes.
@@ -141,7 +144,7 @@ def sweep(
             )
         if count > QUICK_CHECKS and not search:
             log.info("Checking %s.", counted(count, "choice") + " of settings")
-        candidates = [check_search(plan, space)] if search else _grid(plan, space)
+        candidates = check_search(plan, space) if search else _grid(plan, space)
         _check_metric(candidates, metric)
         first = next(each.resolved.settings for each in candidates if each.resolved)
         room = Room.find(first.master_address, parallel)
@@ -149,21 +152,27 @@ def sweep(
         with disk_errors():
             ranked_by = {"metric": metric, "minimise": minimise}
             record = Record(folder, plan, describe(plan, space) | ranked_by if search else {})
+            earlier, searcher = Earlier(folder, plan), None
+            if search:
+                searcher = Search(plan, space, record, earlier, folder, seeds, goal, count)
+                listing = searcher.trials_so_far()
+            else:  # seed by seed, so that a grid which is cut short has tried every setting
+                fitted = earlier.fit(candidates)
+                listing = [Trial(each, seed, folder, metric) for seed in seeds for each in fitted]
             record.save()
 
-        searcher = Search(plan, space, record, folder, seeds, goal, count) if search else None
-        # Seed by seed, so that a grid which is cut short has tried every setting.
-        listing = (Trial(each, seed, folder) for seed in seeds for each in candidates)
         place = {"master_address": room.address}
+        on_cpu = all(each.resolved and each.resolved.device == "cpu" for each in candidates)
         schedule = Schedule(
-            searcher.earlier() if searcher else list(listing),
-            lambda trial: trial.start(recipe, listed, place),
+            listing,
+            lambda trial, variables: trial.start(recipe, listed, place, variables),
             room,
+            GpuShares([] if on_cpu else find_cards()),
             goal,
             searcher,
             early_stopping,
         )
-        again = f"give the same command with --sweep_dir {printable(folder)}"
+        again = f"give the same command with {command('--sweep_dir', folder)}"
         log.info("Sweeping %s in %s.", found.name, printable(folder))
         with stop_on_signals() as stop:
             schedule.run(status, stop)
@@ -206,13 +215,24 @@ def _grid(plan: Plan, space: Mapping[str, Values]) -> list[Candidate]:
     points = (dict(zip(space, each, strict=True)) for each in itertools.product(*space.values()))
     candidates = plan.candidates(points)
     require_distinct(candidates)
-    return candidates
+    unused = [plan.unused(candidate) for candidate in candidates]
+    if idle := sorted(key for key in set.intersection(*unused) if len(space[key]) > 1):
+        raise SettingsError(
+            f"{' and '.join(idle)} would have no effect with the other settings and this "
+            "environment, so the trials would all be alike. Vary something else"
+        )
+    # Choices that differ only in a setting that they do not use are trained once.
+    distinct: dict[str, Candidate] = {}
+    for candidate, keys in zip(candidates, unused, strict=True):
+        used = {key: value for key, value in candidate.values.items() if key not in keys}
+        distinct.setdefault(repr(used), candidate)
+    return list(distinct.values())
 
 
 def _check_metric(candidates: Sequence[Candidate], metric: str) -> None:
     """Only a run can show which other metrics there are."""
     settings = [candidate.resolved.settings for candidate in candidates if candidate.resolved]
-    if metric == "eval_mean_reward" and not all(each.eval_interval_steps for each in settings):
+    if metric == EVALUATION and not all(each.eval_interval_steps for each in settings):
         raise SettingsError(f"metric = {metric!r}: trials record it only with eval_interval_steps")
 
 
@@ -258,6 +278,12 @@ def _conclude(plan: Plan, trials: Sequence[Trial], folder: Path, goal: Goal) -> 
     for leader in leaders.values():
         log.info("To train the best settings:\n  %s", printable(plan.command(leader)))
     best = next(iter(leaders.values()), None)
-    values, command = (best.values, plan.command(best)) if best else ({}, "")
+    values, again = (_best_values(best), plan.command(best)) if best else ({}, "")
     runs = [Path(path) for path in finished]
-    return Sweep(folder, comparison, values, command, runs, failed, pruned)
+    return Sweep(folder, comparison, values, again, runs, failed, pruned)
+
+
+def _best_values(best: Candidate) -> dict[str, object]:
+    """Give code as the object that it is, so that it can be handed on to `train`."""
+    code = {k: v for k, v in best.arguments.items() if callable(v) and k not in SETTINGS}
+    return {key: code.get(key, value) for key, value in best.values.items()}

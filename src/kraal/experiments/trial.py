@@ -1,6 +1,7 @@
 """One run of a sweep: its folder, its state, and the process that trains it."""
 
 import json
+import logging
 import os
 import pickle
 import signal
@@ -11,17 +12,22 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from kraal._types import Row
+from kraal._secrets import hide_secrets
 from kraal.capture import Capture
+from kraal.errors import RunError
+from kraal.experiments.columns import Columns
 from kraal.experiments.plan import Candidate
-from kraal.experiments.runs import STEPS, TRIAL_FILE, read_trial
+from kraal.experiments.runs import TRIAL_FILE, read_trial
 from kraal.settings.run import RunSettings
-from kraal.store.folder import METRICS
-from kraal.store.history import read_history
+from kraal.store.folder import METRICS, Description, read_description
 from kraal.store.storage import drop_link, own_folder, refuse_link
+from kraal.training.resolve import Resolved
 from kraal.training.start import disk_errors
 
-LOG = "trial.log"
+log = logging.getLogger("kraal")
+
+LOG, SHORTER = "trial.log", ".shorter"
+SCHEDULED = {"lr", "policy_lr", "critic_lr", "entropy_bonus", "clip_ratio"}
 _BOOT = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
     "from kraal.experiments._trial_process import main; main()"
@@ -31,54 +37,83 @@ _BOOT = (
 class Trial:
     """Its state is waiting, running, finished, failed or pruned. `trial.json` keeps it."""
 
-    def __init__(self, candidate: Candidate, seed: int, sweep_dir: Path) -> None:
-        self.candidate, self.seed = candidate, seed
+    def __init__(self, candidate: Candidate, seed: int, sweep_dir: Path, metric: str) -> None:
+        self.candidate, self.seed, self._metric = candidate, seed, metric
         self.folder = candidate.folder(sweep_dir, seed)
         self.total_steps = self.settings.total_steps if candidate.resolved else 0
-        noted = read_trial(self.folder)
-        done = noted.get("state") == "finished" and noted.get("total_steps") == self.total_steps
-        self.state = "finished" if done and (self.folder / METRICS).exists() else "waiting"
+        self.state = "finished" if self._has_finished() else "waiting"
         self.reason = ""
         self._process: subprocess.Popen[bytes] | None = None
         self._files = ExitStack()
-        self._rows: tuple[int, list[Row]] = (0, [])
+        self._columns = Columns(self.folder, [metric])
+
+    @property
+    def resolved(self) -> Resolved:
+        assert self.candidate.resolved is not None
+        return self.candidate.resolved
 
     @property
     def settings(self) -> RunSettings:
-        assert self.candidate.resolved is not None
-        return self.candidate.resolved.settings
+        return self.resolved.settings
 
     @property
-    def rows(self) -> list[Row]:
-        """They are kept only while it runs."""
+    def columns(self) -> Columns:
+        """They are kept only while it runs, and then each row is read once."""
+        columns = self._columns if self._process else Columns(self.folder, [self._metric])
         with suppress(OSError):
-            if self._process is None:
-                return read_history(self.folder)
-            if (size := (self.folder / METRICS).stat().st_size) != self._rows[0]:
-                self._rows = size, read_history(self.folder)
-        return self._rows[1]
+            columns.read()
+        return columns
 
     @property
     def steps(self) -> int:
-        return int(rows[-1][STEPS] or 0) if (rows := self.rows) else 0
+        return self.columns.steps
+
+    def _described(self) -> Description | None:
+        with suppress(RunError):
+            return read_description(self.folder)
+        return None
+
+    def _has_finished(self) -> bool:
+        noted = read_trial(self.folder)
+        if noted.get("state") != "finished" or noted.get("total_steps") != self.total_steps:
+            return False
+        ended = (run := self._described()) and run.ended
+        return (self.folder / METRICS).exists() and (not ended or ended["finished"])
+
+    def _set_aside_if_shorter(self) -> None:
+        """A schedule over the share of the run that is done cannot be continued as a longer one."""
+        functions = self.settings.code.keys() & SCHEDULED
+        spans_the_run = bool(functions) or getattr(self.settings, "lr_decay", False)
+        before = (run := self._described()) and run.config.get("total_steps")
+        if spans_the_run and isinstance(before, int) and before != self.total_steps:
+            place = self.folder.parent / SHORTER / f"{self.folder.name},total_steps={before}"
+            own_folder(place.parent)
+            self.folder.rename(place)
+            log.info(
+                "A schedule spans the run, so it starts anew. The shorter run is in %s.", place
+            )
 
     def start(
-        self, recipe: object, callbacks: Sequence[object], overrides: Mapping[str, object]
+        self,
+        recipe: object,
+        callbacks: Sequence[object],
+        overrides: Mapping[str, object],
+        variables: Mapping[str, str],
     ) -> None:
         own = {"seed": self.seed, "run_dir": str(self.folder.absolute()), "auto_resume": True}
-        resolved = self.candidate.resolved
         job = {
             "recipe": recipe,
             "callbacks": callbacks,
             "arguments": {**self.candidate.arguments, **overrides, **own},
             "script": getattr(sys.modules["__main__"], "__file__", None),
         }
-        assert resolved is not None
-        captured = Capture(job, [recipe, *callbacks, *resolved.held.capture.code])
+        captured = Capture(job, [recipe, *callbacks, *self.resolved.held.capture.code])
         with disk_errors(), ExitStack() as handed_over:
+            self._set_aside_if_shorter()
             own_folder(self.folder)
             self.note("running")
-            log = handed_over.enter_context(drop_link(self.folder / LOG).open("ab"))
+            drop_link(self.folder / LOG).touch(mode=0o600)  # the user's code may print a secret
+            output = handed_over.enter_context((self.folder / LOG).open("ab"))
             self._report = self._files.enter_context(tempfile.TemporaryFile())
             orders = handed_over.enter_context(tempfile.TemporaryFile())
             orders.write(pickle.dumps(sys.path) + pickle.dumps(captured))
@@ -90,8 +125,9 @@ class Trial:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-c", _BOOT, *map(str, passed)],
                 stdin=orders,
-                stdout=log,
-                stderr=log,
+                stdout=output,
+                stderr=output,
+                env={**os.environ, **variables},
                 pass_fds=passed,
                 start_new_session=True,  # Ctrl-C is for the sweep, which then tells its trials
             )
@@ -112,7 +148,7 @@ class Trial:
             self._report.seek(0)
             reason = self._report.read().decode()
             asked = self._lifeline.closed
-        self._process, self._rows = None, (0, [])
+        self._process, self._columns = None, Columns(self.folder, [self._metric])
         if self.state == "pruned":
             return True
         if reason == "finished":
@@ -131,6 +167,7 @@ class Trial:
             self.has_ended()
 
     def note(self, state: str, reason: str = "") -> None:
+        reason = hide_secrets(reason)
         self.state, self.reason = state, reason
         content = json.dumps({"state": state, "reason": reason, "total_steps": self.total_steps})
         if self.folder.exists():

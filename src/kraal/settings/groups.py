@@ -189,7 +189,8 @@ class PolicyGradientSettings(EpisodeSettings, AlgorithmSettings, NetworkSettings
         """A decay that took its share of the run takes the same share of a longer one."""
         stored = dict(stored)
         for key, share in DECAY_SHARES.items():
-            if stored[key] is not None and stored[key] >= int(share * stored["total_steps"]):
+            covered = stored[key] is not None and stored[key] >= int(share * stored["total_steps"])
+            if covered and key not in given:
                 stored[key] = max(stored[key], int(share * given.get("total_steps", 0)))
         if isinstance(given.get("lr"), Code) and not isinstance(stored["lr"], Code):
             stored["lr_decay_steps"] = None

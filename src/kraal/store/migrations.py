@@ -80,6 +80,21 @@ def description(content: dict[str, Any]) -> dict[str, Any]:
     return content | {"config": config, "own_model": None if recipe == "impala" else False}
 
 
+def sweep(content: dict[str, Any]) -> dict[str, Any]:
+    """Return what `sweep.json` would say today. It has only the settings that were given."""
+    if content["format_version"] > 1:
+        return content
+    renamed = _RENAMED.get(content["recipe"], {})
+    given = {renamed.get(key, key): value for key, value in dict(content["settings"]).items()}
+    if "lstm" in given:
+        given["core"] = "lstm" if given.pop("lstm") else None
+    if "lr_scheduler" in given:
+        given["lr"] = _curve(given.pop("lr_scheduler"), sign=1)
+    if "entropy_coeff_scheduler" in given:
+        given["entropy_bonus"] = _curve(given.pop("entropy_coeff_scheduler"), sign=-1)
+    return content | {"settings": given}
+
+
 def _curve(pieces: list[list[float]], sign: int) -> float | list[list[float]]:
     signed = [[start, sign * value + 0.0] for start, value in pieces]
     return signed if len(signed) > 1 else signed[0][1]
