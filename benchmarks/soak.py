@@ -38,8 +38,9 @@ COMMON = {
     "log_metrics_interval_s": 0.2,
     "checkpoint_interval_s": 0.8,
 }
-GAMES = {"wrappers": "soak:Slow", "max_episode_steps": 10, "sample_batch_steps": 8}
-GAMES |= {"eval_interval_steps": 300, "eval_episodes": 1}
+GAMES = {"wrappers": ["soak:Slow"], "max_episode_steps": 10, "sample_batch_steps": 8}
+EVAL_STEPS = 300
+GAMES |= {"eval_interval_steps": EVAL_STEPS, "eval_episodes": 1}
 RECIPES = {
     "impala": GAMES | {"env_name": "CartPole-v1", "train_batch_size": 48},
     "ppo": GAMES | {"epochs": 1},
@@ -97,7 +98,8 @@ def gone(pid: int) -> bool:
 class Lane:
     """One recipe's runs, one after another. Each command ends by a fault, and the next resumes."""
 
-    def __init__(self, recipe: str, home: Path, seed: int) -> None:
+    def __init__(self, recipe: str, home: Path, seed: int, callbacks: bool) -> None:
+        self.callbacks = callbacks
         self.recipe, self.home, self.rng = recipe, home, random.Random(f"{recipe}{seed}")
         self.faults: Counter[tuple[str, str]] = Counter()
         self.commands = 0
@@ -135,10 +137,10 @@ class Lane:
         patient = not fork or rng.random() < 0.4  # it never replaces an actor that hangs
         settings = COMMON | RECIPES[self.recipe] | {"deterministic": self.deterministic}
         settings["actor_timeout_s"] = 600 if patient else TIMEOUT_S
-        flags = [f"--{key}={value}" for key, value in settings.items()]
         (self.folder / "actors").write_text("")
         self.driver = soak_driver.FORK.Process(
-            target=soak_driver.train, args=[self.folder, self.recipe, flags, fork]
+            target=soak_driver.train,
+            args=[self.folder, self.recipe, settings, fork, self.callbacks],
         )
         with _lock:
             self.driver.start()
@@ -170,6 +172,9 @@ class Lane:
             pid, role = self._victim()
             self._strike(pid, role, how)
             self._await(lambda: gone(pid), f"the {role} was ended")
+            if role == "evaluator":
+                made = self._evaluations()
+                self._await(lambda: self._evaluations() > made, "the next evaluation is made")
         self._await_health()
         self._open()
 
@@ -203,12 +208,24 @@ class Lane:
         if (self.run / "policy.safetensors").exists():
             with _lock:
                 kraal.load_policy(self.run)
-        steps = [row["sample_steps"] for row in Rows(self.run / "metrics.jsonl").new()]
+        rows = Rows(self.run / "metrics.jsonl").new()
+        steps = [row["sample_steps"] for row in rows]
         require(all(a < b for a, b in pairwise(steps)), "the metrics' steps rise")
+        for (before, now), row in zip(pairwise(steps[:-1]), rows[1:], strict=False):
+            due = self.recipe != "apex" and now // EVAL_STEPS > before // EVAL_STEPS
+            require(not due or "eval_mean_reward" in row, f"step {now} has its evaluation")
+        if self.callbacks and len(rows) > 5:
+            require(any("own_episodes" in row for row in rows), "the callback's figures are kept")
+
+    def _evaluations(self) -> int:
+        return sum("eval_mean_reward" in row for row in Rows(self.run / "metrics.jsonl").new())
 
     def _await_health(self) -> None:
+        def workers() -> int:
+            return sum(role != "evaluator" for _, role in self._actors())
+
         count = COMMON["actor_num"] + (self.recipe == "apex")
-        self._await(lambda: len(self._actors()) == count, "every actor has a process")
+        self._await(lambda: workers() == count, "every actor has a process")
         for _ in range(3):  # a line or two may tell of samples from before
             row = self._last_row()
             self._await(lambda row=row: self._last_row() not in ({}, row), "steps are taken")
@@ -253,22 +270,24 @@ class Lane:
             os.kill(pid, number)
 
 
-def faults(home: Path, count: int, lanes: int, seed: int) -> int:
+def faults(home: Path, count: int, lanes: int, seed: int, callbacks: bool) -> int:
     import soak_driver
 
     soak_driver.FORK.set_forkserver_preload(["soak_driver"])
     os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)  # the server does not inherit sys.path
     shared = set(Path("/dev/shm").iterdir())
-    waiting = [Lane(name, home, seed * lanes + i) for name in RECIPES for i in range(lanes)]
+    waiting = [
+        Lane(name, home, seed * lanes + i, callbacks) for name in RECIPES for i in range(lanes)
+    ]
     with ThreadPoolExecutor(len(waiting)) as pool:
         done = list(pool.map(lambda lane: lane.soak(count / len(waiting)), waiting))
     failures = [failure for lane in done for failure in lane.failures]
     failures += [f"{path} is left" for path in set(Path("/dev/shm").iterdir()) - shared]
     made = sum((lane.faults for lane in done), Counter())
-    for role in ("actor", "replay", "driver"):
-        print(f"{role:8}", *(f"{how} {made[role, how]:<6}" for how in SIGNALS))
+    for role in ("actor", "replay", "evaluator", "driver"):
+        print(f"{role:9}", *(f"{how} {made[role, how]:<6}" for how in SIGNALS))
     for name in RECIPES:
-        print(f"{name:8}", sum(lane.faults.total() for lane in done if lane.recipe == name))
+        print(f"{name:9}", sum(lane.faults.total() for lane in done if lane.recipe == name))
     stops = sorted(seconds for lane in done for seconds in lane.stop_times) or [0]
     print(f"{made.total()} faults in {sum(lane.commands for lane in done)} commands.")
     print(
@@ -359,6 +378,7 @@ def main() -> int:
     parser.add_argument("mode", choices=["faults", "memory"])
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--lanes", type=int, default=1, help="runs of each recipe at a time")
+    parser.add_argument("--callbacks", action="store_true", help="train from Python, with some")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--minutes", type=float, default=60, help="for memory")
     options = parser.parse_args()
@@ -366,7 +386,7 @@ def main() -> int:
     home = Path(tempfile.mkdtemp(prefix="soak-")).resolve()
     print(f"Runs and logs are in {home}.", flush=True)
     if options.mode == "faults":
-        return faults(home, options.faults, options.lanes, options.seed)
+        return faults(home, options.faults, options.lanes, options.seed, options.callbacks)
     memory(home, options.minutes)
     return 0
 

@@ -20,12 +20,14 @@ import psutil
 
 import kraal.cli
 import kraal.recipes
+from kraal.errors import StoppedError
 
 FORK = get_context("forkserver")
 LEFT_SOMETHING = 99  # an exit status
 POPEN = subprocess.Popen
+ROLES = {"Replay": "replay", "EvaluationActor": "evaluator"}
 
-for module in ("torch._dynamo", "gymnasium.envs.classic_control", "soak"):
+for module in ("torch._dynamo", "gymnasium.envs.classic_control", "kraal.api", "soak"):
     importlib.import_module(module)
 for recipe in kraal.recipes.RECIPES:
     kraal.recipes.find_recipe(recipe)
@@ -88,7 +90,39 @@ def _held() -> tuple[int, int, int]:
     return me.num_fds(), Path("/proc/self/maps").read_text().count("/memfd:"), len(me.children())
 
 
-def train(folder: Path, recipe: str, flags: list[str], fork_actors: bool) -> None:
+def _as_command(recipe: str, settings: dict) -> int:
+    words = {key: ",".join(v) if isinstance(v, list) else v for key, v in settings.items()}
+    try:
+        kraal.cli.main(["train", recipe, *(f"--{key}={word}" for key, word in words.items())])
+    except SystemExit as exit:
+        return exit.code
+    return 0
+
+
+def _callback(progress) -> None:
+    """Record odd figures, and now and then take the policy, save, or take a while."""
+    progress.record(episodes=1, odd=float("nan"), words="none")
+    turn = progress.metrics["episodes"] % 16
+    if turn == 0:
+        progress.policy()
+    elif turn == 1:
+        progress.save()
+    elif turn == 2:
+        time.sleep(0.3)
+
+
+def _from_python(recipe: str, settings: dict) -> int:
+    """Return the status that the command would have."""
+    try:
+        kraal.train(recipe, callbacks=[_callback], **settings)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except StoppedError as error:
+        return 128 + signal.Signals[str(error).split()[0]]
+    return 0
+
+
+def train(folder: Path, recipe: str, settings: dict, fork_actors: bool, callbacks: bool) -> None:
     """Train in `folder`, and list each actor's process in its file `actors`."""
     for number in (signal.SIGINT, signal.SIGHUP):  # a background job inherits them ignored
         signal.signal(number, signal.SIG_DFL)
@@ -100,17 +134,14 @@ def train(folder: Path, recipe: str, flags: list[str], fork_actors: bool) -> Non
             return POPEN(command, **options)
         process = (ForkedActor if fork_actors else POPEN)(command, **options)
         with Path("actors").open("a") as file:
-            print(process.pid, "replay" if "Replay" in command else "actor", file=file)
+            role = next((ROLES[word] for word in command if word in ROLES), "actor")
+            print(process.pid, role, file=file)
         return process
 
     subprocess.Popen = start
     before = _held()
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    status = 0
-    try:
-        kraal.cli.main(["train", recipe, *flags])
-    except SystemExit as exit:
-        status = exit.code
+    status = _from_python(recipe, settings) if callbacks else _as_command(recipe, settings)
     deadline = time.monotonic() + 5
     while (after := _held()) != before:
         if time.monotonic() > deadline:

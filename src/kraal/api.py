@@ -17,11 +17,11 @@ from kraal._turns import turn
 from kraal._types import Config, Row
 from kraal.envs import EnvOptions
 from kraal.errors import SettingsError, StoppedError
-from kraal.policies.evaluation import MAX_STEPS, Evaluation, Scores, usual_epsilon
+from kraal.policies.evaluation import Evaluation, Scores, usual_epsilon
 from kraal.policies.policy import Policy
 from kraal.policies.video import recording
 from kraal.recipes import find_recipe
-from kraal.store.history import read_history
+from kraal.store.history import history_so_far
 from kraal.training import process
 from kraal.training.callbacks import Callback
 from kraal.training.loop import run_to_end
@@ -41,17 +41,21 @@ class Result:
     Attributes:
         folder: The run folder.
         steps: The steps taken, those before a resume included.
-        score: The mean score of the last 20 training episodes, or None if none has ended.
+        score: The training score, or None until each copy of the environment has ended an episode.
         reason: Why the run ended.
-        metrics: The rows of `metrics.jsonl`.
     """
 
     folder: Path
     steps: int
     score: float | None
     reason: str
-    metrics: list[Row] = field(repr=False)
+    _read_metrics: Callable[[], list[Row]] = field(repr=False)
     _make_policy: Callable[[], Any] = field(repr=False)
+
+    @cached_property
+    def metrics(self) -> list[Row]:
+        """The rows of `metrics.jsonl`. A long file is read only when you ask for them."""
+        return self._read_metrics()
 
     @cached_property
     def policy(self) -> Any:
@@ -108,7 +112,9 @@ def train(
         raise KeyboardInterrupt(saved)
     if outcome.stopped_by:
         raise StoppedError(f"{outcome.stopped_by.name} was received. {saved}")
-    return Result(folder, outcome.steps, outcome.score, reason, read_history(folder), policy)
+    return Result(
+        folder, outcome.steps, outcome.score, reason, history_so_far(folder, outcome.steps), policy
+    )
 
 
 def load_policy(
@@ -145,7 +151,7 @@ def evaluate(
     seed: int = 0,
     sample: bool = False,
     epsilon: float | None = None,
-    max_steps: int = MAX_STEPS,
+    max_steps: int | None = None,
     env_kwargs: Mapping[str, object] | None = None,
     wrappers: Sequence[str | Callable[..., object]] | None = None,
     video: str | PathLike[str] | None = None,
@@ -161,7 +167,8 @@ def evaluate(
         sample: Draw actions as in training. Otherwise the likeliest is taken.
         epsilon: The chance of a random action, where an action is one discrete choice. By
             default it is 0, or 0.001 for Atari.
-        max_steps: A longer game is cut short, and counts with its score so far.
+        max_steps: A longer game is cut short, and counts with its score so far. By default it is
+            30,000, or the environment's time limit if that is longer.
         env_kwargs: Arguments for the environment. By default the run's, if `env` takes them.
         wrappers: By default, the run's.
         video: Record the first game in this `.gif` or `.mp4` file.
@@ -177,7 +184,7 @@ def evaluate(
             "Score a path-finding policy with kraal.envs.pathfinding.score."
         )
     epsilon = usual_epsilon(policy) if epsilon is None else epsilon
-    if episodes < 1 or max_steps < 1 or not 0 <= epsilon <= 1:
+    if episodes < 1 or (max_steps is not None and max_steps < 1) or not 0 <= epsilon <= 1:
         raise ValueError("episodes and max_steps must be 1 or more, and epsilon from 0 to 1.")
     if not 1 <= fps <= 50:
         raise ValueError("fps must be from 1 to 50.")
@@ -191,8 +198,7 @@ def evaluate(
         evaluation = Evaluation(
             policy, _env_options(policy, given), seed, sample, max_steps, epsilon
         )
-        with evaluation.notices(episodes):
-            return evaluation.play(episodes, film)
+        return evaluation.play(episodes, film)
 
 
 def _env_options(policy: Policy, given: Config) -> EnvOptions:

@@ -33,10 +33,23 @@ class StoppedError(RunError):
     """A signal ended the run before its time. If it had begun, its checkpoint is written."""
 
 
+class DivergedError(FloatingPointError):
+    """The loss or the weights are not finite, so the learner must not be checkpointed."""
+
+
+def require_no_nan(state: object) -> None:
+    """Look through the dicts, lists and arrays of a checkpoint."""
+    if isinstance(state, Mapping | list | tuple):
+        for part in state.values() if isinstance(state, Mapping) else state:
+            require_no_nan(part)
+    elif getattr(state, "size", 0) and hasattr(state, "max") and math.isnan(state.max()):
+        raise DivergedError("The learner's state is not finite")
+
+
 def require_numbers(weights: Mapping[str, Any]) -> None:
     """Updates do not wait to see their loss, so this is where a run that diverges is noticed.
 
     Minus infinity passes, since an encoder may keep it in a buffer, as a mask.
     """
     if any(not (array < math.inf).all() for array in weights.values()):
-        raise FloatingPointError("The weights are not finite")
+        raise DivergedError("The weights are not finite")

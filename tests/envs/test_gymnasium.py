@@ -17,7 +17,8 @@ def test_lives_frame_skip_and_clipping():
     assert [t for _, t in seen] == [4, 6, 10, 12, 16, 18, 22, 24, 28, 0]
     assert [step.dones[0] for step, _ in seen] == [False, True] * 5
     assert {step.rewards[0] for step, _ in seen} == {1}
-    assert envs.scores.take() == {"episode_rewards": [90, 90], "episode_steps": [10, 10]}
+    games = envs.scores.take()
+    assert (games["episode_rewards"], games["episode_steps"]) == ([90, 90], [10, 10])
 
 
 @pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1", "Blackjack-v1"])

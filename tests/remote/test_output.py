@@ -2,7 +2,7 @@
 
 import pytest
 
-from kraal.cluster._text import as_text
+from kraal._text import as_text
 from kraal.remote._ray import output
 from kraal.remote._status import RunStatus
 

@@ -106,7 +106,7 @@ def test_a_callback_that_hangs_is_cut_short(engine, tmp_path):
 
 
 def test_an_evaluation_that_hangs_is_left_behind(engine, monkeypatch, tmp_path):
-    monkeypatch.setattr("kraal.policies.evaluation.Evaluation.play", hang)
+    monkeypatch.setattr("kraal.policies.evaluation.Evaluation.stepwise", hang)
     assert inline.command("ppo", run_dir=tmp_path, eval_interval_steps=16, **ENDLESS) == 143
     assert saved_steps(tmp_path) == 16
 

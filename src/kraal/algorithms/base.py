@@ -62,7 +62,7 @@ class Algorithm(nn.Module):
     def call_loss(self, method: str, batch: object) -> tuple[Tensor, Figures]:
         """Call one of the losses. The first time, check what a subclass may have got wrong."""
         if method not in self._unchecked:
-            return getattr(self, method)(batch)
+            return _with_names(*getattr(self, method)(batch))
         name, function = f"{type(self).__name__}.{method}", getattr(self, method)
         try:
             inspect.signature(function).bind(batch)
@@ -77,7 +77,12 @@ class Algorithm(nn.Module):
         if added := [key for key in self.state_dict() if key not in self._known]:
             raise RunError(f"{name} made {added[0]}, too late to be trained. Make it in __init__.")
         self._unchecked.remove(method)
-        return result
+        return _with_names(*result)
+
+
+def _with_names(loss: Tensor, figures: Figures) -> tuple[Tensor, Figures]:
+    """A key that is not text, such as a layer's number, could not name a metric."""
+    return loss, {str(key): value for key, value in figures.items()}
 
 
 def _members(value: object) -> Iterator[object]:
@@ -101,17 +106,11 @@ def _check_result(name: str, result: object) -> None:
 
     if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], dict):
         raise RunError(f"{name} returned {form(result)}. Return a loss and a dict of figures.")
-    loss, figures = result
+    loss = result[0]
     if not isinstance(loss, Tensor) or loss.numel() != 1:
         raise RunError(f"The loss from {name} is {form(loss)}. Return one number, as by .mean().")
     if not loss.requires_grad:
         raise RunError(f"The loss from {name} has no gradient. Do not detach it.")
-    for key, value in figures.items():
-        single = value.numel() == 1 if isinstance(value, Tensor) else hasattr(value, "__float__")
-        if not isinstance(key, str) or not single:
-            raise RunError(
-                f"The figure {key!r} from {name} is {form(value)}. Give each name one number."
-            )
 
 
 def build(

@@ -42,7 +42,10 @@ class Result(NamedTuple):
 )
 @_options.best
 @number(
-    "--max-steps", "--max_steps", low=1, help="Cut longer games short.  [default: 30000; apex: 256]"
+    "--max-steps",
+    "--max_steps",
+    low=1,
+    help="Cut longer games short.  [default: 30000, or a longer time limit; apex: 256]",
 )
 @click.option(
     "--video", type=UserPath(), metavar="FILE", help="Record the first game: .gif or .mp4."
@@ -111,7 +114,7 @@ def _play_games(
     sample: bool,
     best: bool,
     episodes: int = 10,
-    max_steps: int = 30_000,
+    max_steps: int | None = None,
     video: Path | None = None,
     fps: int = 30,
     app: Path | None = None,
@@ -140,8 +143,7 @@ def _play_games(
         options = policy._env({key: value for key, value in named.items() if value is not None})
         epsilon = usual_epsilon(policy) if epsilon is None else epsilon
         evaluation = Evaluation(policy, options, seed, sample, max_steps, epsilon)
-        with evaluation.notices(episodes):
-            scores = evaluation.play(episodes, recording)
+        scores = evaluation.play(episodes, recording)
 
     report = {"env_name": options.env_name, "seed": seed, "sample": sample, "best": best}
     report |= {"epsilon": epsilon} | scores.as_dict()

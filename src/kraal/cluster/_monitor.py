@@ -10,8 +10,8 @@ from pathlib import Path
 import flask
 from waitress.server import create_server
 
+from kraal._text import as_lines, as_text
 from kraal.cluster._overview import overview
-from kraal.cluster._text import as_lines, as_text
 from kraal.remote import ClusterError
 from kraal.remote._ray.gcs import Head
 

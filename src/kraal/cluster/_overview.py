@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from typing import TYPE_CHECKING, NamedTuple
 
-from kraal.cluster._text import as_lines, as_text
+from kraal._text import as_lines, as_text
 from kraal.remote import ClusterError
 from kraal.remote._ray import board
 from kraal.remote._ray.gcs import Head, Node

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from kraal.cluster._text import as_text
+from kraal._text import as_text
 from kraal.remote import ClusterError
 from kraal.remote._ray.gcs import Head, Node
 

@@ -4,13 +4,13 @@ import time
 
 import numpy as np
 
-from kraal._types import StateDict
+from kraal._types import Report, StateDict
 from kraal.collect.setup import ActorSetup
 from kraal.collect.shared import Window
 from kraal.envs import Spaces
 
 # The records, the last observations of time-outs, scores, and the seconds taken.
-StepReply = tuple[bytes | None, dict[int, np.ndarray], dict[str, list[float]], float]
+StepReply = tuple[bytes | None, dict[int, np.ndarray], Report, float]
 
 
 def record_type(spaces: Spaces) -> np.dtype:

@@ -11,12 +11,12 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from kraal import remote
-from kraal._types import StateDict, Weights
+from kraal._types import Report, StateDict, Weights
 from kraal.collect.acting import Agent
 from kraal.collect.env_worker import EnvWorker, StepReply, record_type
 from kraal.collect.ordering import Publication, Sample
@@ -25,6 +25,7 @@ from kraal.collect.record import Unroll, UnrollWriter
 from kraal.collect.setup import ActorSetup, RunParts
 from kraal.collect.shared import SharedArray, Window
 from kraal.envs import Spaces
+from kraal.envs._base import add_games
 from kraal.errors import require_numbers
 
 
@@ -91,6 +92,7 @@ class InferenceStream:
 
         self._latest = self._in_use = Publication({}, 0, ())
         self._joined: list[Member] = []
+        self._restarted: set[Member] = set()  # since their last reports
         self._samples: queue.Queue[Sample] = queue.Queue()
         self._taken, self._closed = threading.Event(), threading.Event()
         self._error: BaseException | None = None
@@ -154,6 +156,7 @@ class InferenceStream:
             self._store(rows, member.results([call], partial=True)[0])
         self._state[self._rows(member)] = self._agent.initial_state(self._share)
         self._joined.append(member)
+        self._restarted.add(member)
 
     def _store(self, rows: slice, records: bytes | None) -> None:
         if records is not None:
@@ -162,7 +165,7 @@ class InferenceStream:
     def _unroll(self) -> Unroll:
         writer = UnrollWriter(self._spaces, self._steps, self._state)
         self._began = time.perf_counter()
-        self._scores: dict[Member, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        self._games: dict[Member, dict[str, Any]] = defaultdict(dict)
         self._stepping_s: dict[Member, float] = defaultdict(float)
         every = np.arange(len(self._state))
         rows = [
@@ -218,12 +221,19 @@ class InferenceStream:
             self._store(own := self._rows(member, group), records)
             for index, obs in finals.items():
                 writer.add_final_obs(t, own.start + index, obs, truncated=True)
-            for name, values in scores.items():
-                self._scores[member][name] += values
+            if scores["episode_rewards"]:
+                add_games(self._games[member], self._among_all_copies(group, scores))
             self._stepping_s[member] += seconds
         rewards, dones = self._records.array["reward"][rows], self._records.array["done"][rows]
         writer.add_outcomes(t, rewards, dones, rows)
         self._state[rows] = self._agent.observe(state, writer.actions[t, rows], rewards, dones)
+
+    def _among_all_copies(self, group: int, games: Report) -> Report:
+        """Number a group's copies as those of its whole actor."""
+        envs = self._groups[group]
+        each = games["copies"] // len(envs)  # a vector environment has a score for each row
+        owners = [envs.start * each + copy for copy in games["episode_copies"]]
+        return {**games, "episode_copies": owners, "copies": self._groups[-1].stop * each}
 
     def _deliver(self, unroll: Unroll) -> None:
         """Hand every actor's sample over at once, when the learner has nearly used up the last."""
@@ -238,7 +248,9 @@ class InferenceStream:
             stepping = self._stepping_s[member]
             idle = max(0.0, ended - self._began - stepping)  # for want of actions
             seconds = {"environment": stepping, "inference": idle, "waiting": waiting}
-            report = {**self._scores[member], "seconds": seconds}
+            report = self._games[member] | {"seconds": seconds, "actor": member.index}
+            report["restarted"] = member in self._restarted
+            self._restarted.discard(member)
             self._samples.put(Sample(batch, member.index, self._in_use.version, report, None))
 
     def _close(self) -> None:

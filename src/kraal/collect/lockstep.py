@@ -15,10 +15,11 @@ from kraal.collect.setup import RunParts
 from kraal.collect.shared import SharedArray
 from kraal.collect.stream import warn_not_restored
 from kraal.envs import Spaces
+from kraal.envs._base import add_games
 
 
 class Lockstep:
-    """For each rollout: `assemble` until True, `step` again and again, and `take_report`.
+    """For each rollout: `assemble` until True, `step` again and again, and `take_reports`.
 
     A worker that is lost sits the rest of the rollout out, and `live` shows which remain.
     """
@@ -35,6 +36,7 @@ class Lockstep:
         self._joined: list[Member] = []
         # In a deterministic run, where each worker stood when the rollout began.
         self.states: list[StateDict | None] = [None] * len(self._members)
+        self._restarted: set[int] = set()  # since their last reports
         self._start_report()
 
     def read(self, field: str) -> np.ndarray:
@@ -76,6 +78,8 @@ class Lockstep:
             self.states[member.index] = first_state[0]
         if not restored:
             warn_not_restored(member.index)
+        if state is None or not restored:
+            self._restarted.add(member.index)
         self._receive(member, records)
         self.live[self._rows(member)] = True
         self._joined = sorted([*self._joined, member], key=lambda each: each.index)
@@ -90,8 +94,7 @@ class Lockstep:
             self._receive(member, records)
             for index, obs in finals.items():
                 timed_out[self._rows(member).start + index] = obs
-            for name, values in scores.items():
-                self._scores.setdefault(name, []).extend(values)
+            add_games(self._games[member.index], scores)
             self._seconds["environment"] += seconds
             slowest = max(slowest, seconds)
         if len(replies) == self._reporting:  # else the time went on a worker that was lost
@@ -138,12 +141,18 @@ class Lockstep:
         self._go_on_with([])
 
     def _start_report(self) -> None:
-        self._scores: dict[str, list[float]] = {}
+        self._games: dict[int, dict[str, Any]] = {member.index: {} for member in self._joined}
         self._seconds: dict[str, float] = defaultdict(float)
         self._reporting, self._since = len(self._joined), time.perf_counter()
 
-    def take_report(self) -> Report:
-        """Return the games that ended since `assemble`, and what the workers spent that time on."""
+    def take_reports(self) -> list[Report]:
+        """Return each worker's games since `assemble`, and what they all spent that time on."""
+        reports = [
+            games | {"actor": index, "restarted": index in self._restarted}
+            for index, games in self._games.items()
+        ]
+        self._restarted.clear()
         total = self._reporting * (time.perf_counter() - self._since)
         waiting = max(0.0, total - sum(self._seconds.values()))
-        return {**self._scores, "seconds": {**self._seconds, "waiting": waiting}}
+        reports[0]["seconds"] = {**self._seconds, "waiting": waiting}
+        return list(reports)

@@ -58,7 +58,7 @@ class SampleStream:
             else ArrivalOrder(unset, queue_size)
         )
         self._sender = WeightSender(exact=run.local or self._deterministic)
-        self._local = run.local
+        self._local, self._env_num = run.local, run.settings.env_num
         self._closed = threading.Event()
         self._error: BaseException | None = None
         self._pool = pool
@@ -103,6 +103,7 @@ class SampleStream:
             self._deterministic,
             self._metrics_interval,
             self._local,
+            self._env_num,
         )
         try:
             while True:
@@ -148,12 +149,14 @@ class _Feeder:
         with_state: bool,
         metrics_interval: int,
         local: bool,
+        env_num: int,
     ) -> None:
-        self._local = local
+        self._local, self._env_num = local, env_num
         self._member, self._sender, self._method = member, sender, method
         self._with_state, self._metrics_interval = with_state, metrics_interval
         self._restarts, self._version = -1, -1
         self._samples = 0
+        self._restarted = False  # its episodes have begun afresh since its last report
         self._busy_s, self._reported_at = 0.0, 0.0
 
     def attempt(self, assignment: Assignment) -> Sample | None:
@@ -164,6 +167,7 @@ class _Feeder:
         if member.restarts != self._restarts:
             self._restarts, self._version = member.restarts, -1
             self._busy_s, self._reported_at = 0.0, started
+            self._restarted = assignment.actor_state is None
             if assignment.actor_state is not None:
                 calls["set_state"] = (assignment.actor_state,)
         if publication.version != self._version:
@@ -183,7 +187,14 @@ class _Feeder:
 
         if results.get("set_state") is False:
             warn_not_restored(member.index)
-        report = self._with_timings(results["get_metrics"]) if "get_metrics" in results else {}
+            self._restarted = True
+        report: Report = {}
+        if "get_metrics" in results:
+            source = {"copies": self._env_num, "actor": member.index, "restarted": self._restarted}
+            report, self._restarted = (
+                {**source, **self._with_timings(results["get_metrics"])},
+                False,
+            )
         state = results.get("get_state")
         return Sample(results[self._method], member.index, publication.version, report, state)
 

@@ -80,7 +80,7 @@ class AtariEnvs:
         self._life_loss_ends = options.life_loss_ends is not False
         self._clip_rewards = options.clip_rewards is not False
         self._stickiness = game.get("repeat_action_probability", 0.25)
-        self._max_steps = options.max_episode_steps
+        self.time_limit = options.max_episode_steps
         loaded = [load_game(game, int(rng.integers(2**31))) for _ in range(count)]
         self._games = [ale for ale, _ in loaded]
         self._actions = loaded[0][1]
@@ -125,7 +125,7 @@ class AtariEnvs:
             if lost_life and self._serves and not ale.game_over():
                 reward += self._serve(index)
             step.rewards[index] = reward
-            over = ale.game_over() or self.scores.steps[index] + 1 == self._max_steps
+            over = ale.game_over() or self.scores.steps[index] + 1 == self.time_limit
             ended = ale.game_over(with_truncation=False) or (self._life_loss_ends and lost_life)
             step.dones[index], step.truncated[index] = over or ended, over and not ended
             self.scores.add(index, reward, over)

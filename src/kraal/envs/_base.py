@@ -1,6 +1,5 @@
 """What every vector environment looks like from outside."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, Protocol, Self
@@ -8,10 +7,12 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from kraal._numbers import mean
 from kraal.capture import opened
 from kraal.envs._spaces import Kind, Spaces
 
 EnvSource = EnvSpec | Callable[..., object]  # a registration, or a class or function to call
+Notes = dict[str, list[float]]  # figures from `info` at the ends of a game's agents
 
 
 class EnvOutputError(ValueError):
@@ -68,25 +69,47 @@ class Scoreboard:
     def __init__(self, size: int) -> None:
         self.rewards = [0.0] * size
         self.steps = [0] * size
-        self.infos: dict[str, list[float]] = defaultdict(list)  # figures from episodes' ends
-        self._finished: list[tuple[float, int]] = []
+        self._finished: list[tuple[int, float, int, Notes]] = []
+        self._notes: dict[int, Notes] = {}  # of the games that go on
 
     def add(self, index: int, reward: float, game_over: bool) -> None:
         self.rewards[index] += reward
         self.steps[index] += 1
         if game_over:
-            self._finished.append((self.rewards[index], self.steps[index]))
+            notes = self._notes.pop(index, {})
+            self._finished.append((index, self.rewards[index], self.steps[index], notes))
             self.rewards[index], self.steps[index] = 0.0, 0
 
-    def take(self) -> dict[str, list[float]]:
-        """Return the games that ended since the last call."""
-        finished, self._finished = self._finished, []
-        infos, self.infos = self.infos, defaultdict(list)
-        return {
-            "episode_rewards": [reward for reward, _ in finished],
-            "episode_steps": [steps for _, steps in finished],
-            **{f"info_{key}": values for key, values in infos.items()},
-        }
+    def note(self, key: str, value: float, playing: int | None = None) -> None:
+        """Give a figure to the game that has just ended, or to that of the team `playing`."""
+        notes = self._finished[-1][3] if playing is None else self._notes.setdefault(playing, {})
+        notes.setdefault(f"info_{key}", []).append(value)
+
+    def take(self) -> dict[str, Any]:
+        """Return the games that ended since the last call. Each list has a value for each game.
+
+        If any did, "episode_copies" says which of the "copies" played it. A list "info_KEY" has
+        None for a game without that figure, and for a team the mean over its agents.
+        """
+        if not self._finished:
+            return {"episode_rewards": [], "episode_steps": []}
+        copies, rewards, steps, notes = map(list, zip(*self._finished, strict=True))
+        self._finished = []
+        report: dict[str, Any] = {"episode_rewards": rewards, "episode_steps": steps}
+        for key in {key: None for each in notes for key in each}:
+            report[key] = [mean(each[key]) if key in each else None for each in notes]
+        return report | {"episode_copies": copies, "copies": len(self.rewards)}
+
+
+def add_games(total: dict[str, Any], games: Mapping[str, Any]) -> None:
+    """Add what a `Scoreboard` has just given to what it gave before."""
+    if count := len(games["episode_rewards"]):
+        earlier = len(total.get("episode_rewards", ()))
+        for key in (total.keys() | games.keys()) - {"copies"}:
+            if key not in total:
+                total[key] = [None] * earlier
+            total[key] += games.get(key) or [None] * count
+        total["copies"] = games["copies"]
 
 
 class VectorEnv(Protocol):
@@ -98,6 +121,7 @@ class VectorEnv(Protocol):
 
     spaces: Spaces
     scores: Scoreboard
+    time_limit: int | None  # in steps, if it has one that can be seen from outside
     obs: np.ndarray  # [N, *obs_shape]; the next step overwrites it
     active: np.ndarray  # [N] bool; likewise
 

@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+import gymnasium
 import numpy as np
 
+from kraal._numbers import finite
 from kraal.envs._adapters import EnvAdapter, Info, PettingZooAdapter, Start, VectorAdapter
 from kraal.envs._base import EnvOptions, EnvOutputError, Scoreboard, Step
 from kraal.envs._encoding import Encoding
@@ -43,6 +45,7 @@ class GymnasiumEnvs:
         self._actions = encoding.actions(copies[0].action_space)
         self.scores = Scoreboard(len(copies) * (1 if self._team else self._rows))
         self.active = np.zeros(len(copies) * self._rows, bool)
+        self.time_limit = options.max_episode_steps or _own_time_limit(copies[0].env)
         self._index = 0  # of the copy at work
         try:
             for self._index in range(len(copies)):
@@ -205,18 +208,17 @@ class GymnasiumEnvs:
         if SUCCESS in info:
             keys.add(SUCCESS)
         for key in keys:
-            try:
-                self.scores.infos[key].append(float(np.asarray(info[key]).item()))
-            except (KeyError, TypeError, ValueError):
-                if key not in self._warned:
-                    self._warned.add(key)
-                    log.warning(
-                        "An episode ended without a number in info[%r], so mean_info_%s leaves it "
-                        "out. Its info had: %s.",
-                        key,
-                        key,
-                        ", ".join(map(str, info)) or "nothing",
-                    )
+            if (number := finite(info.get(key))) is not None:
+                self.scores.note(key, number, playing=self._index if self._team else None)
+            elif key not in self._warned:
+                self._warned.add(key)
+                log.warning(
+                    "An episode ended without a finite number in info[%r], so mean_info_%s leaves "
+                    "it out. Its info had: %s.",
+                    key,
+                    key,
+                    ", ".join(map(str, info)) or "nothing",
+                )
 
     def _check_finite(self) -> None:
         if (row := self._observations.non_finite_row()) is not None:
@@ -278,6 +280,14 @@ class GymnasiumEnvs:
     def close(self) -> None:
         close_all([copy.env for copy in self._copies])
         self._copies = []
+
+
+def _own_time_limit(env: object) -> int | None:
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            return env._max_episode_steps
+        env = env.env
+    return getattr(getattr(env, "spec", None), "max_episode_steps", None)
 
 
 def close_all(envs: Sequence[object]) -> None:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kraal._paths import user_path
+from kraal._types import Row
 from kraal.errors import RunError
 from kraal.experiments import runs as _runs
 from kraal.experiments import text
@@ -22,7 +23,7 @@ from kraal.experiments.intervals import CONFIDENCE, bootstrap_interval, interqua
 from kraal.experiments.runs import Folders, Run
 from kraal.policies.output import writing
 from kraal.training.console import clock_time, score_text
-from kraal.training.metrics import EPISODE_WINDOW, Row
+from kraal.training.score import EPISODE_WINDOW
 
 # Of four seeds or fewer, the lowest and highest enclose the median in under 90% of samples.
 ENOUGH_SEEDS = 5

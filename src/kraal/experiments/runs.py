@@ -21,7 +21,7 @@ from kraal.store.folder import (
     holds_run,
     read_description,
 )
-from kraal.training.metrics import EPISODE_WINDOW
+from kraal.training.score import EPISODE_WINDOW
 
 Folders = str | PathLike[str] | Iterable[str | PathLike[str]]
 

@@ -1,5 +1,6 @@
 """A worker plays many episodes at once, and sends each finished one straight to the replay."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -87,7 +88,7 @@ class Worker:
         self._solved, self._over = np.zeros((2, count), bool)
         self._limits, self._scores = np.zeros(count, np.int64), np.zeros(count)
         self._results: list[tuple[Level, bool]] = []
-        self._report: dict[str, list[float]] = {"episode_rewards": [], "episode_steps": []}
+        self._report: dict[str, list[float]] = defaultdict(list)
         self._stopwatch = Stopwatch()
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
@@ -182,6 +183,7 @@ class Worker:
         buffer, count = self._buffers[index], int(self._worlds.steps[index])
         self._report["episode_rewards"].append(float(self._scores[index]))
         self._report["episode_steps"].append(count - 1)
+        self._report["episode_copies"].append(index)
         if self._counted[index]:
             self._results.append((buffer.level, solved))
         frames = buffer.frames[:count].view(self._frame_type)
@@ -190,5 +192,10 @@ class Worker:
 
     def get_metrics(self) -> dict[str, list[float] | dict[str, float]]:
         """Return the scores and lengths of the episodes that ended since the last call."""
-        report, self._report = self._report, {name: [] for name in self._report}
-        return {**report, "seconds": self._stopwatch.take()}
+        report, self._report = self._report, defaultdict(list)
+        return {
+            "episode_rewards": [],
+            "episode_steps": [],
+            **report,
+            "seconds": self._stopwatch.take(),
+        }

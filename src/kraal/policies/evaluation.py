@@ -4,13 +4,14 @@ import statistics
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from kraal._numbers import mean
 from kraal.envs import EnvOptions, EnvOutputError, VectorEnv, make_envs
 from kraal.envs._spaces import differences
 from kraal.errors import RunError
@@ -18,7 +19,7 @@ from kraal.models.distributions import FORBIDDEN
 from kraal.policies.policy import Policy
 
 NOTICE_INTERVAL_S = 15.0
-MAX_STEPS = 30_000  # Atari's own limit is 27,000
+MAX_STEPS = 30_000  # for a game without a longer time limit of its own. Atari's is 27,000
 ATARI_EPSILON = 0.001  # as in Rainbow and Dopamine
 
 
@@ -55,7 +56,7 @@ class Scores:
 
     @property
     def mean(self) -> float:
-        return statistics.fmean(self.scores)
+        return mean(self.scores)
 
     @property
     def std(self) -> float | None:
@@ -92,25 +93,45 @@ class Evaluation:
     options: EnvOptions
     seed: int
     sample: bool = False
-    max_steps: int = MAX_STEPS
+    max_steps: int | None = None
     epsilon: float = 0.0  # the chance of a random discrete action, among those allowed
     place: tuple[int, int] = (0, 0)  # the game and the step being played
-    cancelled: bool = False  # another thread may set this
+
+    def __post_init__(self) -> None:
+        network = self.policy._network
+        if self.epsilon and not network.indexed:
+            raise RunError(
+                f"epsilon = {self.epsilon:g} would have no effect, since this policy's action is "
+                "not one discrete choice. Leave it out, or use sample."
+            )
+        if self.sample and not network.samples:
+            raise RunError("This policy's network gives no distribution. Leave sample out.")
 
     def play(self, count: int, video: Recording | None = None) -> Scores:
         """Play `count` games, and record the first."""
+        steps = self.stepwise(count, video)
+        with notices(count, lambda: self.place), closing(steps):
+            while True:
+                try:
+                    next(steps)
+                except StopIteration as end:
+                    return end.value
+
+    def stepwise(self, count: int, video: Recording | None = None) -> Generator[None, None, Scores]:
+        """The same, with a pause before each step."""
         self._rng = np.random.default_rng(self.seed)
         self._infos: dict[str, list[float]] = defaultdict(list)
         games: list[Game] = []
-        while len(games) < count and not self.cancelled:
+        while len(games) < count:
             seed, render = [self.seed, 0, len(games) + 1], video is not None and not games
             with closing(self._open(seed, render)) as env:
                 for index in range(len(games), count):
-                    games.append(self._play_one(env, index, None if index else video))
+                    game = yield from self._play_one(env, index, None if index else video)
+                    games.append(game)
                     if games[-1].cut_short:  # only a new environment gets out of an endless game
                         break
         self.policy.reset()
-        info = {key: statistics.fmean(values) for key, values in self._infos.items()}
+        info = {key: mean(values) for key, values in self._infos.items()}
         scores, steps, cut_short = ([game[column] for game in games] for column in range(3))
         return Scores(scores, steps, sum(cut_short), info)  # type: ignore[arg-type]
 
@@ -132,31 +153,34 @@ class Evaluation:
             )
         return env
 
-    def _play_one(self, env: VectorEnv, index: int, video: Recording | None) -> Game:
+    def _play_one(
+        self, env: VectorEnv, index: int, video: Recording | None
+    ) -> Generator[None, None, Game]:
         """In a vector environment, only the first row's games count."""
         self.policy.reset()
         rewards, dones = np.zeros(len(env.obs), np.float32), np.zeros(len(env.obs), bool)
-        for steps in range(self.max_steps):
+        limit = self.max_steps or max(MAX_STEPS, env.time_limit or 0)
+        for steps in range(limit):
             self.place = index, steps
-            if self.cancelled:
-                break
+            yield
             if video is not None:
                 video.add(_picture_of(env))
             rng = self._rng if self.sample else None
             outputs = self.policy.outputs(env.obs, rewards, dones, rng=rng)
             try:
                 # As in training, a lost life may end the policy's episode. The game goes on.
-                rewards, dones, _, final_obs = env.step(self._explore(outputs))
+                rewards, dones, _, _ = env.step(self._explore(outputs))
             except EnvOutputError as error:
                 raise RunError(str(error)) from error
             ended = env.scores.take()
-            counts = len(env.scores.steps) == 1 or 0 in final_obs
-            for key in (key for key in ended if counts and key.startswith("info_")):
-                self._infos[key.removeprefix("info_")] += ended[key]
-            if counts and ended["episode_rewards"]:
-                score, length = ended["episode_rewards"][0], ended["episode_steps"][0]
+            if 0 in ended.get("episode_copies", ()):
+                game = ended["episode_copies"].index(0)
+                for key, values in ended.items():
+                    if key.startswith("info_") and values[game] is not None:
+                        self._infos[key.removeprefix("info_")].append(values[game])
+                score, length = ended["episode_rewards"][game], ended["episode_steps"][game]
                 return Game(float(score), int(length), cut_short=False)
-        return Game(float(env.scores.rewards[0]), self.max_steps, cut_short=True)
+        return Game(float(env.scores.rewards[0]), limit, cut_short=True)
 
     def _explore(self, outputs: dict[str, np.ndarray]) -> np.ndarray:
         if "unit_action" in outputs or not self.epsilon:
@@ -165,28 +189,29 @@ class Evaluation:
         drawn = (allowed + self._rng.random(allowed.shape)).argmax(axis=1)
         return np.where(self._rng.random(len(drawn)) < self.epsilon, drawn, outputs["action"])
 
-    @contextmanager
-    def notices(self, count: int) -> Iterator[None]:
-        """Say now and then how far the games are, and when the environment seems to hang."""
-        over = threading.Event()
 
-        def watch() -> None:
-            earlier = self.place
-            while not over.wait(NOTICE_INTERVAL_S):
-                index, steps = place = self.place
-                notice = f"Episode {index + 1} of {count}, step {steps:,}."
-                if place == earlier:
-                    notice += " The environment does not answer; Ctrl-C stops."
-                print(notice, file=sys.stderr)
-                earlier = place
+@contextmanager
+def notices(count: int, where: Callable[[], tuple[int, int]]) -> Iterator[None]:
+    """Say now and then how far the games are, and when the environment seems to hang."""
+    over = threading.Event()
 
-        watcher = threading.Thread(target=watch, daemon=True)
-        watcher.start()
-        try:
-            yield
-        finally:
-            over.set()
-            watcher.join()  # a daemon thread that frees tensors during exit aborts the process
+    def watch() -> None:
+        earlier = where()
+        while not over.wait(NOTICE_INTERVAL_S):
+            index, steps = place = where()
+            notice = f"Episode {index + 1} of {count}, step {steps:,}."
+            if place == earlier:
+                notice += " The environment does not answer; Ctrl-C stops."
+            print(notice, file=sys.stderr)
+            earlier = place
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        over.set()
+        watcher.join()  # a daemon thread that frees tensors during exit aborts the process
 
 
 def _picture_of(env: VectorEnv) -> np.ndarray:  # [height, width, 3] uint8

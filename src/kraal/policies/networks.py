@@ -29,6 +29,7 @@ class Network(nn.Module):
         self.model, self.spaces, self.config = model, spaces, dict(config)
         self.recurrent = hasattr(model, "policy_step") and model.memory is not None
         self.indexed = not spaces.action_type.shape  # an action is one index
+        self.samples = self.indexed or hasattr(model, "action_head")  # it can draw actions
         wanted = {
             "action": True,
             "unit_action": not self.indexed,
@@ -91,7 +92,7 @@ class Network(nn.Module):
             outputs = model.policy(obs) if hasattr(model, "policy") else model(obs)
 
         unit = outputs  # a model of continuous actions without a head gives them itself
-        if self.indexed or hasattr(model, "action_head"):
+        if self.samples:
             distribution = head_of(model).distribution(outputs)
             unit = distribution.mode() if rng is None else distribution.sample(rng)
         results |= {"action": unit, "logits": outputs[:, : sum(self.spaces.factors)]}

@@ -94,7 +94,7 @@ class RunSettings(BaseModel):
     total_steps: int = Field(1_000_000, ge=1)
     """Stop after this many actions."""
     target_reward: float | None = None
-    """Stop when the last 20 episodes average this score. none turns it off."""
+    """Stop when the training score, over 20 episodes or more, reaches this. none turns it off."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the network, the environments and the actions."""
     deterministic: bool = False
@@ -162,6 +162,11 @@ class RunSettings(BaseModel):
     def stored(cls, config: Config) -> Self:
         """Read a run's settings, less any that this schema does not know."""
         return cls(**{key: value for key, value in config.items() if key in cls.model_fields})
+
+    @property
+    def actors(self) -> int:
+        """How many actors the run has."""
+        return self.actor_num
 
     @property
     def code(self) -> dict[str, Code]:

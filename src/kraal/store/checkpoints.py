@@ -42,21 +42,31 @@ class Checkpoints:
     def __init__(self, run_folder: Path, keep: int) -> None:
         self._run_folder, self._folder, self._keep = run_folder, run_folder / CHECKPOINTS, keep
         self._best: Rank | None = None
+        self._best_in_training: Rank | None = None  # of the best policy that `load` found
         self._damaged: list[Path] = []
         self._unwritten: StateDict | None = None
 
     def _newest_first(self) -> list[Path]:
         return listing(self._folder, "step-*.safetensors")[::-1]
 
-    def offer(self, steps: int, rank: Rank, policy: Callable[[], Weights]) -> None:
-        """Keep the policy if it is the best so far. `write_best` or `save` puts it on disk."""
+    def offer(
+        self, steps: int, rank: Rank, policy: Callable[[], Weights], training: Rank | None = None
+    ) -> None:
+        """Keep the policy if it is the best so far. `write_best` or `save` puts it on disk.
+
+        If `rank` is an evaluation's, `training` is the policy's rank without it.
+        """
         if self._best is None or rank >= self._best or self._best.trust == 0:
             weights = {name: np.array(array) for name, array in policy().items()}
             require_numbers(weights)
             self._best, self._unwritten = (
                 rank,
-                {**rank._asdict(), "steps": steps, "policy": weights},
+                {**rank._asdict(), "steps": steps, "policy": weights, "training": training},
             )
+
+    def rank_by_training(self) -> None:
+        """A resumed run that makes no more evaluations could otherwise never replace its best."""
+        self._best = self._best_in_training or self._best
 
     def write_best(self) -> None:
         if self._unwritten is not None:
@@ -91,6 +101,7 @@ class Checkpoints:
         with suppress(DamagedFileError):
             best = migrations.checkpoint(_load_twice(self._folder / BEST), recipe)
             self._best = Rank(best["trust"], best["score"])
+            self._best_in_training = Rank(*best["training"]) if best.get("training") else None
         for path in self._newest_first():
             try:
                 return migrations.checkpoint(_load_twice(path), recipe)

@@ -127,10 +127,25 @@ def checkpoint(state: StateDict, recipe: str) -> StateDict:
         return state
     state.setdefault("resume_count", state.pop("sitting", 0))
     state["torch_rng"] = {"cpu": state["torch_rng"]} if "torch_rng" in state else {}
-    state["metrics"].setdefault("infos", {})
+    state["metrics"] = _metrics(state["metrics"])
     if recipe in _LEARNERS:
         state["learner"] = _LEARNERS[recipe](state["learner"], state["policy"])
     return state
+
+
+def _metrics(metrics: StateDict) -> StateDict:
+    """Nothing says which copies played the last episodes, so they count as those of one."""
+    columns = {"episode_rewards": metrics["rewards"], "episode_steps": metrics["lengths"]}
+    columns |= metrics.get("infos", {})
+    episodes = [
+        {name: each[place] for name, each in columns.items() if -place <= len(each)}
+        for place in range(-len(metrics["rewards"]), 0)
+    ]
+    episodes = [{k: v for k, v in each.items() if math.isfinite(v)} for each in episodes]
+    actors = {"earlier": {"copies": [episodes], "counted": True}} if episodes else {}
+    window = {"actors": actors, "reports": 0, "abandoned": True}
+    window |= {"earlier": {}, "earlier_size": 0, "carried": 0}
+    return metrics | {"window": window, "evaluation_owed": False}
 
 
 def _stream(stream: StateDict) -> StateDict:

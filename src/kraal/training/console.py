@@ -16,7 +16,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from kraal._secrets import hide_secrets
+from kraal._text import as_paragraph
 from kraal.training.metrics import Metrics
 from kraal.training.recipe import Recipe
 
@@ -39,9 +39,8 @@ class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         style = "yellow" if record.levelno >= logging.WARNING else ""
         encoding = self._console.encoding
-        text = (
-            hide_secrets(self.format(record)).encode(encoding, "backslashreplace").decode(encoding)
-        )
+        text = as_paragraph(self.format(record))
+        text = text.encode(encoding, "backslashreplace").decode(encoding)
         with suppress(OSError):  # a closed terminal must not cost the run its checkpoint
             self._console.print(Text(text, style), soft_wrap=True)
 
@@ -89,7 +88,9 @@ class StatusLine:
 @contextmanager
 def showing() -> Iterator[StatusLine]:
     """Print Kraal's log above a line that can be redrawn."""
-    console = _Console(force_jupyter=False)  # else each line would be a notebook output of its own
+    # In a notebook each line would be an output of its own. What the user prints passes through
+    # this console too, and is no markup.
+    console = _Console(force_jupyter=False, markup=False, emoji=False, highlight=False)
     printer = _Printer(console)
     with _lock:
         if not _showing:
@@ -166,7 +167,7 @@ def print_help(recipe: Recipe, everything: bool) -> None:
         if everything or name in common:
             default = defaults.get(name, field.default)
             table.add_row(f"--{name}", Text(str(default)), Text(field.description or ""))
-    console = Console()
+    console = Console(markup=False, emoji=False)
     console.print(f"Train with {recipe.name}. Some defaults differ between pictures and vectors.")
     if recipe.presets:
         console.print(f"Presets, for --preset: {', '.join(recipe.presets)}.")

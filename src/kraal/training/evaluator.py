@@ -1,72 +1,151 @@
-"""A run's present policy, and greedy games with it on environments of their own."""
+"""A run's present policy, and greedy games with it in an actor of their own."""
 
-from collections.abc import Mapping
-from concurrent.futures import Future
+import os
+import sys
+import time
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import replace
-from threading import Thread
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from kraal._types import Row
-from kraal.collect.pool import POLL_S
+from kraal import remote
+from kraal._types import Row, Weights
+from kraal.collect.pool import POLL_S, ActorLostError, Member
 from kraal.errors import RunError
+from kraal.remote import _pickling, _session
+from kraal.remote._engine import Blueprint, Engine, pack_call
 from kraal.training.recipe import Recipe, Run
 
+if TYPE_CHECKING:
+    from kraal.policies.evaluation import Scores
 
-def build_policy(recipe: Recipe, run: Run, weights: Mapping[str, np.ndarray]) -> Any:
-    from kraal.policies.networks import build_network  # these import PyTorch
-    from kraal.policies.policy import Policy
+SEED_OFFSET = 2**63  # so that the games are neither an actor's nor those that `evaluate` plays
+CLOSE_S = 1.0  # for the environment of an interrupted evaluation
 
+MakeNetwork = Callable[[Any, Any, Any], Any]
+
+
+def build_policy(recipe: Recipe, run: Run, weights: Weights) -> Any:
     if recipe.own_policy is not None:
         return recipe.own_policy(run.config, weights)
     if recipe.policy_network is None:
         raise RunError(f"The recipe {recipe.name} has no policy_network. Give its Recipe one.")
-    make = recipe.policy_network
+    return _policy_of(recipe.policy_network, run, weights)
+
+
+def _policy_of(make: MakeNetwork, run: Run, weights: Weights) -> Any:
+    from kraal.policies.networks import build_network  # these import PyTorch
+    from kraal.policies.policy import Policy
+
     network = build_network(
         lambda: make(run.settings, run.spaces, run.encoder), weights, run.spaces, run.config
     )
     return Policy(network, run.env)
 
 
-def evaluate_greedily(run: Run, policy: Any) -> Row:
-    """Play in a thread, so that an environment that hangs cannot keep the run from stopping."""
-    from kraal.policies.evaluation import Evaluation, usual_epsilon
+class EvaluationActor:
+    """Call `begin`, and then `play_on` until it has a row. Short calls show that it is alive."""
 
-    settings = run.settings
-    assert run.env is not None
-    options = replace(run.env, first_env_index=1 + settings.actor_num * settings.env_num)
-    # One seed gives the same games every time.
-    evaluation = Evaluation(policy, options, settings.seed, epsilon=usual_epsilon(policy))
-    outcome: Future[Any] = Future()
+    def __init__(self, make: MakeNetwork, run: Run) -> None:
+        from kraal.policies import evaluation  # a start may take long, and a call may not
 
-    def play() -> None:
+        self._make, self._run, self._module = make, run, evaluation
+        self._games: Generator[None, None, Scores] | None = None
+
+    def begin(self, weights: Weights) -> None:
+        settings, policy = self._run.settings, _policy_of(self._make, self._run, weights)
+        assert self._run.env is not None
+        options = replace(self._run.env, first_env_index=1 + settings.actors * settings.env_num)
+        seed, epsilon = SEED_OFFSET + settings.seed, self._module.usual_epsilon(policy)
+        self._evaluation = self._module.Evaluation(policy, options, seed, epsilon=epsilon)
+        self._games = self._evaluation.stepwise(settings.eval_episodes)
+
+    def play_on(self) -> tuple[tuple[int, int], Row | None]:
+        """Return the game and the step that it has come to, and the results if it is done."""
+        assert self._games is not None
+        pause_at = time.monotonic() + min(POLL_S, self._run.settings.actor_timeout_s / 4)
         try:
-            outcome.set_result(evaluation.play(settings.eval_episodes))
-        except BaseException as error:
-            outcome.set_exception(error)
+            next(self._games)
+            while time.monotonic() < pause_at:
+                next(self._games)
+        except StopIteration as end:
+            return self._evaluation.place, _as_row(end.value)
+        return self._evaluation.place, None
 
-    thread = Thread(target=play, name="kraal-evaluation", daemon=True)
-    thread.start()
-    place, silent_s = evaluation.place, 0.0  # counted, since the process may be suspended
-    try:
-        with evaluation.notices(settings.eval_episodes):
-            while not outcome.done():
-                with suppress(TimeoutError):
-                    outcome.exception(POLL_S)
-                run.stop.check()
-                if evaluation.place != place:
-                    place, silent_s = evaluation.place, 0.0
-                elif (silent_s := silent_s + POLL_S) > settings.actor_timeout_s:
-                    raise RunError(
-                        "The evaluation's environment gave no answer in "
-                        f"{settings.actor_timeout_s:g} s. If a step takes that long, raise "
-                        "actor_timeout_s."
-                    )
-    finally:
-        evaluation.cancelled = True
-        thread.join(1)
-    scores = outcome.result()
-    row = {"eval_mean_reward": scores.mean, "eval_mean_steps": float(np.mean(scores.steps))}
+    def close(self) -> None:
+        if self._games is not None:
+            self._games.close()
+
+
+def _as_row(scores: "Scores") -> Row:
+    row: Row = {
+        "eval_mean_reward": scores.mean,
+        "eval_mean_steps": sum(scores.steps) / scores.episodes,
+    }
+    if scores.cut_short:
+        row["eval_cut_short"] = scores.cut_short
     return row | {f"eval_mean_info_{key}": value for key, value in scores.info.items()}
+
+
+class Evaluator:
+    """The actor is always on this machine, so it never waits for a cluster's slot or takes one."""
+
+    def __init__(self, recipe: Recipe, run: Run) -> None:
+        self._make, self._run = recipe.policy_network, run
+        self._member: Member | None = None
+        self._playing = False
+
+    def evaluate(self, weights: Weights) -> Row:
+        """Return the games' figures. If the actor is lost, its replacement plays them all again."""
+        member = self._member or self._start()
+        while True:
+            self._run.stop.check()
+            if member.poll(POLL_S):
+                with suppress(ActorLostError):
+                    return self._play(member, weights)
+
+    def _play(self, member: Member, weights: Weights) -> Row:
+        from kraal.policies.evaluation import notices
+
+        self._playing, place, row = True, (0, 0), None
+        member.results([member.submit("begin", weights)], partial=True)
+        with notices(self._run.settings.eval_episodes, lambda: place):
+            while row is None:
+                self._run.stop.check()
+                place, row = member.results([member.submit("play_on")], partial=True)[0]
+        member.results([])  # a whole piece of work is done, so earlier failures are forgiven
+        self._playing = False
+        return row
+
+    def _start(self) -> Member:
+        from kraal.remote._local.engine import LocalEngine
+
+        run = self._run
+        engine: Engine = _session.current()
+        if not run.local:
+            engine = LocalEngine()
+            run.cleanup.callback(engine.close)
+        maker = getattr(self._make, "func", self._make)
+        _pickling.send_by_value_unless_importable(str(getattr(maker, "__module__", "")))
+        described = replace(run.detached(), settings=run.actors_settings, generators=None)
+        environ = {"PARL_BACKEND": "torch", "XPARL": "True"}
+        gpus = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
+        seen = {**environ, **(gpus if run.settings.actor_gpu else {})}
+        blueprint = Blueprint("EvaluationActor", 0, None, seen, sys.argv[:])
+
+        def spawn(index: int, restarts: int) -> remote.ActorRef:
+            arguments = self._make, described
+            return engine.spawn(blueprint, pack_call(EvaluationActor, arguments, {}, "evaluation"))
+
+        timeout_s = run.settings.actor_timeout_s
+        self._member = Member(0, spawn, timeout_s, False, "The evaluation's actor", run.stop)
+        run.cleanup.callback(self._close, self._member)
+        return self._member
+
+    def _close(self, member: Member) -> None:
+        try:
+            if self._playing and (call := member.ask_to_close()):
+                with suppress(TimeoutError, remote.RemoteError):
+                    call.get(CLOSE_S)
+        finally:
+            member.close()

@@ -14,20 +14,29 @@ from kraal import remote
 from kraal._allocator import keep_freed_memory
 from kraal._cores import available_cores
 from kraal._shell import command
+from kraal._text import as_paragraph, as_text
 from kraal._turns import get_plain_states, turn
-from kraal._types import Weights
+from kraal._types import Row, Weights
 from kraal.collect.pool import CLOSE_S
 from kraal.collect.stop import StopOverdue, WaitAbandonedError, stop_on_signals
-from kraal.errors import ActorsFailedError, RunError, SettingsError, StoppedError
+from kraal.errors import (
+    ActorsFailedError,
+    DivergedError,
+    RunError,
+    SettingsError,
+    StoppedError,
+    require_no_nan,
+)
 from kraal.ops import ops_for
 from kraal.remote import _session
 from kraal.store.checkpoints import Rank
 from kraal.store.folder import write_ending
+from kraal.store.history import History, find_last_row
 from kraal.trackers._tracker import follow
 from kraal.training import console, process
 from kraal.training.bottleneck import TimeUse
 from kraal.training.callbacks import Callback, Progress
-from kraal.training.evaluator import build_policy, evaluate_greedily
+from kraal.training.evaluator import Evaluator, build_policy
 from kraal.training.footprint import require_room
 from kraal.training.monitoring import Reporter
 from kraal.training.own_code import files_to_ship
@@ -71,7 +80,7 @@ def main(recipe: Recipe, argv: Sequence[str] | None = None) -> int:
         keep_freed_memory()
         stopped_by = train(recipe, argv).stopped_by
     except (RunError, remote.ClusterError) as error:
-        print(error, file=sys.stderr)
+        print(as_paragraph(str(error)), file=sys.stderr)
         if isinstance(error, _NotBegunError):
             return 128 + error.signal
         return 2 if isinstance(error, SettingsError) else 1
@@ -108,7 +117,7 @@ def run_to_end(recipe: Recipe, resolved: Resolved, callbacks: Sequence[Callback]
             early = _NotBegunError(f"{stop.signal.name} came before the run began.")
             early.signal = stop.signal
             raise early from None
-        except FloatingPointError as error:
+        except DivergedError as error:
             raise RunError(
                 f"{error}. The run stops, and its checkpoints are untouched. "
                 "Lower the learning rate, or scale the environment's rewards down."
@@ -124,13 +133,17 @@ class _Loop:
         callbacks: Sequence[Callback],
     ) -> None:
         self._recipe, self._callbacks = recipe, callbacks
-        self._run, self._learner, self._folder, self._checkpoints, self._history = started
+        self._run, self._learner, self._folder, self._checkpoints, self._open_history = started
         self._settings, self._metrics = self._run.settings, self._run.metrics
         self._line = console.ProgressLine(live, self._metrics, self._settings.total_steps)
         self._evaluated_at = self._metrics.steps
         self._use = TimeUse()  # since the last diagnosis
         self._first_step = self._metrics.steps
+        self._begun = not self._run.resume_count  # this command has changed the folder
+        self._ended = False  # the folder says why the run ended
         self._saved = False  # the newest checkpoint has the learner as it is
+        self._saving = self._stepping = False  # these stay true if an exception comes between
+        self._evaluator = Evaluator(recipe, self._run)
         env_name, total_steps = self._settings.env_name, self._settings.total_steps
         self._reporter = Reporter(self._folder, recipe.name, env_name, total_steps, self._metrics)
 
@@ -138,10 +151,9 @@ class _Loop:
         try:
             ending = self._train_and_finish()
         except BaseException as error:
+            self._save_after(error)
             self._reporter.end_with(error)
             raise
-        with disk_errors():
-            write_ending(self._folder, ending.reason, finished=not ending.outcome.stopped_by)
         self._reporter.end("killed" if ending.outcome.stopped_by else "finished", ending.reason)
         return ending
 
@@ -149,18 +161,41 @@ class _Loop:
         stop, metrics = self._run.stop, self._metrics
         try:
             with suppress(StopOverdue), stop.interruptible():
+                self._make_owed_evaluation()
                 self._train()
         except (ActorsFailedError, remote.ClusterError):
             if not stop.signal:  # a scheduler that pre-empts a job ends its nodes too
-                if metrics.steps > self._first_step or not self._run.resume_count:
-                    self._finish("the actors are lost", evaluate=False)
+                if self._begun or metrics.steps > self._first_step:
+                    self._finish("the actors are lost", by_itself=False)
                 raise
         reason = self._reason_to_end() or ""
-        self._finish(reason, evaluate=bool(self._settings.eval_interval_steps) and not stop.signal)
+        reason = self._finish(reason, by_itself=not stop.signal)
         if self._run.pool:
             self._run.pool.close(CLOSE_S)
         outcome = Outcome(self._folder, metrics.steps, metrics.score, stop.signal)
         return Ending(outcome, reason, self._policy_maker())
+
+    def _save_after(self, error: BaseException) -> None:
+        """Write a checkpoint if the learner is still sound, and note why the run ended."""
+        if not self._begun and self._metrics.steps == self._first_step:
+            return
+        half_an_update = self._stepping and self._settings.deterministic
+        # Without its Ctrl-C, a deterministic run would have gone on, and a resume must match that.
+        interrupted = isinstance(error, KeyboardInterrupt)
+        unfit = isinstance(error, DivergedError) or (half_an_update and interrupted)
+        with suppress(Exception):
+            if not (self._saved or self._saving or unfit):
+                self._checkpoint(after_failure=True)
+        if self._saved:
+            error.add_note(f"The run is saved, at step {self._metrics.steps:,}, in {self._folder}.")
+        if not self._ended:
+            with suppress(OSError, RunError):  # an error's own text could hold a secret
+                write_ending(self._folder, f"{type(error).__name__} was raised", finished=False)
+
+    def _history(self) -> History:
+        with self._run.stop.interruptible(False):
+            self._begun = True
+            return self._open_history()
 
     def _train(self) -> None:
         settings, metrics = self._settings, self._metrics
@@ -182,8 +217,7 @@ class _Loop:
                 continue
             stall_due.restart()
             if steps == self._first_step:
-                with self._run.stop.interruptible(False):
-                    self._history()
+                self._history()
             if timed := log_due():
                 self._line.log_interval()
             if (
@@ -192,28 +226,22 @@ class _Loop:
                 self._record(self._evaluation_is_due, last=False)
                 if diagnosis_due():
                     self._diagnose(self._use)
+                    if metrics.score is None and metrics.episodes:
+                        log.info("There is no score yet: %s.", self._why_no_score)
             if checkpoint_due():
                 self._checkpoint()
                 checkpoint_due.restart()
 
     def _step(self) -> None:
-        self._saved = False
+        self._saved, self._stepping = False, True
         exact = self._settings.deterministic  # and half an update could not be repeated
-        try:
-            with (
-                suppress(WaitAbandonedError),
-                self._run.stop.interruptible(not exact),
-                turn(self._run.generators),
-            ):
-                self._learner.step()
-        except (ActorsFailedError, remote.ClusterError, FloatingPointError):
-            raise
-        except Exception:  # perhaps the encoder's, in mid-update
-            begun = self._metrics.steps > self._first_step
-            if (self._run.encoder is not None or self._settings.code) and begun and not exact:
-                with suppress(Exception):
-                    self._checkpoint()
-            raise
+        with (
+            suppress(WaitAbandonedError),
+            self._run.stop.interruptible(not exact),
+            turn(self._run.generators),
+        ):
+            self._learner.step()
+        self._stepping = False
 
     def _reason_to_end(self) -> str | None:
         if self._run.stop.signal:
@@ -245,15 +273,14 @@ class _Loop:
         return {name: array.copy() for name, array in self._learner.policy_weights().items()}
 
     def _record(self, evaluate: bool, last: bool) -> None:
-        """Write a line of metrics. If the user's code fails on the way, checkpoint first."""
+        """Write a line of metrics, even if the user's code fails on the way."""
         metrics = self._metrics
         if metrics.steps <= self._history().last_steps:
+            if evaluate and not self._line_has_evaluation():
+                self._add_to_line(self._evaluate())
             return
-        row = metrics.take_row(self._run.pool)
-        self._reporter.report(self._line.speed)
-        self._use += metrics.interval_use
         progress = Progress(
-            row,
+            metrics.take_row(self._run.pool),
             self._folder,
             self._recipe.name,
             self._settings,
@@ -263,39 +290,74 @@ class _Loop:
             run=self._run,
         )
         try:
+            self._reporter.report(self._line.speed)
+            self._use += metrics.interval_use
             if evaluate:
-                self._evaluate(progress)
-            elif metrics.score is not None:
-                rank = Rank(int(metrics.window_is_full), metrics.score)
+                progress._add_built_in(self._evaluate())
+            elif (rank := self._training_rank) is not None:
                 self._checkpoints.offer(metrics.steps, rank, self._learner.policy_weights)
             for callback in self._callbacks:
                 with metrics.stopwatch("callbacks"), turn(limit_s=CALLBACK_TURN_S):
                     callback(progress)
-            stopped = progress._stop_reason is not None
-            if stopped and self._settings.eval_interval_steps and not (evaluate or last):
-                self._evaluate(progress)  # this line has turned out to be the last
-        except BaseException as error:
-            self._checkpoint()
-            error.add_note(f"The run is saved, at step {metrics.steps:,}, in {self._folder}.")
-            raise
+                progress._settle()
+            if progress._stop_reason is not None:
+                self._run.finished = f"a callback said: {progress._stop_reason}"
+                if self._settings.eval_interval_steps and not (evaluate or last):
+                    progress._add_built_in(self._evaluate())  # this has turned out to be the last
         finally:
             with disk_errors(), self._run.stop.interruptible(False):
-                self._history().append(row)
-        if progress._stop_reason is not None:
-            self._run.finished = f"a callback said: {progress._stop_reason}"
+                progress._settle()
+                self._history().append(progress.metrics)
+                if "eval_mean_reward" in progress.metrics:
+                    metrics.evaluation_owed = False
 
-    def _evaluate(self, progress: Progress) -> None:
-        self._evaluated_at = steps = self._metrics.steps
-        with suppress(WaitAbandonedError), self._metrics.stopwatch("evaluation"):
-            progress.record(**evaluate_greedily(self._run, progress.policy()))
-            score = float(progress.metrics["eval_mean_reward"] or 0)
+    @property
+    def _training_rank(self) -> Rank | None:
+        score = self._metrics.score
+        return None if score is None else Rank(int(self._metrics.window.is_full), score)
+
+    def _evaluate(self) -> Row:
+        """Return the figures. They are owed until a line has them, and a stop leaves none."""
+        metrics, steps = self._metrics, self._metrics.steps
+        self._evaluated_at, metrics.evaluation_owed = steps, True
+        with suppress(WaitAbandonedError), metrics.stopwatch("evaluation"):
+            figures = self._evaluator.evaluate(self._weights())
+            score = float(figures["eval_mean_reward"] or 0)
             log.info("Evaluation at step %s: %s.", f"{steps:,}", console.score_text(score))
-            self._checkpoints.offer(steps, Rank(2, score), self._learner.policy_weights)
-            with disk_errors():
+            if cut := figures.get("eval_cut_short"):
+                log.info("%d of its games did not end, and count with their scores so far.", cut)
+            with disk_errors(), self._run.stop.interruptible(False):
+                self._history()
+                weights = self._learner.policy_weights
+                self._checkpoints.offer(steps, Rank(2, score), weights, self._training_rank)
                 self._checkpoints.write_best()
+            return figures
+        return {}
 
-    def _checkpoint(self) -> None:
+    def _make_owed_evaluation(self) -> None:
+        """A resumed run still has the weights of the evaluation that its stop interrupted."""
         metrics = self._metrics
+        if not self._settings.eval_interval_steps or self._line_has_evaluation():
+            metrics.evaluation_owed = False
+        elif metrics.evaluation_owed and not self._reason_to_end():  # else its end makes one
+            self._add_to_line(self._evaluate())
+
+    def _line_has_evaluation(self) -> bool:
+        row = find_last_row(self._folder, self._metrics.steps)[0] or {}
+        return row.get("sample_steps") == self._metrics.steps and "eval_mean_reward" in row
+
+    def _add_to_line(self, figures: Row) -> None:
+        if figures:
+            with disk_errors(), self._run.stop.interruptible(False):
+                if self._history().last_steps == self._metrics.steps:
+                    self._history().add_to_last_row(figures)
+                else:
+                    self._history().append(self._metrics.take_row(self._run.pool) | figures)
+                self._metrics.evaluation_owed = False
+
+    def _checkpoint(self, after_failure: bool = False) -> None:
+        metrics, self._saving = self._metrics, True
+        metrics.evaluation_owed |= self._evaluation_is_due
         with self._run.stop.interruptible(False), metrics.stopwatch("checkpoint"), disk_errors():
             self._history()
             state = {
@@ -306,11 +368,13 @@ class _Loop:
             with turn(self._run.generators):
                 state["torch_rng"] = ops_for("torch").get_random_state(self._run.device)
                 state["plain_rng"] = get_plain_states() if self._run.generators else None
+            if after_failure:  # a critic or an optimiser may have diverged before the policy
+                require_no_nan(state["learner"])
             policy = self._learner.policy_weights()
             self._checkpoints.save(
-                metrics.steps, metrics.score, state, policy, int(metrics.window_is_full)
+                metrics.steps, metrics.score, state, policy, int(metrics.window.is_full)
             )
-            self._saved = True
+            self._saved, self._saving = True, False
 
     def _diagnose(self, use: TimeUse) -> None:
         self._use = TimeUse()
@@ -319,19 +383,34 @@ class _Loop:
             log.info("Time use of the %s.", use.breakdown())
             log.info("%s", use.verdict(self._recipe.learner_advice, full))
 
-    def _finish(self, reason: str, evaluate: bool) -> None:
-        metrics = self._metrics
-        if not self._saved:
+    @property
+    def _why_no_score(self) -> str:
+        if not self._metrics.episodes:
+            return "no episode has ended"
+        return "some copies are still in their first episodes, and the rest would favour short ones"
+
+    def _finish(self, reason: str, by_itself: bool) -> str:
+        """Save the run, write its last line, and return why it ended."""
+        metrics, stop = self._metrics, self._run.stop
+        evaluate = by_itself and bool(self._settings.eval_interval_steps)
+        if evaluate and not self._line_has_evaluation():
+            metrics.evaluation_owed = True
+        if not self._saved or metrics.evaluation_owed:
             self._checkpoint()  # first, since a scheduler's grace may be running out
-        self._record(evaluate, last=True)
+        with suppress(StopOverdue), stop.interruptible():
+            self._record(evaluate, last=True)
+        if by_itself and metrics.evaluation_owed and stop.signal:
+            reason, by_itself = f"{stop.signal.name} came in the last evaluation", False
         with disk_errors():
             self._checkpoints.write_best()
+            write_ending(self._folder, reason, finished=by_itself)
+        self._ended = True
         log.info(
             "Stopped after %s steps and %s, because %s. Mean score: %s.",
             f"{metrics.steps:,}",
             console.clock_time(metrics.elapsed_s),
-            reason,
-            "no episode has ended" if metrics.score is None else console.score_text(metrics.score),
+            as_text(reason),
+            self._why_no_score if metrics.score is None else console.score_text(metrics.score),
         )
         if metrics.made_no_update:
             log.warning(
@@ -340,6 +419,7 @@ class _Loop:
             )
         self._diagnose(metrics.total_use)
         log.info("Saved. To continue: --resume %s", command(self._folder))
+        return reason
 
 
 class _Timer:

@@ -1,24 +1,29 @@
 """The figures of a run, gathered into one row for each interval."""
 
+import logging
 import math
+import re
 import time
-from collections import Counter, defaultdict, deque
-from collections.abc import Mapping
-from statistics import fmean
-from typing import Any, SupportsFloat
+from collections import Counter
+from collections.abc import Container, Mapping
+from typing import Any
 
+from kraal._numbers import finite
 from kraal._types import Report, Row, StateDict
 from kraal.collect.pool import ActorPool
 from kraal.collect.stopwatch import Stopwatch
+from kraal.errors import DivergedError
 from kraal.training.bottleneck import TimeUse
+from kraal.training.score import REWARDS, STEPS, Figure, ScoreWindow
 
-EPISODE_WINDOW = 20
+log = logging.getLogger("kraal")
 
-
-def as_row(values: Mapping[str, SupportsFloat | None]) -> Row:
-    """Return plain numbers, with None for those that strict JSON lacks."""
-    numbers = {k: v if isinstance(v, int | None) else float(v) for k, v in values.items()}
-    return {k: v if v is not None and math.isfinite(v) else None for k, v in numbers.items()}
+MINIMISED = ("total_loss", "critic_loss")  # Kraal's algorithms always give these names themselves
+# What a row shows in every recipe, even if only now and then.
+BUILT_IN = re.compile(
+    r"sample_steps|elapsed_time_s|steps_per_second|episodes|episodes_in_score|actors_alive"
+    r"|actor_restarts|(mean|min|max)_episode_(rewards|steps)|eval_(mean_reward|mean_steps|cut_short)"
+)
 
 
 class Metrics:
@@ -32,43 +37,52 @@ class Metrics:
     def __init__(self) -> None:
         self.steps = 0
         self.episodes = 0
+        self.evaluation_owed = False  # one was due or under way, and has not been made
         self.stopwatch = Stopwatch()  # the learner's "waiting", "learning" and so on
         self.interval_use, self.total_use = TimeUse(), TimeUse()
-        self._rewards: deque[float] = deque(maxlen=EPISODE_WINDOW)
-        self._lengths: deque[float] = deque(maxlen=EPISODE_WINDOW)
-        self._infos: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=EPISODE_WINDOW))
-        self._sums: dict[str, Any] = defaultdict(float)
+        self.window = ScoreWindow()
+        self._sums: dict[str, Any] = {}
         self._counts: Counter[str] = Counter()
-        self._latest: Row = {"policy_lag": None}
+        self._means: dict[str, object] = {"policy_lag": None}
+        self._latest: dict[str, object] = {}
         self._actor_seconds: Counter[str] = Counter()
         self._earlier_restarts = 0
         self._started = self._row_at = time.monotonic()
         self._row_steps = 0
+        self._check_target_at = 0  # a number of episodes
+        self._reached = False
+        self._explained: set[str] = set()
 
-    def add(self, **values: Any) -> None:
+    def add(self, /, **values: Any) -> None:
         """Record numbers, or 0-d tensors, of which the next row shows the mean.
 
         Tensors are summed on their device, and read only once a row.
         """
         for name, value in values.items():
-            value = value.detach() if hasattr(value, "detach") else float(value)
-            self._sums[name] = self._sums[name] + value
-            self._counts[name] += 1
+            try:
+                if hasattr(value, "detach"):
+                    value = value.detach().reshape(()) if value.ndim else value.detach()
+                else:
+                    value = float(value.item() if hasattr(value, "item") else value)
+                self._sums[name] = self._sums.get(name, 0.0) + value
+                self._counts[name] += 1
+            except Exception:  # each array library has errors of its own
+                self._means[name] = value
 
-    def set(self, **values: float | None) -> None:
+    def set(self, /, **values: float | None) -> None:
         """Record values that rows show as they are, until they are set again."""
         self._latest.update(values)
 
     def add_report(self, report: Report) -> None:
-        """Take in what an actor's `get_metrics` returned."""
-        rewards = report.get("episode_rewards", ())
-        self.episodes += len(rewards)
-        self._rewards.extend(map(float, rewards))
-        self._lengths.extend(map(float, report.get("episode_steps", ())))
-        self._actor_seconds.update(report.get("seconds", {}))
-        for key in report:
-            if key.startswith("info_"):
-                self._infos[key].extend(report[key])
+        """Take in what an actor's `get_metrics` returned. A `SampleStream` does this for you.
+
+        If you collect reports yourself, add the actor's index as "actor", and "restarted": True to
+        the first report of an actor that replaces another.
+        """
+        if report:
+            self.episodes += len(report.get(REWARDS, ()))
+            self.window.add(report, self.steps)
+            self._actor_seconds.update(report.get("seconds", {}))
 
     @property
     def elapsed_s(self) -> float:
@@ -76,12 +90,9 @@ class Metrics:
 
     @property
     def score(self) -> float | None:
-        """The mean true score of the last episodes."""
-        return fmean(self._rewards) if self._rewards else None
-
-    @property
-    def window_is_full(self) -> bool:
-        return len(self._rewards) == EPISODE_WINDOW
+        """The mean true score of each copy's latest episodes."""
+        figure = self.window.figure(REWARDS)
+        return None if figure is None else figure.mean
 
     @property
     def steps_since_row(self) -> int:
@@ -90,19 +101,24 @@ class Metrics:
     @property
     def made_no_update(self) -> bool:
         """For learners that count their `updates`."""
-        return self._latest.get("updates") == 0
+        return finite(self._latest.get("updates")) == 0
 
     def reached(self, target: float | None) -> bool:
-        return target is not None and self.window_is_full and fmean(self._rewards) >= target
+        """A score takes time in proportion to its episodes, so a huge one is checked less often."""
+        if target is not None and self.episodes >= self._check_target_at:
+            score = self.score
+            self._reached = self.window.is_full and score is not None and score >= target
+            self._check_target_at = self.episodes + 1 + self.window.size // 200
+        return self._reached
 
     def take_row(self, pool: ActorPool | None) -> Row:
         """Close the current interval."""
         now = time.monotonic()
-        means = {name: float(self._sums[name]) / count for name, count in self._counts.items()}
-        for name, mean in means.items():
-            if name.endswith("loss") and not math.isfinite(mean):
-                raise FloatingPointError(f"The loss is {mean} ({name})")
-        self._latest |= means
+        for name, count in self._counts.items():
+            if name in MINIMISED and not math.isfinite(total := float(self._sums[name])):
+                raise DivergedError(f"The loss is {total} ({name})")
+            known = finite(self._sums[name])
+            self._means[name] = self._sums[name] if known is None else known / count
         self.interval_use = TimeUse(Counter(self.stopwatch.take()), self._actor_seconds)
         self.total_use += self.interval_use
         row: Row = {
@@ -110,18 +126,45 @@ class Metrics:
             "elapsed_time_s": round(self.elapsed_s, 3),
             "steps_per_second": (self.steps - self._row_steps) / max(now - self._row_at, 1e-9),
             "episodes": self.episodes,
+            "episodes_in_score": self.window.size,
         }
-        for name, window in (("rewards", self._rewards), ("steps", self._lengths)):
-            for prefix, summarise in (("mean", fmean), ("min", min), ("max", max)):
-                row[f"{prefix}_episode_{name}"] = summarise(window) if window else None
-        row |= {f"mean_{key}": fmean(window) for key, window in self._infos.items() if window}
-        row |= self._latest
+        for name in (REWARDS, STEPS):
+            figure = self.window.figure(name)
+            row |= {f"{part}_{name}": figure and getattr(figure, part) for part in Figure._fields}
+        for name in self.window.names():
+            row[_as_name(f"mean_{name}")] = (figure := self.window.figure(name)) and figure.mean
         row["actors_alive"] = pool.alive if pool else 0
         row["actor_restarts"] = self._restarts(pool)
         row |= self.interval_use.columns()
-        self._sums, self._counts, self._actor_seconds = defaultdict(float), Counter(), Counter()
+        row |= self.beside(row, self._latest)
+        measured = {k: v for k, v in self._means.items() if v is not None or k not in row}
+        row |= self.beside(row, measured)
+        self._sums, self._counts, self._actor_seconds = {}, Counter(), Counter()
         self._row_at, self._row_steps = now, self.steps
-        return as_row(row)
+        return row
+
+    def beside(self, taken: Container[str], figures: Mapping[Any, object]) -> Row:
+        """Return figures as strict JSON can hold them, under names that overwrite nothing."""
+        row: Row = {}
+        for key, value in figures.items():
+            name = _as_name(key)
+            while name in taken or BUILT_IN.fullmatch(name):
+                self._explain(
+                    f"{name} is one of Kraal's metrics, so yours is logged as own_{name}."
+                )
+                name = f"own_{name}"
+            number = finite(value)
+            if number is None and not isinstance(value, float | None):
+                self._explain(
+                    f"The figure {name} is not one finite number, so it is logged as null."
+                )
+            row[name] = int(value) if isinstance(value, int) and number is not None else number
+        return row
+
+    def _explain(self, message: str) -> None:
+        if message not in self._explained:
+            self._explained.add(message)
+            log.warning("%s", message)
 
     def _restarts(self, pool: ActorPool | None) -> int:
         return self._earlier_restarts + (pool.restarts if pool else 0)
@@ -130,19 +173,20 @@ class Metrics:
         return {
             "steps": self.steps,
             "episodes": self.episodes,
+            "evaluation_owed": self.evaluation_owed,
             "elapsed_s": self.elapsed_s,
-            "rewards": list(self._rewards),
-            "lengths": list(self._lengths),
-            "infos": {key: list(window) for key, window in self._infos.items()},
+            "window": self.window.get_state(),
             "restarts": self._restarts(pool),
         }
 
-    def set_state(self, state: StateDict) -> None:
+    def set_state(self, state: StateDict, episodes_go_on: bool = False) -> None:
         self.steps = self._row_steps = state["steps"]
-        self.episodes = state["episodes"]
+        self.episodes, self.evaluation_owed = state["episodes"], state["evaluation_owed"]
         self._started = time.monotonic() - state["elapsed_s"]
-        self._rewards.extend(state["rewards"])
-        self._lengths.extend(state["lengths"])
         self._earlier_restarts = state["restarts"]
-        for key, values in state["infos"].items():
-            self._infos[key].extend(values)
+        self.window.set_state(state["window"], self.steps, episodes_go_on)
+
+
+def _as_name(key: object) -> str:
+    """TensorBoard's files take only text that UTF-8 can encode."""
+    return str(key).encode(errors="backslashreplace").decode()

@@ -7,7 +7,7 @@ from pathlib import Path
 from kraal._secrets import hide_secrets
 from kraal.remote import _session
 from kraal.remote._status import RunStatus, State
-from kraal.store.history import read_history
+from kraal.store.history import iter_history
 from kraal.training.metrics import Metrics
 
 
@@ -20,9 +20,9 @@ class Reporter:
         self._id, self._metrics = uuid.uuid4().hex, metrics
         self._status = RunStatus(str(folder.absolute()), recipe, env_name, total_steps)
         if metrics.steps and _session.address_in_use() != "local":  # a resumed run's curve so far
-            for row in read_history(folder):
-                if (steps := int(row["sample_steps"] or 0)) <= metrics.steps:
-                    self._status.add_score(steps, row.get("mean_episode_rewards"))
+            for row in iter_history(folder, metrics.steps):
+                steps = int(row["sample_steps"] or 0)
+                self._status.add_score(steps, row.get("mean_episode_rewards"))
         self.report(steps_per_second=0.0)
 
     def report(self, steps_per_second: float) -> None:

@@ -66,6 +66,12 @@ class Run:
         """The settings as PARL's programs have them."""
         return dict(self.settings.model_dump())
 
+    @property
+    def actors_settings(self) -> Any:
+        """Of the user's code in the settings, actors run only the core, so they get no more."""
+        names = {key: Code(code.name) for key, code in self.settings.code.items() if key != "core"}
+        return self.settings.model_copy(update=names)
+
     def detached(self) -> "Run":
         """Return a copy that only describes the run, and keeps none of its parts alive."""
         return replace(self, cleanup=ExitStack(), pool=None, metrics=Metrics())
@@ -96,9 +102,7 @@ class Run:
 
     def _start(self, spawn_with: Callable[[ActorSetup], remote.ActorRef]) -> ActorPool:
         encoder, resume_count = self.encoder, self.resume_count
-        # Of the user's code in the settings, actors run only the core.
-        names = {key: Code(code.name) for key, code in self.settings.code.items() if key != "core"}
-        settings = self.settings.model_copy(update=names)
+        settings = self.actors_settings
         env = self.env or EnvOptions.from_config(self.config)
 
         def spawn(index: int, restarts: int) -> remote.ActorRef:

@@ -65,7 +65,9 @@ def start(
         with stop.interruptible():
             state = checkpoints.load(recipe.name)
     if state:
-        metrics.set_state(state["metrics"])
+        metrics.set_state(state["metrics"], episodes_go_on=settings.deterministic)
+    if not settings.eval_interval_steps:
+        checkpoints.rank_by_training()
     if resolved.resuming:
         log.info("Resuming %s from step %s.", path, f"{metrics.steps:,}")
     for line in explain(resolved.spaces):
@@ -121,7 +123,7 @@ def start(
         history()
     log.info(
         "Actors: %d, with %d environments each. Learner: %s. Run folder: %s",
-        settings.actor_num,
+        settings.actors,
         settings.env_num,
         resolved.device,
         path,

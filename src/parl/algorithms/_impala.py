@@ -11,6 +11,7 @@ import numpy as np
 from kraal._types import StateDict
 from kraal.algorithms.descent import Optimiser, Rule
 from kraal.algorithms.impala_loss import Batch, ImpalaLoss, estimate
+from kraal.errors import DivergedError
 from kraal.learning.soap import Soap
 from kraal.learning.vtrace import VTrace
 from kraal.models.distributions import ActionHead
@@ -195,9 +196,7 @@ class IMPALA(Algorithm):
         gradients = self._optimiser.gradients(loss)
         self.figures["grad_norm"] = norm = self._optimiser.clip(gradients)
         if not math.isfinite((norm + loss).item()):
-            raise FloatingPointError(
-                f"The loss is {loss.item()}, its gradient's norm {norm.item()}"
-            )
+            raise DivergedError(f"The loss is {loss.item()}, its gradient's norm {norm.item()}")
         self._optimiser.step(gradients, float(learning_rate))
 
     def place(self, device: str) -> None:

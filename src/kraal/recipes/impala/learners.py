@@ -102,7 +102,8 @@ class _Relay(Metrics):
         self.reports: list[Report] = []
 
     def add_report(self, report: Report) -> None:
-        self.reports.append(report)
+        if report:
+            self.reports.append(report)
 
 
 class _Follower:
@@ -255,7 +256,7 @@ class Learners(ImpalaLearner):
                 status = self._pool.statuses[rank] = await_answer(call, timeout_s, self._run.stop)
             metrics.steps += status.steps
             for report in status.reports:
-                metrics.add_report(report)
+                metrics.add_report({**report, "actor": f"{report['actor']} of learner {rank}"})
 
 
 def _spawn(engine: LocalEngine, part: Run, rank: int) -> remote.ActorRef:

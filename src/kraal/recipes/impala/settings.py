@@ -69,6 +69,11 @@ class ImpalaSettings(PolicyGradientSettings):
     """PARL's form of entropy_bonus, as [(first update, coefficient), ...]. A bonus is negative."""
 
     @property
+    def actors(self) -> int:
+        """Each learner has at least one."""
+        return max(self.actor_num, self.learner_num)
+
+    @property
     def convolutions(self) -> tuple[Design, bool]:
         return "small" if self.small_convolutions else "parl", self.normalise_obs
 

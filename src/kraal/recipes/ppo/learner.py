@@ -59,7 +59,8 @@ class PpoLearner:
             with self.metrics.stopwatch("learning"):
                 self.learn(unroll)
         self.metrics.steps += int(unroll.active.sum())
-        self.metrics.add_report(self.envs.take_report())
+        for report in self.envs.take_reports():
+            self.metrics.add_report(report)
         self.rollout.begin(self.rollout.state)
         self._note_start()
 

@@ -22,6 +22,11 @@ def as_lines(text: str) -> list[str]:
     return [as_text(line) for line in text.splitlines()]
 
 
+def as_paragraph(text: str) -> str:
+    """The same for text of several lines. Only a line feed starts a new one."""
+    return "\n".join(map(as_text, text.split("\n")))
+
+
 def _steers(character: str) -> bool:
     is_control = character != "\t" and unicodedata.category(character) in _CONTROLS
     return is_control or unicodedata.bidirectional(character) in _REORDERING

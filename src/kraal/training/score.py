@@ -1,0 +1,209 @@
+"""The training score: a mean over recent episodes that favours neither short nor long ones.
+
+The last episodes to end, among many copies, are too often short, since the long ones are still
+being played. But the episodes that one copy has ended are a fair sample, provided that it has ended
+any: given their number, they are alike in distribution. So each copy gives its own latest episodes,
+with a weight that they cannot change, and an actor counts only once each copy has ended one.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import NamedTuple
+
+from kraal._numbers import finite, mean
+from kraal._types import Report, StateDict
+
+EPISODE_WINDOW = 20  # episodes in a score, or one from each copy if there are more copies
+REWARDS, STEPS = "episode_rewards", "episode_steps"
+SILENT_ROUNDS = 8  # an actor is forgotten when the others have reported this often without it
+
+Episode = dict[str, float]  # its figures, by their names in a report
+
+
+class Figure(NamedTuple):
+    mean: float
+    min: float
+    max: float
+
+
+@dataclass
+class _Actor:
+    copies: list[list[Episode]] = field(default_factory=list)  # the latest episodes of each
+    counted: bool = False
+    heard_at: int = 0  # the number of its last report
+    # For an actor that does not say which copy played an episode: its steps in ended episodes.
+    unlabelled_steps: float | None = None
+
+    def add(self, report: Report) -> None:
+        count, owners = len(report[REWARDS]), report.get("episode_copies", ())
+        size = int(report.get("copies", 1))
+        if len(owners) != count or max(owners) >= size:
+            if size > 1 and len(lengths := report.get(STEPS, ())) == count:
+                self.unlabelled_steps = (self.unlabelled_steps or 0) + float(sum(lengths))
+            size, owners = 1, [0] * count
+        if len(self.copies) != size:
+            self.copies = [[] for _ in range(size)]
+        played = defaultdict(list)
+        for position, copy in enumerate(owners):
+            played[copy].append(position)
+        columns = _columns(report, count)
+        kept = math.ceil(EPISODE_WINDOW / size)
+        for copy, positions in played.items():
+            episodes = [_episode(columns, position) for position in positions[-kept:]]
+            self.copies[copy] = (self.copies[copy] + episodes)[-kept:]
+
+
+def _columns(report: Report, count: int) -> dict[str, Sequence[object]]:
+    """A list that does not have a value for each episode gives its mean to them all."""
+    columns: dict[str, Sequence[object]] = {}
+    for name, values in report.items():
+        if name in (REWARDS, STEPS) or str(name).startswith("info_"):
+            listed = _as_list(values)
+            if len(listed) == count:
+                columns[name] = listed
+            elif numbers := [each for each in map(finite, listed) if each is not None]:
+                columns[name] = [mean(numbers)] * count
+    return columns
+
+
+def _as_list(values: object) -> list[object]:
+    is_series = isinstance(values, Iterable) and getattr(values, "ndim", 1)
+    return list(values) if is_series else [values]  # type: ignore[call-overload]
+
+
+def _episode(columns: Mapping[str, Sequence[object]], position: int) -> Episode:
+    numbers = ((name, finite(values[position])) for name, values in columns.items())
+    return {name: number for name, number in numbers if number is not None}
+
+
+class ScoreWindow:
+    """The episodes that make up the score. Give it every report, and then ask for figures.
+
+    A lost actor or a resume drops unfinished episodes, which are mostly long. So their copies start
+    afresh, and the score from before stands in for as many episodes as the window then lacks.
+    """
+
+    def __init__(self) -> None:
+        self._actors: dict[str, _Actor] = {}  # in the order of their starts
+        self._reports = self._episodes = 0
+        self._steps_at_start = 0
+        self._earlier: dict[str, Figure] = {}
+        self._earlier_size = 0
+        self._carried = 0  # earlier episodes that count towards a full window
+        self._abandoned = False  # the actors are those from before a resume
+        self._window: list[tuple[Episode, float]] | None = None  # with each episode's weight
+
+    def add(self, report: Report, steps: int) -> None:
+        """Take in a report, at this step count of the run."""
+        name = str(report.get("actor", 0))
+        if self._abandoned:
+            self._abandoned = False
+            self._forget(list(self._actors))
+        elif report.get("restarted") and name in self._actors:
+            self._forget([name])
+        actor = self._actors.get(name) or self._actors.setdefault(name, _Actor())
+        self._reports = actor.heard_at = self._reports + 1
+        if count := len(report.get(REWARDS, ())):
+            actor.add(report)
+            self._episodes += count
+            self._window = None
+        round_is_over = self._reports % len(self._actors) == 0
+        if round_is_over:
+            oldest = self._reports - SILENT_ROUNDS * len(self._actors)
+            self._forget([name for name, each in self._actors.items() if each.heard_at < oldest])
+        if round_is_over or not actor.counted:
+            self._admit(steps)
+        if self._earlier_size and len(self._episodes_and_weights()) >= EPISODE_WINDOW:
+            self._earlier, self._earlier_size, self._carried = {}, 0, 0
+
+    def _admit(self, steps: int) -> None:
+        """Actors begin to count in the order of their starts, and not of their first episodes."""
+        for actor in self._actors.values():
+            if not actor.counted:
+                if not (actor.copies and all(actor.copies) and self._has_settled(actor, steps)):
+                    return
+                actor.counted, self._window = True, None
+
+    def _has_settled(self, actor: _Actor, steps: int) -> bool:
+        """If copies cannot be told apart, wait until most steps belong to episodes that ended."""
+        if actor.unlabelled_steps is None:
+            return True
+        its_share = (steps - self._steps_at_start) / len(self._actors)
+        many = self._episodes >= 100 * EPISODE_WINDOW  # for steps that are counted otherwise
+        return 0 < its_share <= 2 * actor.unlabelled_steps or many
+
+    def _forget(self, names: Sequence[str]) -> None:
+        if not names:
+            return
+        figures = {name: self.figure(name) for name in (REWARDS, STEPS)}
+        size, was_full = len(self._episodes_and_weights()), self.is_full
+        for name in names:
+            del self._actors[name]
+        self._window = None
+        if lost := max(0, size - len(self._episodes_and_weights())):
+            self._earlier = {name: figure for name, figure in figures.items() if figure}
+            self._earlier_size = min(EPISODE_WINDOW, self._earlier_size + lost)
+            # Without this, actors that keep failing might never fill a window.
+            self._carried = 0 if was_full else self._carried + lost
+
+    def _episodes_and_weights(self) -> list[tuple[Episode, float]]:
+        if self._window is None:
+            copies = [
+                copy for each in self._actors.values() if each.counted for copy in each.copies
+            ]
+            each_share, spare = divmod(EPISODE_WINDOW, len(copies) or 1)
+            self._window = []
+            for index, episodes in enumerate(copies):
+                share = max(1, each_share + (index < spare))
+                taken = episodes[-share:]
+                self._window += [(episode, share / len(taken)) for episode in taken]
+        return self._window
+
+    @property
+    def size(self) -> int:
+        """How many episodes the score rests on, without those that stand in for missing ones."""
+        fresh = len(self._episodes_and_weights())
+        return fresh and max(fresh, min(EPISODE_WINDOW, fresh + self._carried))
+
+    @property
+    def is_full(self) -> bool:
+        return self.size >= EPISODE_WINDOW
+
+    def names(self) -> list[str]:
+        """Name the figures that the episodes have, besides rewards and lengths."""
+        found = {name for episode, _ in self._episodes_and_weights() for name in episode}
+        return sorted(found - {REWARDS, STEPS})
+
+    def figure(self, name: str) -> Figure | None:
+        window = self._episodes_and_weights()
+        values = [episode[name] for episode, _ in window if name in episode]
+        earlier = self._earlier.get(name)
+        if not values:
+            return earlier
+        weights = [weight for episode, weight in window if name in episode]
+        fresh = Figure(mean(values, weights), min(values), max(values))
+        lacking = min(self._earlier_size, EPISODE_WINDOW - len(window))
+        if earlier is None or lacking <= 0:
+            return fresh
+        both = mean([fresh.mean, earlier.mean], [len(window), lacking])
+        return Figure(both, min(fresh.min, earlier.min), max(fresh.max, earlier.max))
+
+    def get_state(self) -> StateDict:
+        return {
+            "actors": {name: asdict(actor) for name, actor in self._actors.items()},
+            "reports": self._reports,
+            "earlier": self._earlier,
+            "earlier_size": self._earlier_size,
+            "carried": self._carried,
+            "abandoned": self._abandoned,
+        }
+
+    def set_state(self, state: StateDict, steps: int, episodes_go_on: bool) -> None:
+        self._actors = {name: _Actor(**actor) for name, actor in state["actors"].items()}
+        self._earlier = {name: Figure(*figure) for name, figure in state["earlier"].items()}
+        self._earlier_size, self._carried = state["earlier_size"], state["carried"]
+        self._reports, self._window = state["reports"], None
+        self._abandoned = state["abandoned"] or not episodes_go_on
+        self._steps_at_start = 0 if episodes_go_on else steps
