@@ -16,7 +16,8 @@ LONG = 30
 class Lottery:
     """An actor whose episodes pay 1 at once, 3 times in 4, or else 0 after LONG steps."""
 
-    def __init__(self, index, copies, rng):
+    def __init__(self, index, copies, rng, actors=1):
+        self.actors = actors
         self.index, self.rng, self.board, self.restarted = index, rng, Scoreboard(copies), True
         self.wins = (rng.random(copies) < 0.75).tolist()
 
@@ -29,6 +30,7 @@ class Lottery:
                     self.board.note("won", float(wins))
                     self.wins[copy] = self.rng.random() < 0.75
         report = self.board.take() | {"actor": self.index, "restarted": self.restarted}
+        report["actors"] = self.actors
         if not labelled:
             report.pop("episode_copies", None)
         metrics.add_report(report)
@@ -49,7 +51,7 @@ def test_the_score_is_unbiased_whenever_it_counts(actors, copies, event):
     for _ in range(40):
         metrics = Metrics()
         for sitting in range(2):
-            players, full = [Lottery(index, copies, rng) for index in range(actors)], []
+            players, full = [Lottery(index, copies, rng, actors) for index in range(actors)], []
             if sitting and event == "resume":
                 metrics = resumed(metrics)
             for turn in count():

@@ -249,7 +249,7 @@ class InferenceStream:
             idle = max(0.0, ended - self._began - stepping)  # for want of actions
             seconds = {"environment": stepping, "inference": idle, "waiting": waiting}
             report = self._games[member] | {"seconds": seconds, "actor": member.index}
-            report["restarted"] = member in self._restarted
+            report |= {"actors": len(self._joined), "restarted": member in self._restarted}
             self._restarted.discard(member)
             self._samples.put(Sample(batch, member.index, self._in_use.version, report, None))
 

@@ -148,7 +148,8 @@ class Lockstep:
     def take_reports(self) -> list[Report]:
         """Return each worker's games since `assemble`, and what they all spent that time on."""
         reports = [
-            games | {"actor": index, "restarted": index in self._restarted}
+            games
+            | {"actors": len(self._games), "actor": index, "restarted": index in self._restarted}
             for index, games in self._games.items()
         ]
         self._restarted.clear()

@@ -58,7 +58,8 @@ class SampleStream:
             else ArrivalOrder(unset, queue_size)
         )
         self._sender = WeightSender(exact=run.local or self._deterministic)
-        self._local, self._env_num = run.local, run.settings.env_num
+        self._local = run.local
+        self._sizes = {"actors": len(pool.members), "copies": run.settings.env_num}
         self._closed = threading.Event()
         self._error: BaseException | None = None
         self._pool = pool
@@ -103,7 +104,7 @@ class SampleStream:
             self._deterministic,
             self._metrics_interval,
             self._local,
-            self._env_num,
+            self._sizes,
         )
         try:
             while True:
@@ -149,9 +150,9 @@ class _Feeder:
         with_state: bool,
         metrics_interval: int,
         local: bool,
-        env_num: int,
+        sizes: Report,  # for each report, unless the actor knows better
     ) -> None:
-        self._local, self._env_num = local, env_num
+        self._local, self._sizes = local, sizes
         self._member, self._sender, self._method = member, sender, method
         self._with_state, self._metrics_interval = with_state, metrics_interval
         self._restarts, self._version = -1, -1
@@ -190,11 +191,9 @@ class _Feeder:
             self._restarted = True
         report: Report = {}
         if "get_metrics" in results:
-            source = {"copies": self._env_num, "actor": member.index, "restarted": self._restarted}
-            report, self._restarted = (
-                {**source, **self._with_timings(results["get_metrics"])},
-                False,
-            )
+            source = {**self._sizes, "actor": member.index, "restarted": self._restarted}
+            report = {**source, **self._with_timings(results["get_metrics"])}
+            self._restarted = False
         state = results.get("get_state")
         return Sample(results[self._method], member.index, publication.version, report, state)
 

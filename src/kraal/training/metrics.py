@@ -76,8 +76,8 @@ class Metrics:
     def add_report(self, report: Report) -> None:
         """Take in what an actor's `get_metrics` returned. A `SampleStream` does this for you.
 
-        If you collect reports yourself, add the actor's index as "actor", and "restarted": True to
-        the first report of an actor that replaces another.
+        If you collect reports yourself, add the actor's index as "actor", their number as "actors",
+        and "restarted": True to the first report of an actor that replaces another.
         """
         if report:
             self.episodes += len(report.get(REWARDS, ()))

@@ -17,7 +17,9 @@ from kraal._types import Report, StateDict
 
 EPISODE_WINDOW = 20  # episodes in a score, or one from each copy if there are more copies
 REWARDS, STEPS = "episode_rewards", "episode_steps"
-SILENT_ROUNDS = 8  # an actor is forgotten when the others have reported this often without it
+# Actors that start within this many rounds of reports have started together, and one that is
+# silent for as many is gone.
+ROUNDS = 8
 
 Episode = dict[str, float]  # its figures, by their names in a report
 
@@ -32,7 +34,8 @@ class Figure(NamedTuple):
 class _Actor:
     copies: list[list[Episode]] = field(default_factory=list)  # the latest episodes of each
     counted: bool = False
-    heard_at: int = 0  # the number of its last report
+    started_at: int = 0  # the number of its first report, among all actors'
+    heard_at: int = 0  # and of its last
     # For an actor that does not say which copy played an episode: its steps in ended episodes.
     unlabelled_steps: float | None = None
 
@@ -103,31 +106,43 @@ class ScoreWindow:
             self._forget(list(self._actors))
         elif report.get("restarted") and name in self._actors:
             self._forget([name])
-        actor = self._actors.get(name) or self._actors.setdefault(name, _Actor())
-        self._reports = actor.heard_at = self._reports + 1
+        self._reports += 1
+        if name not in self._actors:
+            self._actors[name] = _Actor(started_at=self._reports)
+        actor = self._actors[name]
+        actor.heard_at = self._reports
         if count := len(report.get(REWARDS, ())):
             actor.add(report)
             self._episodes += count
             self._window = None
         round_is_over = self._reports % len(self._actors) == 0
         if round_is_over:
-            oldest = self._reports - SILENT_ROUNDS * len(self._actors)
+            oldest = self._reports - ROUNDS * len(self._actors)
             self._forget([name for name, each in self._actors.items() if each.heard_at < oldest])
         if round_is_over or not actor.counted:
-            self._admit(steps)
+            self._admit(steps, int(report.get("actors", 1)))
         if self._earlier_size and len(self._episodes_and_weights()) >= EPISODE_WINDOW:
             self._earlier, self._earlier_size, self._carried = {}, 0, 0
 
-    def _admit(self, steps: int) -> None:
-        """Actors begin to count in the order of their starts, and not of their first episodes."""
-        for actor in self._actors.values():
-            if not actor.counted:
-                if not (actor.copies and all(actor.copies) and self._has_settled(actor, steps)):
-                    return
-                actor.counted, self._window = True, None
+    def _admit(self, steps: int, expected: int) -> None:
+        """Actors that start together count together, or those with short episodes would go first."""
+        waiting = [actor for actor in self._actors.values() if not actor.counted]
+        if not waiting:
+            return
+        first = waiting[0].started_at
+        if len(self._actors) < expected and self._reports < first + expected:
+            return  # the others have had no turn yet
+        last = first + ROUNDS * len(self._actors)
+        together = [actor for actor in waiting if actor.started_at <= last]
+        if all(self._is_ready(actor, steps) for actor in together):
+            for actor in together:
+                actor.counted = True
+            self._window = None
 
-    def _has_settled(self, actor: _Actor, steps: int) -> bool:
-        """If copies cannot be told apart, wait until most steps belong to episodes that ended."""
+    def _is_ready(self, actor: _Actor, steps: int) -> bool:
+        """If copies cannot be told apart, most steps must belong to episodes that have ended."""
+        if not (actor.copies and all(actor.copies)):
+            return False
         if actor.unlabelled_steps is None:
             return True
         its_share = (steps - self._steps_at_start) / len(self._actors)
