@@ -26,6 +26,8 @@ def test_a_five_life_game_gives_five_episode_ends_and_one_true_score():
     assert envs.scores.take() == {
         "episode_rewards": [sum(step.rewards[0] for step in steps)],
         "episode_steps": [len(steps)],
+        "episode_copies": [0],
+        "copies": 1,
     }
     assert (envs.obs[0] == envs.obs[0, 0]).all()  # the new game's stack holds nothing of the old
 

@@ -33,6 +33,7 @@ class Figure(NamedTuple):
 @dataclass
 class _Actor:
     copies: list[list[Episode]] = field(default_factory=list)  # the latest episodes of each
+    episodes: int = 0
     counted: bool = False
     started_at: int = 0  # the number of its first report, among all actors'
     heard_at: int = 0  # and of its last
@@ -45,7 +46,8 @@ class _Actor:
         if len(owners) != count or max(owners) >= size:
             if size > 1 and len(lengths := report.get(STEPS, ())) == count:
                 self.unlabelled_steps = (self.unlabelled_steps or 0) + float(sum(lengths))
-            size, owners = 1, [0] * count
+            owners = [(self.episodes + position) % size for position in range(count)]  # in turn
+        self.episodes += count
         if len(self.copies) != size:
             self.copies = [[] for _ in range(size)]
         played = defaultdict(list)
@@ -90,7 +92,7 @@ class ScoreWindow:
 
     def __init__(self) -> None:
         self._actors: dict[str, _Actor] = {}  # in the order of their starts
-        self._reports = self._episodes = 0
+        self._reports = 0
         self._steps_at_start = 0
         self._earlier: dict[str, Figure] = {}
         self._earlier_size = 0
@@ -111,9 +113,8 @@ class ScoreWindow:
             self._actors[name] = _Actor(started_at=self._reports)
         actor = self._actors[name]
         actor.heard_at = self._reports
-        if count := len(report.get(REWARDS, ())):
+        if len(report.get(REWARDS, ())):
             actor.add(report)
-            self._episodes += count
             self._window = None
         round_is_over = self._reports % len(self._actors) == 0
         if round_is_over:
@@ -125,12 +126,12 @@ class ScoreWindow:
             self._earlier, self._earlier_size, self._carried = {}, 0, 0
 
     def _admit(self, steps: int, expected: int) -> None:
-        """Actors that start together count together, or those with short episodes would go first."""
+        """Actors that start together count together, lest those with short episodes go first."""
         waiting = [actor for actor in self._actors.values() if not actor.counted]
         if not waiting:
             return
         first = waiting[0].started_at
-        if len(self._actors) < expected and self._reports < first + expected:
+        if self._reports < first + expected - 1:
             return  # the others have had no turn yet
         last = first + ROUNDS * len(self._actors)
         together = [actor for actor in waiting if actor.started_at <= last]
@@ -146,7 +147,7 @@ class ScoreWindow:
         if actor.unlabelled_steps is None:
             return True
         its_share = (steps - self._steps_at_start) / len(self._actors)
-        many = self._episodes >= 100 * EPISODE_WINDOW  # for steps that are counted otherwise
+        many = actor.episodes >= 100 * len(actor.copies)  # for steps that are counted otherwise
         return 0 < its_share <= 2 * actor.unlabelled_steps or many
 
     def _forget(self, names: Sequence[str]) -> None:
