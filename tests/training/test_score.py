@@ -77,7 +77,7 @@ def test_the_first_episodes_to_end_reach_no_target(labelled):
     for _ in range(3):
         player.play(metrics, steps=9, labelled=labelled)
     row = metrics.take_row(None)
-    assert row["mean_info_won"] == row["mean_episode_rewards"] < 0.95 and metrics.reached(0.4)
+    assert row["mean_info_won"] == row["mean_episode_rewards"] < 0.85 and metrics.reached(0.4)
 
 
 def report(actor, rewards, **more):

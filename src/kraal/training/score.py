@@ -16,6 +16,7 @@ from kraal._numbers import finite, mean
 from kraal._types import Report, StateDict
 
 EPISODE_WINDOW = 20  # episodes in a score, or one from each copy if there are more copies
+MOST_DEPTH = 100  # episodes of one copy, where a report does not name the copies
 REWARDS, STEPS = "episode_rewards", "episode_steps"
 # Actors that start within this many rounds of reports have started together, and one that is
 # silent for as many is gone.
@@ -37,8 +38,10 @@ class _Actor:
     counted: bool = False
     started_at: int = 0  # the number of its first report, among all actors'
     heard_at: int = 0  # and of its last
-    # For an actor that does not say which copy played an episode: its steps in ended episodes.
-    unlabelled_steps: float | None = None
+    # An actor that does not say which copy played an episode has them dealt out in turn. Each copy
+    # then gives `depth` episodes, which together last about as long as the longest.
+    unlabelled_steps: float | None = None  # in the episodes that have ended
+    depth: int = 1
 
     def add(self, report: Report) -> None:
         count, owners = len(report[REWARDS]), report.get("episode_copies", ())
@@ -46,7 +49,7 @@ class _Actor:
         if len(owners) != count or max(owners) >= size:
             if size > 1 and len(lengths := report.get(STEPS, ())) == count:
                 self.unlabelled_steps = (self.unlabelled_steps or 0) + float(sum(lengths))
-            owners = [(self.episodes + position) % size for position in range(count)]  # in turn
+            owners = [(self.episodes + position) % size for position in range(count)]
         self.episodes += count
         if len(self.copies) != size:
             self.copies = [[] for _ in range(size)]
@@ -54,10 +57,15 @@ class _Actor:
         for position, copy in enumerate(owners):
             played[copy].append(position)
         columns = _columns(report, count)
-        kept = math.ceil(EPISODE_WINDOW / size)
+        kept = math.ceil(EPISODE_WINDOW / size) if self.unlabelled_steps is None else MOST_DEPTH
         for copy, positions in played.items():
             episodes = [_episode(columns, position) for position in positions[-kept:]]
             self.copies[copy] = (self.copies[copy] + episodes)[-kept:]
+        if self.unlabelled_steps is not None:
+            lengths = [each.get(STEPS, 1.0) for episodes in self.copies for each in episodes]
+            self.depth = max(1, round(max(lengths) / max(mean(lengths), 1)))
+            kept = max(self.depth, math.ceil(EPISODE_WINDOW / size))
+            self.copies = [episodes[-kept:] for episodes in self.copies]
 
 
 def _columns(report: Report, count: int) -> dict[str, Sequence[object]]:
@@ -147,7 +155,9 @@ class ScoreWindow:
         if actor.unlabelled_steps is None:
             return True
         its_share = (steps - self._steps_at_start) / len(self._actors)
-        many = actor.episodes >= 100 * len(actor.copies)  # for steps that are counted otherwise
+        many = actor.episodes >= MOST_DEPTH * len(
+            actor.copies
+        )  # for steps that are counted otherwise
         return 0 < its_share <= 2 * actor.unlabelled_steps or many
 
     def _forget(self, names: Sequence[str]) -> None:
@@ -166,14 +176,13 @@ class ScoreWindow:
 
     def _episodes_and_weights(self) -> list[tuple[Episode, float]]:
         if self._window is None:
-            copies = [
-                copy for each in self._actors.values() if each.counted for copy in each.copies
-            ]
+            counted = [actor for actor in self._actors.values() if actor.counted]
+            copies = [(episodes, actor.depth) for actor in counted for episodes in actor.copies]
             each_share, spare = divmod(EPISODE_WINDOW, len(copies) or 1)
             self._window = []
-            for index, episodes in enumerate(copies):
+            for index, (episodes, depth) in enumerate(copies):
                 share = max(1, each_share + (index < spare))
-                taken = episodes[-share:]
+                taken = episodes[-max(share, depth) :]
                 self._window += [(episode, share / len(taken)) for episode in taken]
         return self._window
 
