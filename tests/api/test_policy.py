@@ -91,8 +91,8 @@ def test_a_built_environment_is_named_by_its_class_and_takes_no_arguments(train)
     assert built.policy.config["env_name"] == "CartPoleEnv"
 
 
-def test_statistics_that_a_run_cannot_save_are_warned_of(train):
-    with pytest.warns(UserWarning, match="normalise_obs"):
+def test_statistics_that_a_run_cannot_save_are_refused(train):
+    with pytest.raises(kraal.SettingsError, match="normalise_obs"):
         train("ppo", tasks.Copy, wrappers=[gymnasium.wrappers.NormalizeObservation], total_steps=1)
 
 

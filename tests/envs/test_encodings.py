@@ -6,7 +6,7 @@ import json
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -186,22 +186,9 @@ def test_other_forms_are_described_truthfully(result, words):
         envs.step(np.zeros(1, int))
 
 
-def test_a_mask_that_comes_too_late_to_be_found_is_reported_once(caplog):
-    envs = make_envs(options(Box(0, 9, (1,)), result=([0], 1, 0, 0, {"action_mask": [0, 1]})), 2)
-    envs.step(np.zeros(2, int))
-    assert caplog.text.count("Give a mask at every step") == 1
-
-
 def test_a_mask_that_comes_only_with_steps_is_found():
     result = ([0], 1, False, False, {"action_mask": [0, 1]})
     assert describe(options(Box(0, 9, (1,)), result=result)).mask_source == "info"
-
-
-def test_text_that_changes_is_not_dropped_in_silence(caplog):
-    space = Dict(place=Discrete(2), goal=Text(9))
-    result = ({"place": 0, "goal": "red"}, 0, False, False, {})
-    make_envs(options(space, {"place": 0, "goal": "blue"}, result), 1).step(np.zeros(1, int))
-    assert "'goal' changes" in caplog.text
 
 
 def test_agents_with_differing_spaces_are_refused():

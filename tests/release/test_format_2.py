@@ -59,7 +59,7 @@ def test_a_run_with_an_edited_model_says_how_to_port_its_file(tmp_path):
 def test_a_run_from_python_acts_as_it_did(recipe, tmp_path):
     policy = kraal.load_policy(support.unpack(FORMAT_2 / recipe, tmp_path))
     env = FROM_PYTHON[recipe]()
-    actions = [policy.act(env.reset(seed=seed)[0]) for seed in range(12)]
+    actions = [policy.act(env.reset(seed=seed)[0], reward=0.0) for seed in range(12)]
     expected = json.loads((FORMAT_2 / "actions.json").read_text())[recipe]
     np.testing.assert_allclose([flatten(env.action_space, a) for a in actions], expected, atol=1e-5)
 

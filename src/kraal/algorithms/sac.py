@@ -96,6 +96,7 @@ class Sac(Algorithm):
         self.log_alpha = nn.Parameter(torch.tensor([settings.alpha]).log())
         self.rng = np.random.default_rng(settings.seed)  # for the noise, and for drawing batches
         self.updates = 0
+        self._standardises = bool(network.standardise.state_dict())
 
     def start(self, device: str, cuda_graphs: bool = False) -> None:
         super().start(device)
@@ -129,6 +130,8 @@ class Sac(Algorithm):
                 next_features = self.network.features(next_features)
             with mode(trunk, training=True):
                 features = self.network.features(features)
+        elif self._standardises:
+            features, next_features = map(self.network.features, (features, next_features))
         self.features = features
         with torch.inference_mode():
             next_actions, log_probs = self._act(next_features)

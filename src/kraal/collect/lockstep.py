@@ -16,6 +16,7 @@ from kraal.collect.shared import SharedArray
 from kraal.collect.stream import warn_not_restored
 from kraal.envs import Spaces
 from kraal.envs._base import add_games
+from kraal.envs._episodes import join_states
 
 
 class Lockstep:
@@ -133,7 +134,7 @@ class Lockstep:
         """Note where every worker stands, or say False and keep the last note if one is lost."""
         replies = self._ask("get_state", lambda member: (), partial=False)
         if len(replies) == len(self._members):
-            self.states = [state for _, state in replies]
+            self.states = [join_states(self.states[each.index], state) for each, state in replies]
         return len(replies) == len(self._members)
 
     def rewind(self) -> None:

@@ -20,6 +20,7 @@ from kraal.collect.ordering import (
 from kraal.collect.pool import POLL_S, ActorLostError, ActorPool, Member
 from kraal.collect.setup import RunParts
 from kraal.collect.weights import WeightSender
+from kraal.envs._episodes import join_states
 from kraal.errors import require_numbers
 
 log = logging.getLogger("kraal")
@@ -194,7 +195,7 @@ class _Feeder:
             source = {**self._sizes, "actor": member.index, "restarted": self._restarted}
             report = {**source, **self._with_timings(results["get_metrics"])}
             self._restarted = False
-        state = results.get("get_state")
+        state = join_states(assignment.actor_state, results.get("get_state"))
         return Sample(results[self._method], member.index, publication.version, report, state)
 
     def _answers(self, calls: Mapping[str, tuple[object, ...]]) -> list[Any]:

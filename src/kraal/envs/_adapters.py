@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
-from kraal.envs._base import EnvOptions, EnvOutputError
+from kraal.envs._base import EnvOptions, EnvOutputError, UnusableOutputError
 
 if TYPE_CHECKING:
     from pettingzoo import ParallelEnv  # type: ignore[import-untyped]
@@ -33,6 +33,7 @@ class EnvAdapter(Protocol):
     action_space: gymnasium.Space[object]
     ended: bool
     staggered: bool  # `restart` may have something to return
+    unclaimed: float  # what the last step paid to rows that were in no episode
 
     @property
     def env(self) -> Any: ...
@@ -123,7 +124,7 @@ def _ask_for_masks(env: object) -> Any:
 class GymnasiumAdapter:
     """A Gymnasium environment."""
 
-    rows, staggered = 1, False
+    rows, staggered, unclaimed = 1, False, 0.0
 
     def __init__(self, env: gymnasium.Env[object, object], options: EnvOptions) -> None:
         for name in ("reset", "step", "observation_space", "action_space"):
@@ -172,7 +173,7 @@ class GymnasiumAdapter:
 class PettingZooAdapter:
     """A PettingZoo parallel environment, with a row for each agent that it may ever have."""
 
-    staggered = True
+    staggered, unclaimed = True, 0.0
 
     def __init__(self, env: "ParallelEnv[str, object, object]", options: EnvOptions) -> None:
         if options.frame_skip or options.life_loss_ends:
@@ -184,6 +185,7 @@ class PettingZooAdapter:
         self._playing: list[str] = []
         self._gone: set[str] = set()  # agents that are done, but still in `env.agents`
         self._latest: tuple[Mapping[str, object], Mapping[str, Info]] = ({}, {})
+        self._masks: object = None  # the whole team's, once asked for in a step
         pairs = [(env.observation_space(each), env.action_space(each)) for each in self._agents]
         self.observation_space, self.action_space = pairs[0]
         for agent, pair in zip(self._agents, pairs, strict=True):
@@ -197,6 +199,7 @@ class PettingZooAdapter:
     def reset(self, seed: int | None) -> Sequence[Start]:
         self._latest = _after_reset(self.env.reset(seed=seed))
         self.ended, self._playing, self._gone, self._steps = False, [], set(), 0
+        self._masks = None
         if not self.env.agents:
             raise EnvOutputError("no agents after reset()")
         return self.restart()
@@ -216,7 +219,9 @@ class PettingZooAdapter:
             reward, info = _reward(rewards.get(agent, 0)), infos.get(agent) or {}
             outcomes.append((self._row[agent], last, info, reward, terminated, truncated, over))
         self._playing = [self._agents[row] for row, *_, over in outcomes if not over]
-        self._latest = obs, infos
+        self._latest, self._masks = (obs, infos), None
+        others = (agent for agent in rewards if agent not in chosen and agent in self._row)
+        self.unclaimed = sum(_reward(rewards[agent]) for agent in others)
         self._gone = (self._gone | chosen.keys() - set(self._playing)) & present
         self.ended = late or not present - self._gone
         return outcomes
@@ -236,14 +241,16 @@ class PettingZooAdapter:
         return starts
 
     def action_mask(self, row: int) -> object:
-        masks = _ask_for_masks(self.env)
+        if self._masks is None:
+            self._masks = _ask_for_masks(self.env)
+        masks = self._masks
         return masks.get(self._agents[row]) if isinstance(masks, Mapping) else masks
 
 
 class VectorAdapter:
     """A Gymnasium vector environment, under the autoreset mode that it declares. It never ends."""
 
-    ended, staggered = False, True
+    ended, staggered, unclaimed = False, True, 0.0
 
     def __init__(self, env: gymnasium.vector.VectorEnv, options: EnvOptions) -> None:
         if options.frame_skip or options.life_loss_ends or options.max_episode_steps:
@@ -256,8 +263,10 @@ class VectorAdapter:
         self.action_space = env.single_action_space
         self._batched = gymnasium.vector.utils.batch_space(self.observation_space, self.rows)
         # Gymnasium's SyncVectorEnv keeps its mode in a dict that others of its kind overwrite.
-        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+        declared = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
+        if declared is None and options.lenient:
+            declared = AutoresetMode.NEXT_STEP
+        self._mode = None if declared is None else AutoresetMode(declared)
         self._over = np.zeros(self.rows, bool)
         self._starts: list[Start] = []
         self._masks: Sequence[object] | None = None
@@ -285,7 +294,7 @@ class VectorAdapter:
                 continue
             terminated, truncated = _flag(terminations[row]), _flag(truncations[row])
             over = terminated or truncated
-            if over and self._mode is AutoresetMode.SAME_STEP:
+            if over and self._resets_at_once(info):
                 if "final_obs" not in info and not terminated:
                     raise EnvOutputError('a time-out without the info "final_obs" of SAME_STEP')
                 self._starts.append((row, each, info))
@@ -295,6 +304,23 @@ class VectorAdapter:
             reward = _reward(rewards[row])
             outcomes.append((row, each, info, reward, terminated, truncated, over))
         return outcomes
+
+    def _resets_at_once(self, last_info: Info) -> bool:
+        """Whether a row whose episode ends with this info has started its next one already."""
+        if self._mode is None and "final_obs" in last_info:
+            self._mode = AutoresetMode.SAME_STEP
+        if self._mode is None:
+            raise UnusableOutputError(
+                "the end of an episode, and it does not declare how it resets. Set its "
+                'metadata["autoreset_mode"] to a gymnasium.vector.AutoresetMode: SAME_STEP if that '
+                "step's observation starts the next episode, or NEXT_STEP if the next step's does"
+            )
+        if self._mode is AutoresetMode.NEXT_STEP and "final_obs" in last_info:
+            raise UnusableOutputError(
+                'the info "final_obs", as if it had reset already, though its autoreset_mode is '
+                "NEXT_STEP. Declare AutoresetMode.SAME_STEP, or leave that key out"
+            )
+        return self._mode is AutoresetMode.SAME_STEP
 
     def restart(self) -> Sequence[Start]:
         if self._mode is AutoresetMode.DISABLED and self._over.any():

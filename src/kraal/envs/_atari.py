@@ -1,6 +1,8 @@
 """Atari games on bare emulators, with DeepMind's preprocessing done for all of them at once."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import cv2
@@ -16,6 +18,40 @@ from kraal.envs._spaces import STACKED_FRAMES, Part, Spaces
 FRAME_SKIP = 4  # DeepMind's
 MAX_NOOPS = 30
 SOLVED_SCORES = {"pong": 18.0}
+
+
+def _is_count(value: object, least: int = 0) -> bool:
+    return isinstance(value, Integral) and int(value) >= least
+
+
+def _is_frameskip(value: object) -> bool:
+    if isinstance(value, list | tuple) and len(value) == 2:
+        return _is_count(value[0], 1) and _is_count(value[1], value[0] + 1)
+    return isinstance(value, int) and value >= 1
+
+
+_WHOLE = (lambda value: value is None or _is_count(value)), "a whole number"
+_SWITCH = (lambda value: value in (True, False)), "true or false"
+_AS_USUAL = "A game with any wrappers is played as Gymnasium has it, with all its arguments"
+# What `gymnasium.make` takes for a game: a test of the values that hold here, and those in words.
+ARGUMENTS: dict[str, tuple[Callable[[Any], object], str]] = {
+    "game": (lambda value: value in roms.get_all_rom_ids(), "the name of a ROM, such as pong"),
+    "mode": _WHOLE,
+    "difficulty": _WHOLE,
+    "frameskip": (_is_frameskip, "a number of frames, or [least, most + 1]"),
+    "repeat_action_probability": (
+        lambda value: isinstance(value, int | float | np.floating) and 0 <= value <= 1,
+        "a chance from 0 to 1",
+    ),
+    "full_action_space": _SWITCH,
+    "continuous": _SWITCH,
+    "max_num_frames_per_episode": _WHOLE,
+    "max_episode_steps": _WHOLE,
+    "obs_type": (lambda value: value == "grayscale", f"grayscale or ram. {_AS_USUAL}"),
+    "render_mode": (lambda value: value in (None, "rgb_array"), f"rgb_array. {_AS_USUAL}"),
+    "sound_obs": (lambda value: not value, f"false. {_AS_USUAL}"),
+    "disable_env_checker": _SWITCH,
+}
 
 
 def shrink(
@@ -48,6 +84,28 @@ def load_game(game: Mapping[str, Any], seed: int) -> tuple[ALEInterface, list[Ac
         ale.setDifficulty(game["difficulty"])
     full = game.get("full_action_space")
     return ale, ale.getLegalActionSet() if full else ale.getMinimalActionSet()
+
+
+def read_arguments(options: EnvOptions, given: Mapping[str, Any]) -> EnvOptions:
+    """Return `options` with any time limit among a user's arguments, and refuse unread ones."""
+    for key, value in given.items():
+        if key not in ARGUMENTS:
+            raise ValueError(
+                f"env_kwargs has {key!r}, which an Atari game on Kraal's emulators does not take. "
+                f"They take {', '.join(ARGUMENTS)}"
+            )
+        fits, wanted = ARGUMENTS[key]
+        if not fits(value):
+            raise ValueError(f"env_kwargs has {key} = {value!r}. For an Atari game, give {wanted}")
+    if given.get("frameskip") == 1 and not options.frame_skip:
+        raise ValueError(
+            "env_kwargs has frameskip = 1, which leaves the skipping to Kraal. Set frame_skip to "
+            f"the frames that a step should last: 1, or the usual {FRAME_SKIP}"
+        )
+    if options.frame_skip and given.get("frameskip", 1) not in (1, options.frame_skip):
+        raise ValueError("env_kwargs has a frameskip that differs from frame_skip. Leave one out")
+    limit = options.max_episode_steps or given.get("max_episode_steps")
+    return replace(options, max_episode_steps=limit)
 
 
 def _frame_skips(options: EnvOptions, own: int | tuple[int, int]) -> list[int]:
@@ -99,6 +157,7 @@ class AtariEnvs:
             action_space=to_json(Discrete(len(self._actions))),
             kinds={"": "frames"},
             atari=True,
+            lenient=options.lenient,
             solved_score=SOLVED_SCORES.get(game["game"]),
         )
         self.scores, self.active = Scoreboard(count), np.ones(count, bool)

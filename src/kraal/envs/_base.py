@@ -9,7 +9,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from kraal._numbers import mean
 from kraal.capture import opened
-from kraal.envs._spaces import Kind, Spaces
+from kraal.envs._spaces import Kind, Precision, Spaces
 
 EnvSource = EnvSpec | Callable[..., object]  # a registration, or a class or function to call
 Notes = dict[str, list[float]]  # figures from `info` at the ends of a game's agents
@@ -17,6 +17,10 @@ Notes = dict[str, list[float]]  # figures from `info` at the ends of a game's ag
 
 class EnvOutputError(ValueError):
     """An environment returned something that cannot be learnt from. A restart would not help."""
+
+
+class UnusableOutputError(EnvOutputError):
+    """The output is sound, but cannot be read as things stand. The message has its own remedy."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,16 @@ class EnvOptions:
     action_masks: bool = True
     raw_obs: bool = False  # an encoder of the user's reads the observations
     known_spaces: Spaces | None = None  # kinds and masks as `describe` found them before
+    obs_precision: Precision = "usual"  # where there are no `known_spaces` to say it
+    # Values that the learner does not rescale overflow sooner, and so have lower limits.
+    normalise_obs: bool | None = None  # None: only extreme vectors are standardised
+    scale_rewards: bool = False
+    states_in_pieces: bool = False  # each `get_state` leaves out the actions of the one before
+
+    @property
+    def lenient(self) -> bool:
+        known = self.known_spaces
+        return self.encoding == 1 if known is None else known.lenient
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:

@@ -8,13 +8,14 @@ from gymnasium import Space
 from kraal.envs._actions import Actions
 from kraal.envs._base import EnvOptions
 from kraal.envs._kinds import WantedKinds, choose_kinds, usual_kinds
-from kraal.envs._spaces import Kind
+from kraal.envs._spaces import Kind, Precision
 
 
 class Encoding:
     """The encoding of every new run."""
 
     obeys_masks = True
+    precision: Precision | None = None  # None: it is fitted to the first observations
     serves_after_lost_life = True  # in an Atari game that waits for FIRE
 
     def actions(self, space: Space[object]) -> Actions:

@@ -51,6 +51,7 @@ class Format1Actions(Actions):
 
 class Format1Encoding(Encoding):
     obeys_masks = False
+    precision = "floored"
     serves_after_lost_life = False
 
     def actions(self, space: Space[object]) -> Actions:

@@ -3,22 +3,31 @@
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from itertools import chain
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from kraal._numbers import finite
+from kraal.capture import layers
 from kraal.envs._adapters import EnvAdapter, Info, PettingZooAdapter, Start, VectorAdapter
-from kraal.envs._base import EnvOptions, EnvOutputError, Scoreboard, Step
+from kraal.envs._base import EnvOptions, EnvOutputError, Scoreboard, Step, UnusableOutputError
 from kraal.envs._encoding import Encoding
+from kraal.envs._episodes import CONTINUED, pieces_of
 from kraal.envs._nests import to_json
-from kraal.envs._observations import Observations
-from kraal.envs._spaces import MaskSource, Spaces
+from kraal.envs._observations import LARGEST_FLOAT32, LARGEST_USUAL, Observations, Watcher
+from kraal.envs._spaces import MaskSource, Precision, Spaces
 
 log = logging.getLogger("kraal")
 
 MASK, SUCCESS = "action_mask", "is_success"
+
+
+class LateMaskError(UnusableOutputError):
+    """A mask came from `source`, and observations have no room for one."""
+
+    source: MaskSource | None = None
 
 
 class GymnasiumEnvs:
@@ -40,6 +49,10 @@ class GymnasiumEnvs:
         self._encoding = encoding
         self._seeds: list[int | None] = [None] * len(copies)
         self._history: list[list[object]] = [[] for _ in copies]
+        self._continued = [False] * len(copies)  # an earlier state holds the start of the history
+        self._largest_reward = LARGEST_USUAL
+        if options.scale_rewards or options.clip_rewards:
+            self._largest_reward = LARGEST_FLOAT32
         self._steps, self._warned = 0, set[str]()
         self._rows, self._team = copies[0].rows, isinstance(copies[0], PettingZooAdapter)
         self._actions = encoding.actions(copies[0].action_space)
@@ -51,33 +64,50 @@ class GymnasiumEnvs:
             for self._index in range(len(copies)):
                 starts = self._reset_copy()
                 if self._index == 0:
-                    self._describe(starts[0])
+                    self._describe(starts)
                 self._begin(starts)
             self._check_finite()
         except EnvOutputError as error:
             raise self._fault(error) from None
 
-    def _describe(self, start: Start) -> None:
-        options, copy, actions = self._options, self._copies[0], self._actions
+    def _describe(self, starts: Sequence[Start]) -> None:
+        options, copy = self._options, self._copies[0]
         space, known = copy.observation_space, options.known_spaces
-        kinds = self._encoding.kinds(space, start[1], options.obs_kind)
-        self._mask_source = self._find_mask(*start)
-        if known is not None and known.kinds.keys() == kinds.keys():
-            kinds = self._encoding.kinds(space, None, known.kinds)
+        self._first_obs = starts[0][1]
+        self._kinds = self._encoding.kinds(space, self._first_obs, options.obs_kind)
+        self._mask_source = next(filter(None, (self._find_mask(*start) for start in starts)), None)
+        if known is not None and known.kinds.keys() == self._kinds.keys():
+            self._kinds = self._encoding.kinds(space, None, known.kinds)
             self._mask_source = known.mask_source and (self._mask_source or known.mask_source)
-        self._observations = observations = Observations(
+        self._refuses_masks = self.may_be_masked and not self._mask_source and not options.lenient
+        offered = any(hasattr(layer, "action_masks") for layer in layers(copy.env))
+        self._asks_for_masks = self._refuses_masks and offered
+        precision = options.obs_precision if known is None else known.precision
+        precision = self._encoding.precision or precision
+        self._observations, self.spaces = self.lay_out(precision)
+        self.obs = self._observations.obs
+
+    def lay_out(self, precision: Precision) -> tuple[Observations, Spaces]:
+        """Return empty rows for observations at this precision, and the spaces that fit them."""
+        options, copy, actions, kinds = self._options, self._copies[0], self._actions, self._kinds
+        space = copy.observation_space
+        chosen = options.obs_kind if isinstance(options.obs_kind, Mapping) else {}
+        observations = Observations(
             space,
             kinds,
             len(self.active),
             max_side=options.env_dim,
             raw=options.raw_obs,
             mask_size=sum(actions.factors) if self._mask_source else 0,
+            precision=precision,
+            standardised=bool(options.normalise_obs),
+            constant=() if options.lenient else kinds.keys() - chosen.keys(),
+            lenient=options.lenient,
         )
-        self.obs = observations.obs
         if observations.masks is not None:
             observations.masks[:] = True  # also for rows that have yet to play
         low, high = (tuple(bound.tolist()) or None for bound in (actions.low, actions.high))
-        self.spaces = Spaces(
+        return observations, Spaces(
             obs_shape=observations.shape,
             act_dim=actions.size,
             action_low=low,
@@ -85,6 +115,8 @@ class GymnasiumEnvs:
             choices=actions.choices,
             parts=observations.parts,
             raw=options.raw_obs,
+            precision=precision,
+            lenient=options.lenient,
             observation_space=to_json(space),
             action_space=to_json(copy.action_space),
             kinds=kinds,
@@ -106,13 +138,10 @@ class GymnasiumEnvs:
             return "info"
         return None if self._copies[0].action_mask(row) is None else "method"
 
-    def steps_bring_masks(self) -> bool:
-        """Take a step to see whether its info has a mask, as some give none at a reset."""
-        actions = self._actions.decode(np.zeros(self._rows, self.spaces.action_type))
-        return any(info.get(MASK) is not None for _, _, info, *_ in self._copies[0].step(actions))
-
-    def watch_bounds(self, outside: list[str]) -> None:
-        self._observations.watch_bounds(outside)
+    def watch(self, watcher: Watcher) -> None:
+        """Call this before any step. It is shown the first observation, and all later ones."""
+        self._observations.watch(watcher)
+        self._observations.write(int(self.active.argmax()), self._first_obs, True)
 
     def step(self, actions: np.ndarray) -> Step:
         self._steps += 1
@@ -138,17 +167,23 @@ class GymnasiumEnvs:
         """Step these copies with an action for each of their rows, and fill in `step`."""
         rows, team, masked = self._rows, self._team, self._mask_source
         write, score, rewards = self._observations.write, self.scores.add, step.rewards
+        largest, asks = self._largest_reward, self._asks_for_masks
         for start, index in enumerate(indices):
             self._index, copy, total = index, self._copies[index], 0.0
             outcomes = copy.step(actions[start * rows : (start + 1) * rows])
             for place, obs, info, reward, terminated, truncated, over in outcomes:
                 row = index * rows + place
                 write(row, obs, False)
+                if not -largest <= reward <= largest:
+                    raise EnvOutputError(
+                        f"the reward {reward:g}, which would overflow in learning, where the "
+                        f"limit is {largest:.0e}"
+                    )
                 rewards[row] = reward
                 if masked:
                     self._write_mask(place, obs, info, needed=not over)
-                elif MASK in info:
-                    self._warn_of_late_mask(info)
+                elif (asks or MASK in info) and not over:
+                    self._refuse_mask(place, info)
                 if team:
                     total += reward
                 else:
@@ -156,11 +191,11 @@ class GymnasiumEnvs:
                 if terminated or truncated:
                     step.dones[row], step.truncated[row] = True, not terminated
                     if over:
-                        self._check_finite()
+                        self._check_finite(slice(row, row + 1))
                         step.final_obs[row], self.active[row] = self.obs[row].copy(), False
                         self._note_info(info)
             if team:  # its score is the mean over its agents
-                score(index, total / rows, copy.ended)
+                score(index, (total + copy.unclaimed) / rows, copy.ended)
             if not copy.ended and copy.staggered:
                 self._begin(copy.restart())
             elif copy.ended and reset:
@@ -172,6 +207,7 @@ class GymnasiumEnvs:
             seed = int(self._rng.integers(2**31))
         if seed is not None:
             self._seeds[index], self._history[index] = seed, []
+            self._continued[index] = False
         self.active[index * self._rows : (index + 1) * self._rows] = False
         return self._copies[index].reset(seed)
 
@@ -182,6 +218,8 @@ class GymnasiumEnvs:
             self.active[row] = True
             if self._mask_source:
                 self._write_mask(place, obs, info, needed=True)
+            elif self._asks_for_masks or MASK in info:
+                self._refuse_mask(place, info)
 
     def _write_mask(self, place: int, obs: Any, info: Info, needed: bool) -> None:
         """An episode's last observation needs no mask, and often has one that allows nothing."""
@@ -194,14 +232,18 @@ class GymnasiumEnvs:
         allowed = True if mask is None else self._actions.allowed(mask)
         self._observations.masks[self._index * self._rows + place] = allowed
 
-    def _warn_of_late_mask(self, info: Info) -> None:
-        if self.may_be_masked and info[MASK] is not None and MASK not in self._warned:
-            self._warned.add(MASK)
-            log.warning(
-                "Step %d has an action_mask in its info, which is ignored, as the reset and the "
-                "first step had none. Give a mask at every step, of ones if all is allowed.",
-                self._steps,
+    def _refuse_mask(self, place: int, info: Info) -> None:
+        in_info = self._refuses_masks and info.get(MASK) is not None
+        if in_info or (
+            self._asks_for_masks and self._copies[self._index].action_mask(place) is not None
+        ):
+            error = LateMaskError(
+                "an action mask, though it had none at the start, so the policy has no input for "
+                "one. Give a mask at reset() too, of ones if all is allowed, or set action_masks "
+                "to false"
             )
+            error.source = "info" if in_info else "method"
+            raise error
 
     def _note_info(self, info: Info) -> None:
         keys = set(self._options.info_metrics)
@@ -220,36 +262,46 @@ class GymnasiumEnvs:
                     ", ".join(map(str, info)) or "nothing",
                 )
 
-    def _check_finite(self) -> None:
-        if (row := self._observations.non_finite_row()) is not None:
-            self._index = row // self._rows
-            raise EnvOutputError("an observation with NaN or infinity in it")
+    def _check_finite(self, rows: slice = slice(None)) -> None:
+        if faulty := self._observations.faulty_row(rows):
+            self._index = faulty[0] // self._rows
+            raise faulty[1]
 
-    def _fault(self, what: EnvOutputError) -> EnvOutputError:
-        return EnvOutputError(
-            f"{self._options.env_name}, copy {self._index}, at its step {self._steps} returned "
-            f"{what}. Correct the environment; `kraal check` helps to find why."
-        )
+    def _fault(self, error: EnvOutputError) -> EnvOutputError:
+        """Add the place, and a remedy if it has none."""
+        place = f"{self._options.env_name}, copy {self._index}, at its step {self._steps}"
+        remedy = " Correct the environment; `kraal check` helps to find why."
+        if isinstance(error, UnusableOutputError):
+            remedy = ""
+        error.args = (f"{place} returned {error}.{remedy}",)
+        return error
 
     def get_state(self) -> dict[str, object]:
         if not self._restorable:
             raise RuntimeError("No actions were recorded. Pass restorable=True to make_envs.")
-        return {
+        dtype = self.spaces.action_type.base
+        state: dict[str, object] = {
             "seeds": list(self._seeds),
-            "actions": [np.array(history) for history in self._history],
+            "actions": [np.array(history, dtype) for history in self._history],
             "obs": self.obs.copy(),
             "steps": self._steps,
             "rng": self._rng.bit_generator.state,
         }
+        if any(self._continued):
+            state[CONTINUED] = list(self._continued)
+        if self._options.states_in_pieces:
+            self._history = [[] for _ in self._copies]
+            self._continued = [True] * len(self._copies)
+        return state
 
     def set_state(self, state: Mapping[str, Any]) -> bool:
         self._rng.bit_generator.state = state["rng"]
         self._steps = state["steps"]
         self.scores = Scoreboard(len(self.scores.rewards))
         restored, scored = True, len(self.scores.rewards) // len(self._copies)
-        for self._index, pair in enumerate(zip(state["seeds"], state["actions"], strict=True)):
+        for self._index, seed in enumerate(state["seeds"]):
             rows = slice(self._index * self._rows, (self._index + 1) * self._rows)
-            replayed = self._replay(*pair)
+            replayed = self._replay(seed, pieces_of(state, self._index))
             if replayed and (self.obs[rows] == state["obs"][rows])[self.active[rows]].all():
                 self.obs[rows] = state["obs"][rows]
                 continue
@@ -260,13 +312,16 @@ class GymnasiumEnvs:
         self.scores.take()
         return restored
 
-    def _replay(self, seed: int, actions: np.ndarray) -> bool:
+    def _replay(self, seed: int, pieces: Sequence[np.ndarray]) -> bool:
         """Play an unfinished episode again. False if it ends this time."""
         copy, size = self._copies[self._index], len(self.active)
         self._begin(self._reset_copy(seed))
-        self._history[self._index] = actions.tolist()
+        if self._options.states_in_pieces:
+            self._continued[self._index] = True
+        else:
+            self._history[self._index] = [taken for piece in pieces for taken in piece.tolist()]
         unused = Step(np.zeros(size), np.zeros(size, bool), np.zeros(size, bool), {})
-        for taken in actions:
+        for taken in chain.from_iterable(pieces):
             decoded = self._actions.decode(taken if self._team else taken[None])
             self._play(range(self._index, self._index + 1), decoded, unused, reset=False)
             if copy.ended:

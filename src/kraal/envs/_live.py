@@ -30,7 +30,10 @@ class LiveEnv:
         self._spaces, self._options = described, options
         self._observation_space = from_json(described.observation_space)
         self._action_space = from_json(described.action_space)
-        self._actions = find_encoding(options.encoding).actions(self._action_space)
+        encoding = find_encoding(options.encoding)
+        self._actions = encoding.actions(self._action_space)
+        obeyed = options.action_masks and encoding.obeys_masks and not described.lenient
+        self._heeds_masks = obeyed and bool(described.factors)
         self._episodes: dict[Hashable, Observations] = {}
 
     def reset(self, agents: Sequence[Hashable] | None = None) -> None:
@@ -44,8 +47,10 @@ class LiveEnv:
             isinstance(space, spaces.Dict) and obs.keys() >= space.keys()
         ):
             if self._spaces.rows > 1 or not isinstance(space, spaces.Dict):
-                infos, rewards, masks = (
-                    each if isinstance(each, Mapping) else {} for each in (info, reward, mask)
+                infos, masks = (each if isinstance(each, Mapping) else {} for each in (info, mask))
+                # As in training, an agent that the rewards leave out has earned nothing.
+                rewards = (
+                    {**dict.fromkeys(obs, 0.0), **reward} if isinstance(reward, Mapping) else {}
                 )
                 return {
                     agent: self._act(
@@ -113,15 +118,17 @@ class LiveEnv:
             max_side=self._options.env_dim,
             raw=described.raw and not described.atari,
             mask_size=sum(described.factors) if described.masked else 0,
+            precision=described.precision,
+            lenient=described.lenient,
         )
         try:
             rows.write(0, obs, first)
-            if rows.non_finite_row() is not None:
-                raise EnvOutputError("an observation with NaN or infinity in it")
+            if faulty := rows.faulty_row():
+                raise faulty[1]
             if rows.masks is not None:
                 # A team or a batch goes on, so it may bring the last observation of one episode.
                 rows.masks[0] = self._allowed(obs, info, mask, agent is not None and not first)
-            elif mask is not None:
+            elif mask is not None or (self._heeds_masks and (info or {}).get(MASK) is not None):
                 raise EnvOutputError("a mask, though the run had none")
         except EnvOutputError as error:
             raise ValueError(f"The policy was given {error}.") from None

@@ -5,7 +5,6 @@ import difflib
 import importlib
 import inspect
 import sys
-import warnings
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -22,19 +21,20 @@ from gymnasium.envs.registration import (
     load_env_creator,
     parse_env_id,
 )
-from gymnasium.wrappers import vector as vector_wrappers
 
 from kraal._names import Withheld, find_object
 from kraal._secrets import HIDDEN
 from kraal.capture import Separator, layers
 from kraal.envs._adapters import adapt
-from kraal.envs._atari import AtariEnvs
+from kraal.envs._atari import AtariEnvs, read_arguments
 from kraal.envs._base import EnvOptions, EnvSource, VectorEnv
 from kraal.envs._encoding import Encoding
 from kraal.envs._folders import InFolder, staying_here
 from kraal.envs._format1 import Format1Encoding
-from kraal.envs._gymnasium import GymnasiumEnvs, close_all
+from kraal.envs._gymnasium import GymnasiumEnvs, LateMaskError, close_all
 from kraal.envs._spaces import Spaces
+from kraal.envs._statistics import refuse_statistics
+from kraal.envs._survey import survey
 from kraal.errors import RunError
 
 
@@ -65,6 +65,8 @@ def make_envs(
         )
     encoding = find_encoding(options.encoding)
     if isinstance(source, EnvSpec) and _is_atari(source, kwargs) and not options.wrappers:
+        if not options.lenient:
+            options = read_arguments(options, kwargs)
         return AtariEnvs(options, encoding, source.kwargs | kwargs, count, rng)
     if isinstance(source, EnvSpec) and options.max_episode_steps:
         source = replace(source, max_episode_steps=None)
@@ -84,8 +86,8 @@ def make_envs(
                 folders.append(Path.cwd())
             if options.max_episode_steps:
                 _lift_time_limits(envs[-1])
-        if options.first_env_index == 0:  # so not in every actor
-            _warn_of_statistics(envs[0])
+            if not options.lenient:
+                refuse_statistics(envs[-1])
         adapters = [adapt(env, options) for env in envs]
         if set(folders) != {Path.cwd()}:
             for adapter, folder in zip(adapters, folders, strict=True):
@@ -130,19 +132,6 @@ def _ask_for_pictures(env: Any) -> None:
         inner.render_mode = "rgb_array"
 
 
-def _warn_of_statistics(env: object) -> None:
-    normalisers = gymnasium.wrappers.NormalizeObservation, vector_wrappers.NormalizeObservation
-    while isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
-        if isinstance(env, normalisers) and env.update_running_mean:
-            warnings.warn(
-                "NormalizeObservation keeps its statistics in each copy of the environment, and "
-                "they are not saved. So evaluation, a resume and policy.act will see other inputs "
-                "than training did. Leave it out, and use the setting normalise_obs.",
-                stacklevel=1,
-            )
-        env = env.env
-
-
 def _takes(maker: object, parameter: str) -> bool:
     with suppress(TypeError, ValueError):  # some built-in classes have no signature
         return callable(maker) and parameter in inspect.signature(maker).parameters
@@ -152,20 +141,26 @@ def _takes(maker: object, parameter: str) -> bool:
 def describe(options: EnvOptions) -> Spaces:
     """Return the spaces that `make_envs` would have, or raise ValueError with cause and remedy."""
     try:
-        with staying_here(), closing(make_envs(options, 1, seed=0)) as envs:
-            spaces, late_masks = envs.spaces, False
-            unknown = options.known_spaces is None and not spaces.masked
-            if isinstance(envs, GymnasiumEnvs) and envs.may_be_masked and unknown:
-                with suppress(Exception):  # training meets the fault again, and names its step
-                    late_masks = envs.steps_bring_masks()
+        if options.known_spaces is not None or find_encoding(options.encoding).precision:
+            with staying_here(), closing(make_envs(options, 1, seed=0)) as envs:
+                return envs.spaces
+        return _explore(replace(options, obs_precision="float64"))  # which holds any value
     except ValueError:
         raise
     except Exception as error:  # the user's code may raise anything
         plain = isinstance(error, gymnasium.error.Error | ImportError)
         raise ValueError(f"it cannot be built: {error if plain else repr(error)}") from error
-    if late_masks:
-        return describe(replace(options, known_spaces=replace(spaces, mask_source="info")))
-    return spaces
+
+
+def _explore(options: EnvOptions) -> Spaces:
+    with staying_here(), closing(make_envs(options, 1, seed=0)) as envs:
+        if not isinstance(envs, GymnasiumEnvs):
+            return envs.spaces
+        try:
+            return survey(envs, standardised=options.normalise_obs is not False)
+        except LateMaskError as error:
+            masked = replace(envs.spaces, mask_source=error.source)
+    return _explore(replace(options, known_spaces=masked))
 
 
 def find_source(env_name: str) -> Any:

@@ -101,6 +101,15 @@ def from_json(content: dict[str, Any]) -> Space[object]:
     raise ValueError(f"{kind!r} is no kind of space")
 
 
+def outline(content: dict[str, Any] | None) -> dict[str, str]:
+    """Describe each leaf of a stored space, by name and in order, apart from a Box's bounds."""
+    texts = {}
+    for path, leaf in leaves(from_json(content)) if content else ():
+        form = f"Box{[*leaf.shape]}" if isinstance(leaf, spaces.Box) else str(leaf)
+        texts[name_of(path)] = f"{name_of(path)!r} {form}" if path else form
+    return texts
+
+
 def _box(low: Bound, high: Bound, shape: list[int], dtype: str) -> spaces.Box:
     def array(bound: Bound) -> np.ndarray:
         values = np.asarray(bound, dtype if np.dtype(dtype).kind == "f" else object)

@@ -1,8 +1,7 @@
 """From an environment's own observations to the arrays that networks read."""
 
-import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import reduce
 from operator import getitem
 from typing import Any
@@ -11,24 +10,34 @@ import cv2
 import numpy as np
 from gymnasium import Space, spaces
 
-from kraal.envs._base import EnvOutputError
+from kraal.envs._base import EnvOutputError, UnusableOutputError
 from kraal.envs._kinds import channels_first, is_text
 from kraal.envs._nests import Path, leaves, name_of, replace_leaves
-from kraal.envs._spaces import STACKED_FRAMES, Kind, Part, Spaces
-
-log = logging.getLogger("kraal")
+from kraal.envs._spaces import STACKED_FRAMES, Kind, Part, Precision, Spaces, vector_part
 
 SYMBOL_SPAN = 10.0  # a grid's codes differ by 1, whatever bounds its space declares
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+# Beyond these sizes, a value's square would overflow in a variance. Without standardising, it is
+# the square of a squared error's gradient that overflows.
+LARGEST_UNSCALED, LARGEST_USUAL, LARGEST_FLOAT64 = 1e9, 1e15, 1e150
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+
+# Is shown each leaf of each observation: its name, its space and its value.
+Watcher = Callable[[str, Any, np.ndarray], None]
 
 
 class _Reader:
     """Reads one leaf. `write` gets the leaf's place in a row, and whether an episode starts."""
 
-    def __init__(self, path: Path, space: Any) -> None:
+    def __init__(self, path: Path, space: Any, lenient: bool = False) -> None:
         self.path, self.space = path, space
         self.name = f"an observation{f' {name_of(path)!r}' if path else ''}"
-        self._warned = False
+        # Fractions of a level of light are only noise.
+        light = (
+            isinstance(space, spaces.Box) and space.dtype == np.uint8 and (space.high == 255).all()
+        )
+        self._cuts_fractions = light or lenient
 
     def write(self, place: np.ndarray, value: object, first: bool) -> None:
         place[...] = self.array(value, place.dtype)
@@ -55,25 +64,13 @@ class _Reader:
             raise EnvOutputError(f"{self.name} with NaN or infinity in it")
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         fractions = array.dtype.kind == "f" and (array % 1).any()
-        if array.min() < low or array.max() > high or (fractions and abs(array).max() <= 1):
+        lost = fractions and (not self._cuts_fractions or abs(array).max() <= 1)
+        if array.min() < low or array.max() > high or lost:
             raise EnvOutputError(
                 f"{self.name} of {array.dtype} from {array.min():g} to {array.max():g}, which the "
                 f"{self.space.dtype} of its space cannot hold. Declare a Box of floats, or rescale"
             )
-        if fractions:
-            self.warn_once(f"has fractions, which are cut off, as its space is {self.space.dtype}.")
         return array.astype(dtype)
-
-    def within_bounds(self, value: object) -> bool:
-        if not isinstance(self.space, spaces.Box):
-            return True
-        array = self.array(value, np.dtype(np.float32)).astype(self.space.low.dtype, copy=False)
-        return not ((array < self.space.low) | (array > self.space.high)).any()
-
-    def warn_once(self, message: str) -> None:
-        if not self._warned:
-            self._warned = True
-            log.warning("%s %s", self.name.replace("an", "The", 1), message)
 
 
 class _Flat(_Reader):
@@ -114,9 +111,11 @@ class _Constant(_Reader):
 
     def write(self, place: np.ndarray, value: object, first: bool) -> None:
         if self._seen is not None and value != self._seen:
-            self.warn_once(
-                "changes, and the policy cannot see it. If it matters, wrap the environment to "
-                "turn it into numbers."
+            name = name_of(self.path)
+            raise UnusableOutputError(
+                f"the text {value!r:.60} as {name!r}, after {self._seen!r:.60}, and the policy "
+                f'cannot read text. To train without it, set obs_kind={{"{name}": "ignore"}}. '
+                "If it matters, wrap the environment to turn it into numbers"
             )
         self._seen = value
 
@@ -144,6 +143,10 @@ class Observations:
         max_side: int,
         raw: bool = False,
         mask_size: int = 0,
+        precision: Precision = "usual",
+        standardised: bool = True,
+        constant: Collection[str] = (),  # ignored parts, by name, whose text must never change
+        lenient: bool = False,
     ) -> None:
         parts: list[Part] = []
         places: list[tuple[_Reader, int, slice]] = []  # a reader, its part, and its columns there
@@ -151,7 +154,7 @@ class Observations:
         for path, leaf in leaves(space):
             name = name_of(path)
             if (kind := kinds[name]) == "ignore":
-                if is_text(leaf):
+                if is_text(leaf) and name in constant:
                     places.append((_Constant(path, leaf), 0, slice(None)))
             elif kind == "vector" and not raw:
                 flat.append((_Flat(path, leaf), slice(features, features + spaces.flatdim(leaf))))
@@ -160,24 +163,31 @@ class Observations:
                 reader: type[_Reader] = _Spatial
                 if raw:
                     reader = _Flat if leaf.shape is None else _Reader
-                places.append((reader(path, leaf), len(parts), slice(None)))
+                places.append((reader(path, leaf, lenient), len(parts), slice(None)))
                 parts.append(
-                    _raw(name, kind, leaf) if raw else _spatial(name, kind, leaf, max_side)
+                    _raw(name, kind, leaf, precision)
+                    if raw
+                    else _spatial(name, kind, leaf, max_side)
                 )
         if flat:
             places += [(each, len(parts), columns) for each, columns in flat]
-            parts.append(Part("", "vector", (features,), "float32"))
+            parts.append(vector_part((features,), precision))
         if mask_size:
             parts.append(Part("action_mask", "mask", (mask_size,), "bool"))
 
         self.shape = parts[0].shape if len(parts) == 1 else (sum(part.stride for part in parts),)
-        plain = not raw and Spaces(self.shape, 1).layout == (_nameless(parts[0]), *parts[1:])
+        usual = Spaces(self.shape, 1, precision=precision).layout
+        plain = not raw and usual == (_nameless(parts[0]), *parts[1:])
         self.parts = () if plain else tuple(parts)
-        layout = Spaces(self.shape, 1, parts=self.parts)
+        layout = Spaces(self.shape, 1, parts=self.parts, precision=precision)
         self.obs = np.zeros((count, *self.shape), layout.obs_dtype)
         arrays = layout.split(self.obs)
         self.masks = arrays[-1] if mask_size else None
-        self._floats = [array.reshape(count, -1) for array in arrays if array.dtype.kind == "f"]
+        self._floats = [
+            (array.reshape(count, -1), _largest(part, raw, standardised))
+            for array, part in zip(arrays, parts, strict=True)
+            if array.dtype.kind == "f" and array.size
+        ]
         self._places = [
             (reader, arrays[part] if columns == slice(None) else arrays[part][:, columns])
             for reader, part, columns in places
@@ -189,11 +199,11 @@ class Observations:
             if space.shape == self.shape and isinstance(space, spaces.Box) and flat
             else None
         )
-        self._outside: list[str] | None = None
+        self._watcher: Watcher | None = None
 
-    def watch_bounds(self, outside: list[str]) -> None:
-        """From now on, add the name of any part that leaves its bounds. It slows each step."""
-        self._outside, self._as_is = outside, None
+    def watch(self, watcher: Watcher) -> None:
+        """From now on, show it every Box and MultiBinary that is read. It slows each step."""
+        self._watcher, self._as_is = watcher, None
 
     def write(self, row: int, obs: Any, first: bool) -> None:
         """Encode `obs`, which starts an episode if `first`, or raise EnvOutputError."""
@@ -204,29 +214,50 @@ class Observations:
             for reader, array in self._places:
                 value = reduce(getitem, reader.path, obs) if reader.path else obs
                 reader.write(array[row, ...], value, first)
-                if self._outside is not None and not reader.within_bounds(value):
-                    self._outside.append(reader.name.capitalize())
+                if self._watcher and isinstance(reader.space, spaces.Box | spaces.MultiBinary):
+                    numbers = reader.array(value, np.dtype(np.float64))
+                    self._watcher(name_of(reader.path), reader.space, numbers)
         except EnvOutputError:
             raise
         except (LookupError, TypeError, ValueError) as error:
             raise EnvOutputError(f"an observation outside {self._space} ({error!r})") from error
 
-    def non_finite_row(self) -> int | None:
-        for array in self._floats:
-            if not np.isfinite(array).all():
-                return int(np.isfinite(array).all(axis=1).argmin())
+    def faulty_row(self, rows: slice = slice(None)) -> tuple[int, EnvOutputError] | None:
+        """Return the first of these rows that has NaN, or would overflow, and the error for it."""
+        for array, largest in self._floats:
+            sizes = np.abs(array[rows])
+            if not sizes.max() <= largest:
+                row = int((sizes.max(axis=1) <= largest).argmin())
+                return (rows.start or 0) + row, _too_large(float(sizes[row].max()), largest)
         return None
+
+
+def _largest(part: Part, raw: bool, standardised: bool) -> float:
+    if part.dtype == "float64":
+        return LARGEST_FLOAT64
+    if part.precision in ("extreme", "float64") or (raw and not standardised):
+        return LARGEST_FLOAT32
+    return LARGEST_USUAL if standardised or part.kind != "vector" else LARGEST_UNSCALED
+
+
+def _too_large(size: float, largest: float) -> EnvOutputError:
+    if not math.isfinite(size):
+        return EnvOutputError("an observation with NaN or infinity in it, or too much for float32")
+    return UnusableOutputError(
+        f"an observation with a value of size {size:.3g}, which would overflow in learning. Keep "
+        f"it below {largest:.0e}, by rescaling it or by ending the episode before it grows so far"
+    )
 
 
 def _nameless(part: Part) -> Part:
     return Part("", part.kind, part.shape, part.dtype, part.span)
 
 
-def _raw(name: str, kind: Kind, leaf: Any) -> Part:
+def _raw(name: str, kind: Kind, leaf: Any, precision: Precision) -> Part:
     leaf = leaf if isinstance(leaf, ARRAY_SPACES) else spaces.flatten_space(leaf)
     wide_unsigned = leaf.dtype.kind == "u" and leaf.dtype.itemsize > 1  # PyTorch can hardly use it
     dtype = "float32" if leaf.dtype.kind == "f" else "int64" if wide_unsigned else leaf.dtype.name
-    return Part(name, kind, tuple(map(int, leaf.shape)), dtype)
+    return Part(name, kind, tuple(map(int, leaf.shape)), dtype, precision=precision)
 
 
 def _spatial(name: str, kind: Kind, leaf: spaces.Box | spaces.MultiBinary, max_side: int) -> Part:

@@ -7,11 +7,19 @@ from typing import Any, Literal
 
 import numpy as np
 
+from kraal.envs._nests import outline
+
 STACKED_FRAMES = 4
 ALIGNMENT = 8  # bytes, so that a part of any dtype can be viewed in place
 
 Kind = Literal["vector", "picture", "frames", "grid", "ignore"]
 MaskSource = Literal["info", "observation", "method"]
+# How vectors are carried and standardised.
+#   usual: all in float32.
+#   extreme: some value's scale or offset is far from 1, so the statistics are in float64.
+#   float64: float32 would lose some value's changes, so the vectors are in float64 too.
+#   floored: as usual, but changes below about 1e-6 are lost. Only stored runs have this.
+Precision = Literal["usual", "extreme", "float64", "floored"]
 SPATIAL = ("picture", "frames", "grid")
 
 
@@ -24,6 +32,7 @@ class Part:
     shape: tuple[int, ...]
     dtype: str
     span: float = 255.0  # of a spatial part's values
+    precision: Precision = field(default="usual", compare=False, repr=False)  # of a vector
 
     @property
     def nbytes(self) -> int:
@@ -32,6 +41,11 @@ class Part:
     @property
     def stride(self) -> int:
         return math.ceil(self.nbytes / ALIGNMENT) * ALIGNMENT
+
+
+def vector_part(shape: tuple[int, ...], precision: Precision) -> Part:
+    dtype = "float64" if precision == "float64" else "float32"
+    return Part("", "vector", shape, dtype, precision=precision)
 
 
 @dataclass(frozen=True)
@@ -49,6 +63,9 @@ class Spaces:
     choices: tuple[int, ...] = ()  # sizes of the discrete factors, unless an action is one index
     parts: tuple[Part, ...] = ()  # unless an observation is one vector or one stack of pictures
     raw: bool = False  # the parts are the environment's own arrays, for an encoder of the user's
+    precision: Precision = field(default="usual", compare=False, repr=False)
+    # The run began when text that changes, late masks and the like were let pass. They still are.
+    lenient: bool = field(default=False, compare=False, repr=False)
 
     # The environment's own description, which folders of format 1 lack.
     observation_space: dict[str, object] | None = field(default=None, compare=False, repr=False)
@@ -66,7 +83,7 @@ class Spaces:
             return self.parts
         if len(self.obs_shape) == 3:
             return (Part("", "picture", self.obs_shape, "uint8"),)
-        return (Part("", "vector", self.obs_shape, "float32"),)
+        return (vector_part(self.obs_shape, self.precision),)
 
     @property
     def inputs(self) -> list[Part]:
@@ -133,12 +150,18 @@ def differences(before: Spaces, now: Spaces) -> str:
             forms.append(f"values from {spaces.action_low} to {spaces.action_high}")
         return " and ".join(forms)
 
-    def names(spaces: Spaces) -> str:
-        return str(list(spaces.kinds))
+    def observation_parts(spaces: Spaces) -> str:
+        parts = outline(spaces.observation_space).items()
+        return ", ".join(text for name, text in parts if spaces.kinds.get(name) != "ignore")
+
+    def action_parts(spaces: Spaces) -> str:
+        return ", ".join(outline(spaces.action_space).values())
 
     aspects = {"observations": observation, "actions": action}
-    if before.kinds and now.kinds:
-        aspects["the observation's parts"] = names
+    if before.kinds and now.kinds:  # parts of the same total size may still have changed places
+        aspects["the observation's parts"] = observation_parts
+        if action(before) == action(now):
+            aspects["the action's parts"] = action_parts
     return "; ".join(
         f"{aspect} were {text(before)}, and are now {text(now)}"
         for aspect, text in aspects.items()

@@ -3,17 +3,21 @@
 import statistics
 import time
 import traceback
+import zlib
 from contextlib import closing
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from kraal.envs._base import EnvOptions, EnvOutputError, VectorEnv
 from kraal.envs._gymnasium import GymnasiumEnvs
 from kraal.envs._make import make_envs
+from kraal.envs._survey import random_actions
 
 LONGEST_S = 30.0  # a slow simulator gets fewer steps
-REPEATED_STEPS = 20
+REPEATED_S = 5.0  # of play, that is done a second time
 
 
 @dataclass
@@ -21,22 +25,6 @@ class Trial:
     facts: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # training would go on, perhaps badly
     fault: str | None = None  # it would stop
-
-
-def random_actions(envs: VectorEnv, rng: np.random.Generator) -> np.ndarray:
-    """Draw uniformly among the actions that any mask allows."""
-    spaces, rows = envs.spaces, len(envs.obs)
-    scores = rng.random((rows, sum(spaces.factors)))
-    if spaces.masked:
-        scores += spaces.split(envs.obs)[-1]
-    factors = np.split(scores, np.cumsum(spaces.factors, dtype=int), axis=1)[:-1]
-    columns = [factor.argmax(axis=1) for factor in factors]
-    columns.extend(rng.uniform(-1, 1, (spaces.continuous_dim, rows)))
-    return (
-        np.stack(columns, axis=1)
-        .astype(spaces.action_type.base)
-        .reshape(rows, *spaces.action_type.shape)
-    )
 
 
 def try_out(options: EnvOptions, steps: int) -> Trial:
@@ -51,7 +39,7 @@ def try_out(options: EnvOptions, steps: int) -> Trial:
     except Exception as error:  # the user's code may raise anything
         trial.fault = f"The environment raised:\n{''.join(traceback.format_exception(error))}"
     else:
-        if not all(map(np.array_equal, first, second)):
+        if first[: len(second)] != second:
             trial.warnings.append(
                 "One seed gave two different episodes, so a run cannot be repeated exactly. Call "
                 "super().reset(seed=seed), and draw all randomness from self.np_random."
@@ -59,38 +47,72 @@ def try_out(options: EnvOptions, steps: int) -> Trial:
     return trial
 
 
-def _play(envs: VectorEnv, steps: int, trial: Trial) -> list[np.ndarray]:
-    """Add what is seen to `trial`, and return the first few observations."""
-    rng, seen, rewards = np.random.default_rng(0), [envs.obs.copy()], []
-    outside: list[str] = []
+def _play(envs: VectorEnv, steps: int, trial: Trial) -> list[int]:
+    """Add what is seen to `trial`, and return a checksum of the start and of each early step."""
+    rng, start, rewards = np.random.default_rng(0), envs.obs.copy(), []
+    seen = [zlib.crc32(start.tobytes())]
+    outside: set[str] = set()
+
+    def note_bounds(name: str, space: Any, values: np.ndarray) -> None:
+        if not _within_bounds(space, values):
+            outside.add(f"An observation {name!r}" if name else "An observation")
+
     if isinstance(envs, GymnasiumEnvs):
-        envs.watch_bounds(outside)
-    seconds, taken, varied = 0.0, 0, False
+        envs.watch(note_bounds)
+    seconds, taken = 0.0, 0
+    varied = False  # at all
+    went_on = moved = False  # an episode outlasted a step, and a step changed its observation
     for _ in range(steps):
-        actions, taken = random_actions(envs, rng), taken + int(envs.active.sum())
+        actions, before, active = random_actions(envs, rng), envs.obs.copy(), envs.active.copy()
         started = time.perf_counter()
-        rewards.append(envs.step(actions).rewards)
+        step = envs.step(actions)
         seconds += time.perf_counter() - started
-        varied = varied or not np.array_equal(envs.obs, seen[0])
-        if len(seen) <= REPEATED_STEPS:
-            seen.append(envs.obs.copy())
+        taken += int(active.sum())
+        rewards += step.rewards[active].tolist()
+        going_on = active & ~step.dones
+        varied = varied or not np.array_equal(envs.obs, start)
+        went_on = went_on or going_on.any()
+        moved = moved or not np.array_equal(envs.obs[going_on], before[going_on])
+        if seconds < REPEATED_S:
+            seen.append(zlib.crc32(envs.obs.tobytes() + step.rewards.tobytes()))
         if seconds > LONGEST_S:
             break
 
-    low, high, scores = np.min(rewards), np.max(rewards), envs.scores.take()["episode_rewards"]
-    trial.facts.append(f"{taken:,} random steps ran at {taken / seconds:,.0f} steps a second.")
+    low, high = min(rewards, default=0), max(rewards, default=0)
+    scores = envs.scores.take()["episode_rewards"]
+    trial.facts.append(
+        f"{taken:,} random steps ran at {taken / (seconds or 1):,.0f} steps a second."
+    )
     trial.facts.append(f"Rewards ranged from {low:g} to {high:g}.")
     if scores:
         ended = "1 episode ended" if len(scores) == 1 else f"{len(scores)} episodes ended"
         trial.facts.append(f"{ended}, scoring {statistics.fmean(scores):.3g} on average.")
     else:
         trial.facts.append("No episode ended. If none ever does, set max_episode_steps.")
-    if outside:
-        trial.warnings.append(f"{outside[0]} lay outside its space's bounds. It is read as it is.")
+    for part in sorted(outside):
+        trial.warnings.append(f"{part} lay outside its space's bounds. It is read as it is.")
     if not varied:
         trial.warnings.append("The observation never changed, so a policy has nothing to go by.")
+    elif went_on and not moved:
+        trial.warnings.append(
+            "The observation never changed within an episode. Make sure that step returns the new "
+            "state."
+        )
     if low == high == 0:
         trial.warnings.append(
             "Every reward was 0. Learning starts only once one is found by chance."
         )
+    elif low == high:
+        trial.warnings.append(
+            f"All rewards were the same, {low:g}, so only an episode's length can tell good play "
+            "from bad."
+        )
     return seen
+
+
+def _within_bounds(space: Any, values: np.ndarray) -> bool:
+    if not isinstance(space, Box):
+        return bool(np.isin(values, (0, 1)).all())
+    if space.low.dtype.kind == "f":  # the bounds were rounded to this dtype too
+        values = values.astype(space.low.dtype)
+    return not ((values < space.low) | (values > space.high)).any()

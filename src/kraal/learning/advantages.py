@@ -38,7 +38,8 @@ def running_returns(
 
 def scale_rewards(rewards: np.ndarray, return_variance: float) -> np.ndarray:
     """Divide by the returns' deviation. Taking a mean off would change what survival is worth."""
-    scaled = rewards.astype(np.float64) / np.sqrt(return_variance + 1e-8)
+    floor = min(1e-8, return_variance / 100) or 1e-8  # it must not swamp rewards that are all tiny
+    scaled = rewards.astype(np.float64) / np.sqrt(return_variance + floor)
     return scaled.clip(-REWARD_CLIP, REWARD_CLIP).astype(rewards.dtype)
 
 

@@ -32,9 +32,10 @@ class NetworkAgent:
         self._like = next(iter(network.parameters()))
         self._memory = network.memory if hasattr(network, "policy_step") else None
         one_input = len(getattr(getattr(network, "spaces", None), "parts", ())) < 2
+        wide = any("float64" in str(each.dtype) for each in network.buffers())
         continuous = getattr(self._head, "continuous_dim", 1) > 0
         plain = self._ops.NAME == "torch" and self._memory is None and one_input and not continuous
-        self._wants_onnx = onnx and plain
+        self._wants_onnx = onnx and plain and not wide
         self._onnx: OnnxPolicy | None = None
 
     def refresh(self) -> None:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from kraal.envs import Part
-from kraal.learning.moments import Moments, add_batch
-from kraal.models.normalisers import limits
+from kraal.learning.moments import Moments
+from kraal.models.normalisers import Limits, limits, observed
 from kraal.ops.on_torch import as_float, to_tensor
 
 # These serve as they are.
@@ -80,16 +80,20 @@ class Standardise(nn.Module):
     Only `observe` changes the statistics. They are buffers, so they travel with the weights.
     """
 
-    def __init__(self, shape: tuple[int, ...], floor: float, clip: float) -> None:
+    def __init__(self, shape: tuple[int, ...], limits: Limits) -> None:
         super().__init__()
-        self.floor, self.clip = floor, clip
-        self.mean = nn.Buffer(torch.zeros(shape))
-        self.variance = nn.Buffer(torch.ones(shape))
+        self.floor, self.clip, self._limits = limits.floor, limits.clip, limits
+        self._wide = limits.dtype == "float64"
+        self.mean = nn.Buffer(torch.zeros(shape, dtype=getattr(torch, limits.dtype)))
+        self.variance = nn.Buffer(torch.ones_like(self.mean))
         self.samples = nn.Buffer(torch.zeros(1, dtype=torch.int64))
 
     def observe(self, obs: np.ndarray | Tensor) -> None:  # [N, *shape]
-        old = Moments[Tensor](self.mean, self.variance, self.samples[0].float())
-        new = add_batch(old, to_tensor(obs, self.mean).float())
+        if not len(obs):
+            return
+        dtype = self.mean.dtype
+        old = Moments[Tensor](self.mean, self.variance, self.samples[0].to(dtype))
+        new = observed(old, to_tensor(obs, self.mean).to(dtype), self._limits)
         self.mean.copy_(new.mean)
         self.variance.copy_(new.variance)
         self.samples.add_(len(obs))
@@ -98,10 +102,14 @@ class Standardise(nn.Module):
         return (self.variance + self.floor).rsqrt()
 
     def forward(self, obs: Tensor) -> Tensor:
+        if self._wide:
+            return ((obs - self.mean) * self.scale()).clip(-self.clip, self.clip).float()
         centred = as_float(obs).sub_(self.mean)
         return centred.mul_(self.scale()).clip_(-self.clip, self.clip)
 
 
 def normaliser(part: Part, standardise: bool) -> Scale | Standardise:
-    span, floor, clip = limits(part)
-    return Standardise(part.shape, floor, clip) if standardise else Scale(span)
+    found = limits(part)
+    if standardise or found.dtype == "float64":  # no network can read such values as they are
+        return Standardise(part.shape, found)
+    return Scale(found.span)

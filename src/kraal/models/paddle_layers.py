@@ -7,8 +7,8 @@ import paddle
 from paddle import Tensor, nn
 
 from kraal.envs import Part
-from kraal.learning.moments import Moments, add_batch
-from kraal.models.normalisers import limits
+from kraal.learning.moments import Moments
+from kraal.models.normalisers import Limits, limits, observed
 from kraal.ops.on_paddle import as_float, to_tensor
 
 # These serve as they are.
@@ -68,25 +68,29 @@ class Scale(nn.Layer):
 
 
 class Standardise(nn.Layer):
-    def __init__(self, shape: tuple[int, ...], floor: float, clip: float) -> None:
+    def __init__(self, shape: tuple[int, ...], limits: Limits) -> None:
         super().__init__()
-        self.floor, self.clip = floor, clip
-        self.register_buffer("mean", paddle.zeros(shape, "float32"))
-        self.register_buffer("variance", paddle.ones(shape, "float32"))
+        self.floor, self.clip, self._limits = limits.floor, limits.clip, limits
+        self.register_buffer("mean", paddle.zeros(shape, limits.dtype))
+        self.register_buffer("variance", paddle.ones(shape, limits.dtype))
         self.register_buffer("samples", paddle.zeros([1], "int64"))
 
     def observe(self, obs: np.ndarray | Tensor) -> None:
+        if not len(obs):
+            return
         old = Moments(self.mean, self.variance, int(self.samples[0]))
-        new = add_batch(old, as_float(to_tensor(obs, self.mean)))
+        new = observed(old, to_tensor(obs, self.mean).astype(self.mean.dtype), self._limits)
         self.mean.set_value(new.mean)
         self.variance.set_value(new.variance)
         self.samples.set_value(self.samples + len(obs))
 
     def forward(self, obs: Tensor) -> Tensor:
-        scaled = (as_float(obs) - self.mean) * (self.variance + self.floor).rsqrt()
-        return scaled.clip(-self.clip, self.clip)
+        scaled = (obs.astype(self.mean.dtype) - self.mean) * (self.variance + self.floor).rsqrt()
+        return scaled.clip(-self.clip, self.clip).astype("float32")
 
 
 def normaliser(part: Part, standardise: bool) -> Scale | Standardise:
-    span, floor, clip = limits(part)
-    return Standardise(part.shape, floor, clip) if standardise else Scale(span)
+    found = limits(part)
+    if standardise or found.dtype == "float64":  # no network can read such values as they are
+        return Standardise(part.shape, found)
+    return Scale(found.span)

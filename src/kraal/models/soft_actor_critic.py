@@ -37,7 +37,8 @@ class SquashedPolicy(nn.Module):
         self.eval()
 
     def features(self, obs: Tensor) -> Tensor:  # [N, ...] -> [N, width]
-        return obs if self.trunk is None else self.trunk(self.standardise(obs))
+        inputs = self.standardise(obs)
+        return inputs if self.trunk is None else self.trunk(inputs)
 
     def outputs(self, features: Tensor) -> Tensor:  # [N, width] -> [N, 2 * A]
         *hidden, last = self.layers

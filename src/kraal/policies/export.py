@@ -14,6 +14,7 @@ import torch
 from kraal.errors import RunError
 from kraal.models._ort import cpu_session
 from kraal.models.distributions import FORBIDDEN
+from kraal.models.layers import Standardise
 from kraal.policies.networks import Network
 
 OPSET = 18
@@ -21,10 +22,10 @@ CHECKED_BATCH_SIZES = (1, 2, 33)
 TOLERANCE = 1e-3  # of an output's largest value, or of 1; float32 sums differ between runtimes
 
 
-def export(network: Network, path: Path) -> float:
+def export(network: Network, path: Path, observations: np.ndarray | None = None) -> float:
     """Write the graph, and return the largest relative difference that the check found."""
     graph = convert(network)
-    difference = check(graph, network)
+    difference = check(graph, network, observations)
     path.write_bytes(graph)
     return difference
 
@@ -43,6 +44,7 @@ def convert(network: Any) -> bytes:
                 dynamic_shapes=(tuple({0: batch} for _ in inputs),),
                 opset_version=OPSET,
                 dynamo=True,
+                optimize=False,  # it takes a constant such as 1e-8 for 0, and drops it
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -70,17 +72,45 @@ def _quiet() -> Iterator[None]:
         logging.disable(level)
 
 
-def check(graph: bytes, network: Network) -> float:
-    session = cpu_session(graph)
-    rng, worst = np.random.default_rng(0), 0.0
-    for count in CHECKED_BATCH_SIZES:
-        inputs = _random_inputs(network, count, rng)
+def check(graph: bytes, network: Network, observations: np.ndarray | None = None) -> float:
+    """`observations` are encoded ones from the environment, if that is at hand."""
+    session, worst = cpu_session(graph), 0.0
+    for inputs in _checked_inputs(network, observations):
         expected = network.run(inputs)
         found = dict(zip(network.outputs, session.run(network.outputs, inputs), strict=True))
         for name, values in expected.items():
             compared = _comparable(network, name, values)
             worst = max(worst, require_close(name, found[name][compared], values[compared]))
     return worst
+
+
+def _checked_inputs(
+    network: Network, observations: np.ndarray | None
+) -> Iterator[dict[str, np.ndarray]]:
+    rng, count = np.random.default_rng(0), CHECKED_BATCH_SIZES[-1]
+    for size in CHECKED_BATCH_SIZES:
+        yield _random_inputs(network, size, rng)
+    if observations is not None:
+        real = observations[rng.permutation(len(observations))[:count]]
+        yield network.blank_inputs(len(real)) | network.obs_inputs(real)
+        yield _random_inputs(network, len(real), rng) | network.obs_inputs(real)
+
+    zeros = network.blank_inputs(1)
+    if "action_mask" in zeros:
+        zeros["action_mask"][:] = True
+    if all(np.isfinite(values).all() for values in network.run(zeros).values()):
+        yield zeros  # an encoder of the user's may have no answer to them
+
+    # Like those of training, as the normalisers recall them. Constant features keep their values.
+    like_training = _random_inputs(network, count, rng)
+    normaliser = getattr(network.model, "standardise", None)
+    layers = getattr(normaliser, "each", [normaliser])
+    for name, layer in zip(network.obs_names, layers, strict=False):
+        array = like_training[name]
+        if isinstance(layer, Standardise) and array.shape[1:] == layer.mean.shape:
+            drawn = rng.normal(layer.mean.numpy(), layer.variance.sqrt().numpy(), array.shape)
+            array[:] = drawn.clip(0, 255) if array.dtype == np.uint8 else drawn
+    yield like_training
 
 
 def require_close(name: str, found: np.ndarray, expected: np.ndarray) -> float:

@@ -27,6 +27,8 @@ class Network(nn.Module):
     def __init__(self, model: Any, spaces: Spaces, config: Config) -> None:
         super().__init__()
         self.model, self.spaces, self.config = model, spaces, dict(config)
+        if spaces.precision in ("extreme", "float64"):  # for `EnvOptions.from_config`
+            self.config["obs_precision"] = spaces.precision
         self.recurrent = hasattr(model, "policy_step") and model.memory is not None
         self.indexed = not spaces.action_type.shape  # an action is one index
         self.samples = self.indexed or hasattr(model, "action_head")  # it can draw actions

@@ -1,7 +1,8 @@
 """A trained policy for use from Python."""
 
-import logging
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import closing
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -9,13 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kraal._paths import user_path
-from kraal.envs import EnvOptions, Spaces, describe
+from kraal.envs import EnvOptions, Spaces, describe, make_envs
 from kraal.envs._live import LiveEnv
+from kraal.envs._spaces import differences
+from kraal.envs._survey import sample_observations
 from kraal.errors import RunError
 from kraal.policies.networks import Network
 from kraal.policies.output import writing
-
-log = logging.getLogger("kraal")
 
 Recall = dict[str, np.ndarray]  # a memory's inputs that come from its previous step
 
@@ -41,7 +42,6 @@ class Policy:
         self._network, self._env = network, env
         self._live: LiveEnv | None = None
         self._recalls: dict[Hashable, Recall] = {}  # by agent for `act`, and under () for calls
-        self._warned = False
 
     def act(
         self,
@@ -61,28 +61,19 @@ class Policy:
         Args:
             obs: What the environment's `reset` or `step` returned.
             info: Its info, which may hold the action mask.
-            reward: What the previous action earned. Only a memory with `lstm_last_reward` uses it.
+            reward: What the previous action earned. A memory with `lstm_last_reward` needs it.
             action_mask: The mask, where it comes from the environment's `action_masks()`.
             rng: Draw the action with this, as in training, in place of the likeliest.
         """
         if self._live is None:
             described = self.spaces if self.spaces.kinds else describe(self._env_options())
             self._live = LiveEnv(described, EnvOptions.from_config(self.config))
-        if reward is None and self._recalls and self.config.get("lstm_last_reward"):
-            self._warn_of_reward()
 
         def choose(agent: Hashable, row: np.ndarray, earned: Any) -> np.ndarray:
-            outputs = self._step((agent,), row, earned or 0.0, False, rng)
+            outputs = self._step((agent,), row, earned, False, rng)
             return outputs.get("unit_action", outputs["action"])
 
         return self._live.act(choose, obs, info, reward, action_mask)
-
-    def _warn_of_reward(self) -> None:
-        if not self._warned:
-            self._warned = True
-            log.warning(
-                "This policy was trained with the last reward. Give it: act(obs, info, reward)."
-            )
 
     def reset(self, which: Iterable[Hashable] | None = None) -> None:
         """Forget every episode. The next batch may have another size.
@@ -107,12 +98,23 @@ class Policy:
         from kraal.policies.export import export  # it imports ONNX Runtime
 
         with writing(user_path(path), [".onnx"]) as partial:
-            return export(self._network, partial)
+            return export(self._network, partial, self._real_observations())
+
+    def _real_observations(self) -> np.ndarray | None:
+        """Return encoded observations from random play, or None if the environment is not here."""
+        try:
+            options = replace(
+                self._env_options(), known_spaces=self.spaces, raw_obs=self.spaces.raw
+            )
+            with closing(make_envs(options, 1, seed=0)) as envs:
+                return None if differences(self.spaces, envs.spaces) else sample_observations(envs)
+        except Exception:  # it may need code, files or a simulator that only training had
+            return None
 
     def __call__(
         self,
         obs: ArrayLike,
-        reward: ArrayLike = 0.0,
+        reward: ArrayLike | None = None,
         done: ArrayLike = False,
         *,
         rng: np.random.Generator | None = None,
@@ -123,8 +125,8 @@ class Policy:
 
         Args:
             obs: Of shape `spaces.obs_shape`, or with a batch axis before that.
-            reward: What the previous action earned. Only a recurrent policy uses it.
-            done: The previous action ended an episode, so `obs` starts one. Likewise.
+            reward: What the previous action earned. A memory with `lstm_last_reward` needs it.
+            done: The previous action ended an episode, so `obs` starts one. For any memory.
             rng: Draw actions with this, as in training, in place of the likeliest.
         """
         return self.outputs(obs, reward, done, rng=rng)["action"]
@@ -132,7 +134,7 @@ class Policy:
     def outputs(
         self,
         obs: ArrayLike,
-        reward: ArrayLike = 0.0,
+        reward: ArrayLike | None = None,
         done: ArrayLike = False,
         *,
         rng: np.random.Generator | None = None,
@@ -148,7 +150,7 @@ class Policy:
         self,
         key: Hashable,
         batch: np.ndarray,
-        reward: ArrayLike,
+        reward: ArrayLike | None,
         done: ArrayLike,
         rng: np.random.Generator | None,
     ) -> dict[str, np.ndarray]:
@@ -175,7 +177,9 @@ class Policy:
             raise ValueError("The observation has NaN or infinity in it. Check the environment.")
         return np.array(array, self.spaces.obs_dtype, order="C").reshape(-1, *shape)
 
-    def _recall(self, key: Hashable, count: int, reward: ArrayLike, done: ArrayLike) -> Recall:
+    def _recall(
+        self, key: Hashable, count: int, reward: ArrayLike | None, done: ArrayLike
+    ) -> Recall:
         inputs = self._network.blank_inputs(count)
         if not (recall := self._recalls.get(key)):
             return inputs
@@ -185,6 +189,14 @@ class Policy:
                 "Call reset() before changing the batch size."
             )
         going_on = ~np.broadcast_to(np.asarray(done, bool), count)
+        if reward is None and going_on.any() and self.config.get("lstm_last_reward"):
+            raise ValueError(
+                "This policy's memory reads the last reward, and got none. Give it as reward=, or "
+                "call reset() if a new episode starts."
+            )
+        reward = 0.0 if reward is None else reward
+        if not np.isfinite(reward).all():
+            raise ValueError(f"The reward is {reward}. Give a finite number.")
         for name, rows in (recall | {"last_reward": np.broadcast_to(reward, count)}).items():
             inputs[name][going_on] = rows[going_on]
         return inputs

@@ -65,7 +65,7 @@ class Checker:
                 cause = str(error)
                 if isinstance(error, ValidationError):
                     cause = error.errors()[0]["msg"].removeprefix("Value error, ")
-                self.reject(key, value, f"{cause}. {fields[key].description or ''}")
+                self.reject(key, value, f"{cause.rstrip('.')}. {fields[key].description or ''}")
         return self._schema.expand(typed)
 
     def _typed(self, key: str, value: object) -> object:

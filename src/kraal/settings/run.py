@@ -1,15 +1,17 @@
 """The settings that every recipe has."""
 
+import re
 from collections.abc import Iterator
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from kraal._types import Config
 from kraal.envs import Spaces
 from kraal.envs._spaces import Kind
 from kraal.errors import RunError
 from kraal.learning.schedules import Curve
+from kraal.remote import _addresses
 from kraal.settings.code import Code, require_in_range
 
 
@@ -18,6 +20,12 @@ class Problem(NamedTuple):
 
     keys: tuple[str, ...]
     remedy: str
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch("auto|cpu|cuda(:(0|[1-9][0-9]{0,2}))?", name):
+        raise ValueError("It is not the name of a device")
+    return name
 
 
 class RunSettings(BaseModel):
@@ -99,13 +107,13 @@ class RunSettings(BaseModel):
     """Seeds the network, the environments and the actions."""
     deterministic: bool = False
     """Fix the policy lag and batch order, so that a seed gives bit-identical weights, on a CPU."""
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: Annotated[str, AfterValidator(_device)] = "auto"
     """The learner's device: cpu, cuda, cuda:N, or auto for a GPU if one can be used."""
     learner_threads: int = Field(1, ge=1, le=1024)
     """CPU threads for the learner's updates."""
-    master_address: str = Field("auto", pattern=r"^(auto|local|[^:\s]+:\d{1,5})$")
+    master_address: Annotated[str, AfterValidator(_addresses.resolve)] = "auto"
     """local, a cluster's host:port, or auto for this machine's cluster if it has one."""
-    actor_timeout_s: float = Field(120.0, gt=0)
+    actor_timeout_s: float = Field(120.0, gt=0, le=10**9)
     """An actor that gives no answer for this long is replaced."""
     preset: str | None = None
     """A named group of settings. The config file and flags override it."""

@@ -74,6 +74,9 @@ def description(content: dict[str, Any]) -> dict[str, Any]:
     if recipe == "impala" and "lr_scheduler" in config:
         config["lr"] = _curve(config.pop("lr_scheduler"), sign=1)
         config["entropy_bonus"] = _curve(config.pop("entropy_coeff_scheduler"), sign=-1)
+    floored = {"precision": "floored"}
+    parts = [part | floored for part in content["spaces"].get("parts", ())]
+    content = content | {"spaces": content["spaces"] | floored | {"parts": parts, "lenient": True}}
     if content.get("own_model"):
         return content | {"config": config, "edited": ["atari_model.py"]}
     # In a checkout, an edited model was taken for Kraal's own.

@@ -103,7 +103,7 @@ class Run:
     def _start(self, spawn_with: Callable[[ActorSetup], remote.ActorRef]) -> ActorPool:
         encoder, resume_count = self.encoder, self.resume_count
         settings = self.actors_settings
-        env = self.env or EnvOptions.from_config(self.config)
+        env = replace(self.env or EnvOptions.from_config(self.config), states_in_pieces=True)
 
         def spawn(index: int, restarts: int) -> remote.ActorRef:
             index += self.first_actor

@@ -14,7 +14,7 @@ from kraal._turns import turn
 from kraal._types import Config
 from kraal.envs import EnvOptions, Spaces
 from kraal.envs._spaces import differences
-from kraal.errors import SettingsError
+from kraal.errors import RunError, SettingsError
 from kraal.models.probe import same_probe
 from kraal.ops import ops_for
 from kraal.remote._local.gpus import visible_devices
@@ -106,6 +106,8 @@ def resolve_arguments(recipe: Recipe, arguments: Config, problems: Sequence[str]
         settings = merged(spaces)
         if settings.model_dump(include=ENV_SETTINGS) != before:  # by the defaults for its kind
             spaces = recipe.describe(env_config(settings))
+        if settings.init_from and run is None:
+            spaces = _spaces_to_start_from(check, recipe, env_config(settings), spaces)
     except ValueError as error:
         check.reject("env_name", settings.env_name, str(error))
     check.together(settings, spaces)
@@ -280,6 +282,23 @@ def _check_resumable(
     if spaces and len(check.problems) == earlier and (changes := differences(run.spaces, spaces)):
         remedy = "Undo that change, or start a new run"
         check.reject("env_name", settings.env_name, f"its spaces have changed: {changes}. {remedy}")
+
+
+def _spaces_to_start_from(check: Checker, recipe: Recipe, config: Config, spaces: Spaces) -> Spaces:
+    """Return `spaces` as the weights of the run in `init_from` read them, if they fit those."""
+    try:
+        source = read_description(user_path(config["init_from"])).spaces
+    except RunError as error:
+        check.reject("init_from", config["init_from"], str(error))
+        return spaces
+    enough = spaces.precision == "usual" or source.precision == "float64"
+    if enough and source.precision != spaces.precision:
+        known = replace(spaces, precision=source.precision)
+        spaces = recipe.describe({**config, "known_spaces": known})
+    if changes := differences(source, spaces):
+        remedy = "Use the spaces that it had, with their parts in the same order"
+        check.reject("init_from", config["init_from"], f"it does not fit: {changes}. {remedy}")
+    return spaces
 
 
 def _check_actions(check: Checker, recipe: Recipe, settings: RunSettings, spaces: Spaces) -> None:

@@ -9,10 +9,11 @@ from kraal._types import StateDict, Weights
 from kraal.algorithms.base import build
 from kraal.algorithms.sac import Batch, Sac
 from kraal.envs import Spaces
+from kraal.errors import SettingsError
 from kraal.learning.schedules import Schedule
 from kraal.models.encoders import Encoder
 from kraal.models.soft_actor_critic import SquashedPolicy
-from kraal.models.weights import copy_weights, load_weights
+from kraal.models.weights import copy_weights, load_weights, misfits
 from kraal.recipes.sac.actor import Actor
 from kraal.recipes.sac.settings import SacSettings
 from kraal.replay.on_device import DeviceReplay
@@ -35,6 +36,7 @@ class SacLearner:
         pool = run.start_actors(Actor, rollout_steps=settings.sample_batch_steps)
         self._stream = SampleStream(run, pool, method="rollout")
         policy = make_policy(settings, run.spaces, run.encoder)
+        self._standardises = bool(policy.standardise.state_dict())  # only extreme vectors are
         self._sac = build(Sac, settings.algorithm, policy, settings)
         self._sac.start(run.device, settings.captures_graphs(run.device))
         self._policy_lr = Schedule(settings.curve("policy_lr"), settings.total_steps)
@@ -62,6 +64,8 @@ class SacLearner:
         rows, left = self._unstored, len(self._unstored["rewards"])
         size = math.ceil(min(left, UPDATES_PER_SLICE / self._settings.updates_per_step))
         self._replay.add({name: array[:size] for name, array in rows.items()})
+        if self._standardises:
+            self._sac.network.standardise.observe(rows["obs"][:size])
         self._unstored = {name: array[size:] for name, array in rows.items()} if size < left else {}
         self._metrics.steps += size
 
@@ -90,6 +94,12 @@ class SacLearner:
     def start_from(self, weights: Weights, state: StateDict | None) -> None:
         """New critics would soon undo the policy, so take the other run's too."""
         if state is not None:
+            own, stored = self._sac.get_state()["weights"], state["sac"]["weights"]
+            if found := misfits(own["critics"], stored["critics"]):
+                raise SettingsError(
+                    f"init_from = {self._settings.init_from!r}: its critics do not fit: {found}. "
+                    "Use the critic_size and the batch_norm that it had"
+                )
             self._sac.set_weights(state["sac"])
         load_weights(self._sac.network, weights)
         self._publish()
