@@ -15,15 +15,7 @@ ARGUMENTS += ["clip_pg_rho_threshold", "mean_losses", "standardise_advantages", 
 ARGUMENTS += ["optimizer", "optimizer_epsilon", "soap_beta2", "max_grad_norm", "weight_decay"]
 # What a batch has, in the order that `learn` takes it, and then what it may have.
 ARRAYS = ["obs", "actions", "behaviour_logits", "rewards", "dones"]
-EXTRAS = [
-    "bootstrap_obs",
-    "truncated",
-    "final_obs",
-    "active",
-    "replayed",
-    "scaled_rewards",
-    "memory",
-]
+EXTRAS = ["bootstrap_obs", "truncated", "final_obs", "active", "replayed", "raw_rewards", "memory"]
 
 
 class AtariAgent(parl.Agent):
@@ -76,9 +68,9 @@ class AtariAgent(parl.Agent):
     ) -> dict[str, Any]:
         """Update on whole unrolls, and return figures for the metrics."""
         arrays = [self.alg.to_tensor(batch[key]) for key in ARRAYS]
-        extras = {key: batch[key] for key in EXTRAS if key in batch}
+        self.alg.extras = {key: batch[key] for key in EXTRAS if key in batch} | options
         self.train()
-        loss, kl = self.alg.learn(*arrays, lr, entropy_coeff, **extras, **options)
+        loss, kl = self.alg.learn(*arrays, lr, entropy_coeff)
         self.eval()
         names = ["total_loss", "pi_loss", "vf_loss", "entropy"]
         return {name: getattr(loss, name) for name in names} | {"kl": kl} | self.alg.figures

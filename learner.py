@@ -46,7 +46,7 @@ class Learner:
             self.broadcast()
 
     def learn(self, batch: dict[str, np.ndarray]) -> None:
-        """`batch` has the keys of the actors' samples, with `scaled_rewards` and `replayed`."""
+        """`batch` has the keys of the actors' samples, with `raw_rewards` and `replayed`."""
         lr, bonus, clip_ratio = self.settings.coefficients(self.metrics.steps, self.updates)
         gamma = self.batcher.rewards.gamma
         for _ in range(self.config["epochs"]):

@@ -68,8 +68,8 @@ def test_a_key_of_another_length_is_refused(app):
     "override",
     [
         """
-    def learn(self, obs, actions, logits, rewards, dones, lr, entropy_coeff, **extras):
-        return super().learn(obs, actions, logits, rewards, dones, 0.0, entropy_coeff, **extras)
+    def learn(self, obs, actions, logits, rewards, dones, lr, entropy_coeff):
+        return super().learn(obs, actions, logits, rewards, dones, 0.0, entropy_coeff)
 """,
         """
     def loss(self, *args, **extras):

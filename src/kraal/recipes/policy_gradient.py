@@ -38,7 +38,8 @@ def start_algorithm(base: type[Subclass], network: ActorCritic, run: Run) -> Sub
 def history_of(unroll: Unroll, device: str) -> History | None:
     if not unroll.state.size:
         return None
-    arrays = unroll.state, unroll.actions, unroll.rewards, unroll.dones
+    rewards = unroll.extras.get("raw_rewards", unroll.rewards)  # as the agent saw them
+    arrays = unroll.state, unroll.actions, rewards, unroll.dones
     return History._make(upload(array, device) for array in arrays)
 
 

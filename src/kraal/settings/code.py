@@ -62,6 +62,8 @@ def _as_code(value: object) -> Code | None:
         return value
     if isinstance(value, str):
         return Code(value) if ":" in value or value.startswith("own ") else None
+    if isinstance(value, type) and value.__module__.startswith("torch.optim."):
+        return Code(f"torch.optim:{value.__name__}", value)  # so it need not be given again
     return Code(f"own {label(value)}", value) if callable(value) else None
 
 

@@ -39,6 +39,21 @@ class Options:
     weight_decay: float = 0.0
 
 
+@dataclass(frozen=True)
+class Extras:
+    """What a batch may have besides PARL's five arrays."""
+
+    bootstrap_obs: Array | None = None  # [B, ...] what follows each unroll's last step
+    truncated: Array | None = None  # [N] done only because time ran out
+    final_obs: Array | None = None  # [truncated.sum(), ...] what followed those steps
+    active: Array | None = None  # [N] false for rows that are no steps
+    replayed: Array | None = None  # [B] true for unrolls that teach only values
+    raw_rewards: Array | None = None  # [N] what a memory was told, if `rewards` are scaled
+    memory: Array | None = None  # [B, ...] the agent's state at each unroll's start
+    gamma: float | None = None  # in place of the algorithm's own
+    clip_ratio: float | None = None  # likewise
+
+
 class Loss(NamedTuple):
     total_loss: Tensor
     pi_loss: Tensor
@@ -60,6 +75,10 @@ class IMPALA(Algorithm):
     the same as IMPALA's settings, among which the first is `gae_lambda`.
 
     Attributes:
+        extras: Keywords that `learn` and `loss` take without being given them, so that they pass
+            through a subclass's method that has only PARL's arguments. They are `bootstrap_obs`,
+            `truncated`, `final_obs`, `active`, `replayed`, `raw_rewards` and `memory`, as in the
+            application's batches, and `gamma` and `clip_ratio` in place of the algorithm's own.
         figures: The last update's `explained_variance` and `grad_norm`.
     """
 
@@ -87,6 +106,7 @@ class IMPALA(Algorithm):
         self.gae_lambda, self.mean_losses = self.options.vtrace_lambda, self.options.mean_losses
         self.standardise_advantages = self.options.standardise_advantages
         self.advantage_decay = self.options.advantage_decay
+        self.extras: dict[str, Any] = {}
         self.figures: dict[str, Tensor] = {}
 
     def sample(self, obs: Array) -> tuple[Tensor, Tensor]:
@@ -128,26 +148,17 @@ class IMPALA(Algorithm):
         rewards: Array,
         dones: Array,
         entropy_coeff: float,
-        *,
-        bootstrap_obs: Array | None = None,  # [B, ...] what follows each unroll's last step
-        truncated: Array | None = None,  # [N] done only because time ran out
-        final_obs: Array | None = None,  # [truncated.sum(), ...] what followed those steps
-        active: Array | None = None,  # [N] false for rows that are no steps
-        replayed: Array | None = None,  # [B] true for unrolls that teach only values
-        scaled_rewards: Array | None = None,  # [N] to learn from, while a memory reads `rewards`
-        memory: Array | None = None,  # [B, ...] the agent's state at each unroll's start
-        gamma: float | None = None,  # in place of the algorithm's own
-        clip_ratio: float | None = None,  # likewise
+        **extras: Any,
     ) -> tuple[Loss, Tensor]:
         """Return the losses and the mean KL(target || behaviour).
 
-        The losses have `total_loss`, `pi_loss`, `vf_loss`, `entropy` and `vtrace_returns`. The
-        further arrays are those of the same names in the application's batches. Without
-        `bootstrap_obs`, each unroll's last step gives only its value, as the bootstrap.
+        The losses have `total_loss`, `pi_loss`, `vf_loss`, `entropy` and `vtrace_returns`.
+        Without `bootstrap_obs`, each unroll's last step gives only its value, as the bootstrap.
         """
+        given = Extras(**self.extras | extras)
         steps = self.sample_batch_steps
         count, spare = divmod(len(actions), steps)
-        if spare or (steps == 1 and bootstrap_obs is None):
+        if spare or (steps == 1 and given.bootstrap_obs is None):
             raise ValueError(
                 f"A batch of {len(actions)} rows cannot be learnt in unrolls of {steps} steps. "
                 "Give whole unrolls, of two steps or more unless bootstrap_obs is given."
@@ -157,30 +168,37 @@ class IMPALA(Algorithm):
             tensor = self.to_tensor(array)
             return tensor.reshape([count, steps, *tensor.shape[1:]]).swapaxes(0, 1).contiguous()
 
-        cut = np.flatnonzero([] if truncated is None else self._ops.to_numpy(truncated))
+        cut = np.flatnonzero([] if given.truncated is None else self._ops.to_numpy(given.truncated))
         history = None
-        if memory is not None:
+        if given.memory is not None:
             from kraal.models.memory import History  # only PyTorch's models have one
 
-            history = History(self.to_tensor(memory), *map(time_major, (actions, rewards, dones)))
+            raw = rewards if given.raw_rewards is None else given.raw_rewards
+            history = History(self.to_tensor(given.memory), *map(time_major, (actions, raw, dones)))
         batch = Batch(
             obs=time_major(obs),
             actions=time_major(actions),
             behaviour_logits=time_major(behaviour_logits),
-            rewards=time_major(rewards if scaled_rewards is None else scaled_rewards),
+            rewards=time_major(rewards),
             dones=time_major(dones),
-            active=time_major(np.ones(len(actions), bool) if active is None else active),
-            replayed=self.to_tensor(np.zeros(count, bool) if replayed is None else replayed),
-            bootstrap_obs=None if bootstrap_obs is None else self.to_tensor(bootstrap_obs),
-            final_obs=self.to_tensor(obs[:0] if final_obs is None else final_obs),
+            active=time_major(
+                np.ones(len(actions), bool) if given.active is None else given.active
+            ),
+            replayed=self.to_tensor(
+                np.zeros(count, bool) if given.replayed is None else given.replayed
+            ),
+            bootstrap_obs=None
+            if given.bootstrap_obs is None
+            else self.to_tensor(given.bootstrap_obs),
+            final_obs=self.to_tensor(obs[:0] if given.final_obs is None else given.final_obs),
             final_places=self.to_tensor(cut % steps * count + cut // steps),
             history=history,
-            gamma=self.gamma if gamma is None else gamma,
+            gamma=self.gamma if given.gamma is None else given.gamma,
             entropy_bonus=-float(entropy_coeff),
-            clip_ratio=clip_ratio or self.options.clip_ratio,
+            clip_ratio=given.clip_ratio or self.options.clip_ratio,
         )
         estimates, kl = estimate(self.model, batch), None
-        if bootstrap_obs is None:
+        if given.bootstrap_obs is None:
             head, logits = ActionHead.of(self.model), batch.behaviour_logits.flatten(0, 1)
             kl = head.distribution(estimates.outputs.detach()).kl(head.distribution(logits)).mean()
             learnt = ("actions", "behaviour_logits", "rewards", "dones", "active")

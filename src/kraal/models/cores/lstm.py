@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from kraal.models.cores.gates import OPEN, keeping_biases
 from kraal.models.layers import Dense
 
 SHUT = 1e4  # a gate whose input is this far from 0 is exactly shut or open
@@ -24,6 +25,13 @@ class Lstm(nn.Module):
         if extra_inputs:  # they are few, so they need weights near 1 to move the gates
             self.from_extras = Dense(extra_inputs, 4 * size, gain=math.sqrt(4 * size))
         self.from_state = Dense(size, 4 * size, gain=1.0)
+        with torch.no_grad():
+            enter, forget, _, leave = self.from_state.bias.chunk(4)
+            enter.copy_(-keeping_biases(size))
+            forget.copy_(keeping_biases(size) - 1)  # a step adds the 1
+            leave.fill_(OPEN)
+            # The gates and two tanhs shrink what a unit passes on, and this makes up for it.
+            nn.init.orthogonal_(self.from_state.weight.chunk(4)[2], gain=2.0)
 
     def initial_state(self, rows: int) -> Tensor:
         return torch.zeros(rows, 2 * self.size)

@@ -64,7 +64,10 @@ class Batcher:
         return sum(each.rows for each in self._pending) // self._rows
 
     def take(self, updates: int) -> Unroll:
-        """Return the batch for the update of this number, and record its policy lag."""
+        """Return the batch for the update of this number, and record its policy lag.
+
+        Its `rewards` are scaled, if the run scales them, and its `raw_rewards` are not.
+        """
         parts, missing = [], self._rows
         while missing:
             first = self._pending.pop(0)
@@ -80,7 +83,9 @@ class Batcher:
             batches.append(self._replay[rng.integers(len(self._replay))])
         batch = join(batches)
         replayed = np.arange(batch.rows) >= self._rows
-        return replace(batch, per_row=batch.per_row | {"replayed": replayed})
+        extras = batch.extras | {"raw_rewards": batch.rewards}
+        rewards, per_row = extras.pop("scaled_rewards"), batch.per_row | {"replayed": replayed}
+        return replace(batch, rewards=rewards, extras=extras, per_row=per_row)
 
     def get_state(self) -> StateDict:
         """Only a deterministic run keeps the replay."""

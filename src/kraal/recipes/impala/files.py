@@ -25,8 +25,8 @@ FILES = ("train.py", MODEL, "actor.py", "atari_agent.py", "impala_config.py", "l
 SHIPPED = {
     MODEL: "18ba532741d292db",
     "actor.py": "50cdb825f755fcfe",
-    "atari_agent.py": "4a1e282c52ce40c9",
-    "learner.py": "80f1f4b23bfaceaa",
+    "atari_agent.py": "9ea3b980ddd3f30d",
+    "learner.py": "8080f908c5c61f03",
     "train.py": "49803afbb1f9ccec",
 }
 

@@ -85,7 +85,7 @@ class ImpalaLearner:
             obs=tensor(unroll.obs),
             actions=tensor(unroll.actions),
             behaviour_logits=tensor(unroll.extras["behaviour_logits"]),
-            rewards=tensor(unroll.extras["scaled_rewards"]),
+            rewards=tensor(unroll.rewards),
             dones=tensor(unroll.dones),
             active=tensor(unroll.active),
             replayed=tensor(unroll.per_row["replayed"]),
