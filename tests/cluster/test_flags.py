@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from kraal import remote
+from kraal.cli import main as kraal_command
 from kraal.cluster.cli import main
 from kraal.remote import _addresses
 from kraal.remote._ray import launch
@@ -72,6 +73,12 @@ def test_gpus_count_within_those_that_were_granted(offline, granted, asked, offe
         ] == ",".join(offered)
     else:
         assert result.exit_code == 2 and "CUDA_VISIBLE_DEVICES" in result.output
+
+
+def test_a_port_out_of_range_is_a_message_to_training_too(tmp_path):
+    words = ["train", "ppo", "--env_name=CartPole-v1", f"--run_dir={tmp_path / 'run'}"]
+    result = CliRunner().invoke(kraal_command, [*words, "--master_address=localhost:99999"])
+    assert isinstance(result.exception, SystemExit) and "65535" in result.output
 
 
 def test_a_short_token_is_refused_only_where_others_could_guess_it(offline):

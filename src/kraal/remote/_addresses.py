@@ -3,6 +3,8 @@
 import re
 import socket
 
+from kraal.remote._errors import AddressError
+
 _HOST = r"(?=.{1,254}$)(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?"
 
 
@@ -18,14 +20,14 @@ def split(address: str) -> tuple[str, int]:
     host, _, port = address.partition(":")
     if is_host(host) and re.fullmatch("[0-9]{1,10}", port):
         if not 0 < int(port) < 65536:
-            raise ValueError(f"The address {address!r} needs a port from 1 to 65535.")
+            raise AddressError(f"The address {address!r} needs a port from 1 to 65535.")
         return host, int(port)
     if address.startswith("ray://"):
-        raise ValueError(
+        raise AddressError(
             f"{address!r} is for Ray Client, which Kraal does not use. Give the address that Ray's "
             'nodes join, such as "head:6379".'
         )
-    raise ValueError(
+    raise AddressError(
         f'{address!r} is not an address. Use "local", "auto" or "host:port" with a name or an '
         'IPv4 address, such as "localhost:8010".'
     )

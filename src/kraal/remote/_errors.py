@@ -26,6 +26,10 @@ class ClusterError(ConnectionError):
     """The cluster is unreachable, refused us, runs other versions, or has lost its head."""
 
 
+class AddressError(ClusterError, ValueError):
+    """No cluster could be at an address of that form."""
+
+
 class VersionError(ClusterError):
     """The cluster runs another version of Kraal, Python or Ray."""
 

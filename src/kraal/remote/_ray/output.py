@@ -145,5 +145,5 @@ def keep_following(folder: Path, ray_logs: Path, client: "GcsClient", ip: str) -
                 actor.post()
             if ended:
                 del actors[stem]
-                for path in [*folder.glob(f"{stem}.*"), *ray_logs.glob(f"*[-_]{actor.pid}.*")]:
+                for path in [*folder.glob(f"{stem}.*"), *ray_logs.rglob(f"*[-_]{actor.pid}.*")]:
                     path.unlink(missing_ok=True)
