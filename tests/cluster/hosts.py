@@ -9,7 +9,8 @@ from pathlib import Path
 from tests.cluster.support import Machine, machine
 
 GATEWAY = "10.77.0.254"
-_AS_USER = os.geteuid() != 0
+_IS_ROOT = os.geteuid() == 0
+_UNSHARE = ["unshare"] if _IS_ROOT else ["unshare", "--map-root-user"]
 
 
 def why_unavailable():
@@ -17,20 +18,8 @@ def why_unavailable():
     if missing := [tool for tool in ("unshare", "nsenter", "ip") if not shutil.which(tool)]:
         return f"needs {', '.join(missing)} (Debian: util-linux and iproute2)"
     script = "ip link add type bridge && ip link add type veth && mount -t tmpfs none /tmp"
-    trial = subprocess.run(
-        [
-            "unshare",
-            *["--map-root-user"] * _AS_USER,
-            "--net",
-            "--uts",
-            "--mount",
-            "sh",
-            "-c",
-            script,
-        ],
-        capture_output=True,
-        text=True,
-    )
+    command = [*_UNSHARE, "--net", "--uts", "--mount", "sh", "-c", script]
+    trial = subprocess.run(command, capture_output=True, text=True)
     return f"namespaces are not allowed: {trial.stderr.strip()}" if trial.returncode else None
 
 
@@ -47,7 +36,7 @@ class Namespace:
         )
         assert holder.stdout.readline(), "could not make a namespace"
         self.pid = holder.pid
-        user = ["--user", "--preserve-credentials"] * _AS_USER
+        user = [] if _IS_ROOT else ["--user", "--preserve-credentials"]
         self.prefix = ["nsenter", "--target", str(self.pid), *user, *kinds]
 
     def shell(self, *commands):
@@ -72,7 +61,7 @@ class Network:
     def __init__(self, stack):
         self._stack, self._count = stack, 0
         self.token = os.urandom(16).hex()
-        self._switch = Namespace(stack, ["unshare", *["--map-root-user"] * _AS_USER], ["--net"])
+        self._switch = Namespace(stack, _UNSHARE, ["--net"])
         self._switch.shell(
             "ip link add switch type bridge mcast_snooping 0",
             f"ip address add {GATEWAY}/24 dev switch",
@@ -83,7 +72,10 @@ class Network:
         """A host that has the token. To it, the folder `hidden` is empty."""
         self._count += 1
         ip = f"10.77.0.{self._count}"
-        kinds = ["--net", "--uts", *["--mount"] * bool(hidden or small_shm)]
+        mounts = [f"mount -t tmpfs none '{hidden}'"] if hidden else []
+        if small_shm:
+            mounts.append("mount -t tmpfs -o size=64m none /dev/shm")
+        kinds = ["--net", "--uts", "--mount"] if mounts else ["--net", "--uts"]
         namespace = Namespace(self._stack, [*self._switch.prefix, "unshare"], kinds)
         self._switch.shell(
             f"ip link add to-{name} type veth peer name eth0 netns {namespace.pid}",
@@ -95,8 +87,7 @@ class Network:
             f"ip address add {ip}/24 dev eth0",
             "ip link set eth0 up",
             f"ip route add default via {GATEWAY}",
-            *[f"mount -t tmpfs none '{hidden}'"] * bool(hidden),
-            *["mount -t tmpfs -o size=64m none /dev/shm"] * small_shm,
+            *mounts,
         )
         return self._stack.enter_context(
             machine(Host, namespace=namespace, name=name, ip=ip, KRAAL_TOKEN=self.token)
@@ -116,7 +107,7 @@ class Network:
 def island(**variables):
     """A machine with no interface but loopback."""
     with contextlib.ExitStack() as stack:
-        namespace = Namespace(stack, ["unshare", *["--map-root-user"] * _AS_USER], ["--net"])
+        namespace = Namespace(stack, _UNSHARE, ["--net"])
         namespace.shell("ip link set lo up")
         yield stack.enter_context(machine(prefix=namespace.prefix, **variables))
 

@@ -2,12 +2,14 @@
 
 import ipaddress
 import json
+import os
 import socket
 import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -31,7 +33,8 @@ from tests.remote.actors import Plain
 @pytest.fixture(scope="module")
 def cluster():
     with loopback_cluster(cpus=1) as cluster:
-        cluster.xparl("connect", "--address", f"localhost:{cluster.port}", "--gpu", "0,1")
+        with mock.patch.dict(cluster.variables, CUDA_VISIBLE_DEVICES="3,5,7"):  # as by a scheduler
+            cluster.xparl("connect", "--address", f"localhost:{cluster.port}", "--gpu", "1,2")
         yield cluster
 
 
@@ -44,6 +47,7 @@ def test_status_counts_each_nodes_slots(cluster):
     with cluster.connected():
         actors = [remote.spawn(Plain), remote.spawn(remote.remote_class(n_gpu=1)(Plain))]
         assert all(actor.ready() for actor in actors)
+        assert actors[1].submit("apply", os.getenv, "CUDA_VISIBLE_DEVICES").get() in ("5", "7")
         (status,) = cluster.status()
         text = cluster.xparl("status").stdout
 
@@ -107,10 +111,8 @@ def test_a_second_cluster_shares_the_machine_and_stop_spares_all_else(cluster, t
         [sys.executable, "monitor.py"], cwd=tmp_path, stdin=subprocess.PIPE
     ) as spy:
         before = {process.pid for process in cluster.processes()}
-        started = cluster.xparl(
-            *("start", "--port", port, "--gpu_cluster", "--gpu", "0", "--debug"),
-            *("--cpu_num", 1, "--log_server_port_range", "1-2", "--host", "127.0.0.2"),
-        )
+        flags = "--gpu_cluster --gpu 0 --debug --cpu_num 1 --log_server_port_range 1-2"
+        started = cluster.xparl("start", "--port", port, "--host", "127.0.0.2", *flags.split())
         assert started.stderr.count("Ignoring") == 3
         assert "Using 127.0.0.1 in place of --host 127.0.0.2" in started.stderr
         assert f"xparl connect --address 127.0.0.1:{port}" in started.stdout

@@ -35,7 +35,7 @@ def reduce_class(cls: type) -> tuple[object, ...]:
     register = _as_function([s for s in above if _is_registration(s)], path)
     if _can_pickle((cls, register)) or not isinstance(statements[index], ast.ClassDef):
         return _last, (_Preparation(path, _imported_modules(above), register), cls)
-    kept = [*above, statements[index], *(s for s in below if _is_definition(s))]
+    kept = statements[: index + 1] + [each for each in below if _is_definition(each)]
     return _run_source, (compile(ast.Module(kept, []), path, "exec"), cls.__qualname__)
 
 

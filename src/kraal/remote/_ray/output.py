@@ -105,7 +105,7 @@ class _Actor:
             if line and line != sent:
                 self._send(tail, [line])
         self._unfinished_sent = unfinished
-        lines = [*self._lines, *(line[:_LONGEST_KEPT_LINE] for line in unfinished if line)]
+        lines = list(self._lines) + [line[:_LONGEST_KEPT_LINE] for line in unfinished if line]
         if lines != self._posted:
             board.Board(self._client).post(board.OUTPUT + self.id, lines[-board.LINES_KEPT :])
             self._posted = lines
