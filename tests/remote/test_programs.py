@@ -102,7 +102,7 @@ def test_nothing_outlives_a_driver_that_is_killed(host, tmp_path):
         assert "spinning" in driver.stdout.readline()
         os.kill(pids[2], signal.SIGSTOP)
         family = [child.pid for child in psutil.Process(driver.pid).children(recursive=True)]
-        if sys.platform == "linux" and family:
+        if sys.platform == "linux" and pids[0] in family:
             mapped = {region.path for region in psutil.Process(pids[0]).memory_maps()}
             assert any("memfd:kraal" in path for path in mapped)  # memory that has no name
         driver.kill()

@@ -20,7 +20,7 @@ from kraal.remote._errors import ClusterError, VersionError
 from kraal.remote._ray import gcs, home, launch, settings
 from kraal.remote._ray.engine import RayEngine
 from kraal.remote._ray.gcs import Head
-from kraal.remote._ray.relay import Relay
+from kraal.remote._ray.relay import Relay, open_sockets
 from kraal.remote._ray.reports import Reports
 from kraal.remote._ray.watch import in_thread
 from kraal.remote._status import RunStatus
@@ -76,9 +76,10 @@ class Driver(RayEngine):
         try:
             if not guest:
                 _warn_if_unencrypted(head)
-                bundle = bundle._replace(added_by_ray=_init(head, self._node_here(head)))
+                ray_folder, open_before = self._node_here(head), open_sockets()
+                bundle = bundle._replace(added_by_ray=_init(head, ray_folder))
                 node = ray._private.worker.global_worker.node
-                relay = Relay([node.plasma_store_socket_name, node.raylet_socket_name])
+                relay = Relay([node.plasma_store_socket_name, node.raylet_socket_name], open_before)
             super().__init__(head.address, [ray.put(bundle)])
             if not head.is_xparl:
                 _check_kraal_there(head)

@@ -13,6 +13,7 @@ import os
 import select
 import signal
 import socket
+import stat
 import struct
 import subprocess
 import sys
@@ -25,12 +26,25 @@ from pathlib import Path
 _HEADER = struct.Struct("qqq")  # of Ray's messages: a cookie, the type, and the body's length
 
 
-class Relay:
-    """Takes over this process's connections to the sockets at `paths`, which must be idle."""
+def open_sockets() -> dict[int, int]:
+    """The inode of each of this process's sockets, by file descriptor."""
+    inodes = {int(entry.name): socket_inode(int(entry.name)) for entry in Path("/dev/fd").iterdir()}
+    return {fd: inode for fd, inode in inodes.items() if inode is not None}
 
-    def __init__(self, paths: Collection[str]) -> None:
-        open_files = [int(entry.name) for entry in Path("/dev/fd").iterdir()]
-        connected = [fd for fd in open_files if _peer_of(fd) in paths]
+
+def socket_inode(fd: int) -> int | None:
+    with suppress(OSError):
+        if stat.S_ISSOCK((status := os.fstat(fd)).st_mode):
+            return status.st_ino
+    return None
+
+
+class Relay:
+    """Takes over the idle connections to `paths` that have been made since `open_sockets`."""
+
+    def __init__(self, paths: Collection[str], open_before: dict[int, int]) -> None:
+        new = [fd for fd, inode in open_sockets().items() if open_before.get(fd) != inode]
+        connected = [fd for fd in new if _peer_of(fd) in paths]
         self._to_node = [os.dup(fd) for fd in connected]
         weakref.finalize(self, _close_all, self._to_node)
         self._hang_ups = select.poll()

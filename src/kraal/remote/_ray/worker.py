@@ -2,10 +2,8 @@
 
 import os
 import pickle
-import stat
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -17,6 +15,7 @@ from kraal.remote._engine import Blueprint, Engine
 from kraal.remote._host import Host
 from kraal.remote._pickling import Part, Parts
 from kraal.remote._ray import board, gcs, output
+from kraal.remote._ray.relay import open_sockets, socket_inode
 
 Wire = bytes | list[Part | pickle.PickleBuffer]  # a pickle's parts, as they are handed to Ray
 
@@ -48,21 +47,14 @@ def from_wire(value: Wire) -> Parts:
     return [value] if isinstance(value, bytes) else cast(Parts, value)
 
 
-def _socket_inode(fd: int) -> int | None:
-    with suppress(OSError):
-        if stat.S_ISSOCK((status := os.fstat(fd)).st_mode):
-            return status.st_ino
-    return None
-
-
 def _keep_sockets_from_forks() -> None:
     """A forked child that held Ray's sockets open would hide this process's death."""
-    inodes = {int(path.name): _socket_inode(int(path.name)) for path in Path("/dev/fd").iterdir()}
+    inodes = open_sockets()
 
     def let_go() -> None:
         with Path(os.devnull).open("rb") as nothing:
             for fd, inode in inodes.items():
-                if fd > 2 and inode is not None and inode == _socket_inode(fd):
+                if fd > 2 and inode == socket_inode(fd):
                     os.dup2(nothing.fileno(), fd, inheritable=False)
 
     os.register_at_fork(after_in_child=let_go)
