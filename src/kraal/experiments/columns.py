@@ -14,7 +14,7 @@ from kraal.store.folder import METRICS
 from kraal.store.history import parse_row
 
 STEPS, TIME, SCORE = "sample_steps", "elapsed_time_s", "mean_episode_rewards"
-EPISODES, EVALUATION = "episodes", "eval_mean_reward"
+EPISODES, IN_SCORE, EVALUATION = "episodes", "episodes_in_score", "eval_mean_reward"
 
 Curve = tuple[np.ndarray, np.ndarray]  # x, rising, and y
 
@@ -33,7 +33,7 @@ class Columns:
 
     def __init__(self, folder: Path, keys: Iterable[str], with_losses: bool = False) -> None:
         self._path, self._with_losses = folder / METRICS, with_losses
-        self._keys = {STEPS, TIME, EPISODES, *keys}
+        self._keys = {STEPS, TIME, EPISODES, IN_SCORE, *keys}
         self._start(inode=0)
 
     def _start(self, inode: int) -> None:

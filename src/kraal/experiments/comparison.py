@@ -17,7 +17,7 @@ from kraal._types import Row
 from kraal.errors import RunError
 from kraal.experiments import runs as _runs
 from kraal.experiments import text
-from kraal.experiments.columns import EPISODES, SCORE, STEPS, TIME, Columns, is_number
+from kraal.experiments.columns import EPISODES, IN_SCORE, SCORE, STEPS, TIME, Columns, is_number
 from kraal.experiments.groups import Group, group_runs
 from kraal.experiments.intervals import CONFIDENCE, bootstrap_interval, interquartile_mean
 from kraal.experiments.runs import Folders, Run
@@ -112,7 +112,7 @@ class Goal(NamedTuple):
         """As in training, a mean over episodes counts once its window is full."""
         reached = self.sign * (columns[self.metric] - target) >= 0
         if self.metric == SCORE or self.metric.startswith("mean_info_"):
-            reached &= ~(columns[EPISODES] < EPISODE_WINDOW)
+            reached &= ~(np.fmin(columns[EPISODES], columns[IN_SCORE]) < EPISODE_WINDOW)
         if not reached.any():
             return None
         return {key: float(columns[key][reached.argmax()]) for key in (STEPS, TIME)}

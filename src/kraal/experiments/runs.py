@@ -12,7 +12,7 @@ from typing import Any
 from kraal._paths import user_path
 from kraal._secrets import hide_secrets
 from kraal.errors import RunError
-from kraal.experiments.columns import EPISODES, EVALUATION, SCORE, Columns, is_number
+from kraal.experiments.columns import EPISODES, EVALUATION, IN_SCORE, SCORE, Columns, is_number
 from kraal.experiments.text import printable
 from kraal.store.folder import (
     CONFIG,
@@ -59,7 +59,8 @@ class Run:
             return False
         if not isinstance(total, int) or self.steps >= total or trial.get("state") == "finished":
             return True
-        score, episodes = last.get(SCORE), last.get(EPISODES, EPISODE_WINDOW) or 0
+        score = last.get(SCORE)
+        episodes = last.get(IN_SCORE, last.get(EPISODES, EPISODE_WINDOW)) or 0
         reached = is_number(target) and is_number(score) and score >= target
         return reached and episodes >= EPISODE_WINDOW
 

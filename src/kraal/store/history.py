@@ -70,19 +70,14 @@ class History:
     """Appends rows, whose steps rise strictly, from `steps` on."""
 
     def __init__(self, folder: Path, steps: int) -> None:
-        self._path = path = folder / METRICS
-        if path.is_symlink() and not path.exists():
-            path.unlink()
-        elif path.is_symlink() or (path.exists() and path.stat().st_nlink > 1):
-            write_atomically(path, partial(shutil.copyfile, path))  # another run may share the file
+        self._path = folder / METRICS
         self.last_row, line = find_last_row(folder, steps)
-        with path.open("a+b") as file:
-            if file.tell() > line.stop:  # later steps will be taken again
-                file.seek(line.stop)
-                with drop_link(folder / UNDONE).open("ab") as undone:
-                    shutil.copyfileobj(file, undone)
-                    undone.write(b"\n")
-                file.truncate(line.stop)
+        if self._path.exists() and self._path.stat().st_size > line.stop:
+            with self._path.open("rb") as file, drop_link(folder / UNDONE).open("ab") as undone:
+                file.seek(line.stop)  # later steps will be taken again
+                shutil.copyfileobj(file, undone)
+                undone.write(b"\n")
+        self._replace_from(line.stop, b"")
         self._events = EventWriter(folder)
         self._events.forget_from(steps + 1)
 
@@ -101,11 +96,20 @@ class History:
         row, line = find_last_row(self._path.parent, self.last_steps)
         assert row is not None
         self.last_row = row | figures
-        with self._path.open("r+b") as file:
-            file.seek(line.start)
-            file.write(json.dumps(self.last_row, allow_nan=False).encode() + b"\n")
-            file.truncate()
+        self._replace_from(line.start, json.dumps(self.last_row, allow_nan=False).encode() + b"\n")
         self._add_events(figures)
+
+    def _replace_from(self, offset: int, ending: bytes) -> None:
+        """It makes a new file, by which those who follow the rows know that some have changed."""
+
+        def write(path: Path) -> None:
+            if offset:
+                shutil.copyfile(self._path, path)
+            with path.open("ab") as file:
+                file.truncate(offset)
+                file.write(ending)
+
+        write_atomically(self._path, write)
 
     def _add_events(self, row: Row) -> None:
         figures = {k: v for k, v in row.items() if v is not None and k != "sample_steps"}
