@@ -51,7 +51,9 @@ class StoredRun:
     recipe: Recipe | None = field(default=None, repr=False)
 
     def policy(self, best: bool, encoder: object = None, core: object = None) -> Any:
-        from kraal.policies.networks import build_network  # these import PyTorch
+        # These import PyTorch.
+        from kraal.models.own_encoder import encoder_constants, require_same_constants
+        from kraal.policies.networks import build_network
         from kraal.policies.policy import Policy
 
         run, recipe = self.run, self.recipe or find_recipe(self.run.recipe)
@@ -65,6 +67,8 @@ class StoredRun:
         if (make := recipe.policy_network) is None:
             raise RunError(f"The recipe {recipe.name} has no policy_network. Give its Recipe one.")
         encoder, remedy = self._encoder(encoder), "Use the code and the settings that trained it."
+        if run.constants:
+            require_same_constants(run.constants, encoder_constants(run.spaces, encoder))
         config = {**run.config, **self._core(core)}
         from_application = self.recipe is None and run.recipe == "impala"
         if from_application and encoder is None and run.own_model is None:

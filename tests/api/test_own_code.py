@@ -24,7 +24,7 @@ from tests.api import tasks
 from tests.cli.support import python
 
 PLANT = """
-import os, threading
+import abc, dataclasses, enum, functools, logging, os, pathlib, threading, typing
 import gymnasium, numpy as np
 import plant_prices
 
@@ -37,6 +37,24 @@ class Meter:
         return self.fee
 
 METER = Meter()
+
+class Fuel(enum.Enum):
+    COAL = 1
+
+class Spot(typing.NamedTuple):
+    x: int = 0
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Plan(abc.ABC):
+    fuel: Fuel = Fuel.COAL
+    spots: list = dataclasses.field(default_factory=lambda: [Spot()])
+
+PLAN, RNG, LOG = Plan(), np.random.default_rng(), logging.getLogger(__name__)
+FILE, UNSET = pathlib.Path(__file__), object()
+
+@functools.cache
+def is_sound(unset=UNSET):
+    return unset is UNSET and PLAN == Plan() and FILE == pathlib.Path(__file__) and LOG and RNG
 
 def bonus():
     return 0.0
@@ -53,7 +71,7 @@ class Plant(gymnasium.Env):
         self.tip, self.lock = tip, LOCK
 
     def reset(self, *, seed=None, options=None):
-        assert os.environ["PLANT_STARTED"] == str(os.getpid()) == str(PID)
+        assert os.environ["PLANT_STARTED"] == str(os.getpid()) == str(PID) and is_sound()
         return np.zeros(1, "f"), {}
 
     def step(self, action):
@@ -155,12 +173,18 @@ def test_a_copy_of_an_ezpickle_keeps_its_changes_and_gets_handles_of_its_own():
 
 def test_copies_share_no_object():
     only, marks, config = Grid(), np.zeros(1), {"marks": [0]}
+
+    class Marked(Grid):
+        def __init__(self):
+            self.marks = marks
+
     for source in (
         lambda: only,
         lambda: gymnasium.wrappers.TimeLimit(only, 9),
         functools.cache(lambda: Grid()),
         functools.partial(Grid, marks),
         lambda: Grid(**config),
+        Marked,
     ):
         assert first_rewards(source) == [1, 1, 1]
     assert only.marks[0] == marks[0] == config["marks"][0] == 0
@@ -168,7 +192,7 @@ def test_copies_share_no_object():
     levels = iter(range(3))
     assert first_rewards(lambda: Grid([next(levels)])) == [1, 2, 3]
     with pytest.raises(ValueError, match="read-only"):
-        first_rewards(functools.partial(Grid, np.zeros(10**6)))
+        first_rewards(functools.partial(Grid, np.zeros(10**7)))
     only.lock = threading.Lock()
     with pytest.raises(ValueError, match="exists already"):
         first_rewards(lambda: only)
@@ -198,8 +222,8 @@ def test_max_episode_steps_replaces_the_limit_however_it_was_made(train):
 
 
 def test_a_fingerprint_tells_tasks_apart():
-    def closing_over(value):
-        return lambda: Grid(value)
+    def closing_over(marks):  # Grid updates an attribute of this name
+        return lambda: Grid(marks)
 
     long = np.zeros(5000)
     changed = np.where(np.arange(5000) == 2500, 1.0, long)
@@ -277,6 +301,16 @@ def test_a_random_tensor_of_an_encoder_is_saved(train):
     torch.manual_seed(123)
     loaded = kraal.load_policy(result.folder, encoder=Waves)
     np.testing.assert_equal(loaded.outputs([1, 0]), result.policy.outputs([1, 0]))
+
+
+def test_a_built_encoder_must_come_again_with_the_tensors_that_it_had(train):
+    mine = Waves(None)
+    folder = train("ppo", tasks.Copy, encoder=mine, **TINY).folder
+    kraal.load_policy(folder, encoder=mine)
+    with pytest.raises(kraal.RunError, match="other values in projection than"):
+        kraal.load_policy(folder, encoder=Waves(None))
+    with pytest.raises(kraal.RunError, match="other values in projection than"):
+        train(resume=folder, env=tasks.Copy, encoder=Waves(None), total_steps=16)
 
 
 @pytest.mark.parametrize(

@@ -96,6 +96,30 @@ if os.getcwd() != {str(tmp_path)!r}:
     assert f"the cluster at {cluster.address}" in done.stdout
 
 
+def test_a_clusters_actors_play_a_module_as_the_script_left_it(cluster, tmp_path):
+    (tmp_path / "own.py").write_text("""
+import pathlib
+from gymnasium.envs.classic_control import CartPoleEnv
+
+PAY, FILE = 1.0, pathlib.Path(__file__)
+
+class Paid(CartPoleEnv):
+    def step(self, action):
+        assert FILE == pathlib.Path(__file__)  # an actor's is in its own folder
+        return super().step(action)[0], PAY, True, False, {}
+""")
+    (tmp_path / "script.py").write_text("""
+import kraal, own
+own.PAY = 7.0
+open("own.py", "a").write("Paid.step = CartPoleEnv.step")
+print(kraal.train("ppo", own.Paid, actor_num=1, env_num=2, total_steps=1).score)
+""")
+    command = [sys.executable, "script.py"]
+    done = subprocess.run(command, cwd=tmp_path, env=cluster.env, capture_output=True, text=True)
+    assert f"the cluster at {cluster.address}" in done.stdout
+    assert done.stdout.splitlines()[-1] == "7.0", done.stderr
+
+
 def test_training_outlasts_a_crashed_and_a_silent_host_and_takes_in_a_new_one(tmp_path):
     if reason := hosts.why_unavailable():
         pytest.skip(reason)

@@ -6,7 +6,8 @@ import hashlib
 import io
 import pickle
 import weakref
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -14,12 +15,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from kraal.capture.reading import closure_of, summary
+from kraal.capture.reading import closure_of, is_own_module, summary
 from kraal.capture.walk import GENERATORS, digest, entries_of
 from kraal.remote import _pickling
 
 PLAIN_DATA = (float, list, tuple, dict, np.ndarray)  # unlike an int, none of these is a handle
-LARGE_BYTES = 2**22  # a data set that a function gives to every copy is not multiplied
+# A data set that every environment is given is not multiplied beyond this, unless it is small.
+MOST_COPIED_BYTES, SMALL_BYTES = 2**26, 2**18
 _DEPTH, _LONGEST_SEARCHED = 3, 64
 
 
@@ -96,32 +98,35 @@ class Copier:
     Classes and modules are not copied. Unpickling a script's class would redefine it in place.
     """
 
-    def __init__(self, original: object) -> None:
+    def __init__(self, original: object, shared: tuple[type, ...] = ()) -> None:
+        self._shared = (type, ModuleType, *shared)
         self.__name__ = type(original).__name__
         self._kept: list[object] = []
         file = io.BytesIO()
         pickler = Pickler(file, 5)
-        pickler.persistent_id = self._keep  # type: ignore[method-assign]
+        pickler.persistent_id = self._keep
         pickler.dump(original)
+        del self._shared
         self.pickled = SharedBytes.of(file.getvalue())
 
     def _keep(self, value: object) -> int | None:
-        if not isinstance(value, type | ModuleType):
+        if not isinstance(value, self._shared):
             return None
         self._kept.append(value)
         return len(self._kept) - 1
 
     def __call__(self, *_: object) -> Any:
         unpickler = pickle.Unpickler(io.BytesIO(self.pickled.content))
-        unpickler.persistent_load = self._kept.__getitem__  # type: ignore[method-assign,assignment]
+        unpickler.persistent_load = self._kept.__getitem__  # type: ignore[method-assign]
         return unpickler.load()
 
 
 class Separator:
     """Gives each environment its own copy of whatever its makers would give to all of them."""
 
-    def __init__(self, *makers: object) -> None:
-        self._held = {id(value): value for maker in makers for value in _held_by(maker)}
+    def __init__(self, makers: Sequence[object], count: int) -> None:
+        self._largest = max(SMALL_BYTES, MOST_COPIED_BYTES // count)
+        self._held = {id(value): value for maker in makers for value in _held_by(maker, set())}
         self._built: dict[int, object] = {}  # a maker may cache its result
         self._copiers: dict[int, Copier | None] = {}
 
@@ -140,9 +145,9 @@ class Separator:
     def attributes_of(self, env: Any) -> Any:
         """Replace the held objects among the attributes of `env`, and return it."""
         copies: dict[int, object] = {}
-        for layer in layers(env):
+        for layer in layers(env) if self._held else ():
             for owner, key in list(_slots(layer, _DEPTH, self._held)):
-                if id(value := owner[key]) in self._held and _may_change(value):
+                if id(value := owner[key]) in self._held:
                     if id(value) not in copies:
                         copies[id(value)] = self._copy(value)
                     owner[key] = copies[id(value)]
@@ -150,16 +155,18 @@ class Separator:
         return env
 
     def _copy(self, value: object) -> object:
-        if isinstance(value, np.ndarray) and value.nbytes > LARGE_BYTES:
+        if isinstance(value, np.ndarray) and value.nbytes > self._largest:
             view = value.view()
             view.flags.writeable = False  # so that one copy cannot change another's
             return view
         if id(value) not in self._copiers:
             self._copiers[id(value)] = None
             with suppress(Exception):  # a lock or a connection is there to be shared
-                if len((copier := Copier(value)).pickled.content) <= 2 * LARGE_BYTES:
+                copier = Copier(value, GENERATORS)  # copies of those would all draw alike
+                if len(copier.pickled.content) <= self._largest + SMALL_BYTES:
                     self._copiers[id(value)] = copier
-        return copier() if (copier := self._copiers[id(value)]) else value  # type: ignore[assignment]
+        found = self._copiers[id(value)]
+        return value if found is None else found()
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -172,30 +179,36 @@ def layers(env: Any) -> Iterator[Any]:
 
 
 def _may_change(value: object) -> bool:
-    if isinstance(value, list | dict | set | bytearray | np.ndarray | gymnasium.Env):
+    if isinstance(value, list | dict | set | deque | bytearray | np.ndarray | gymnasium.Env):
         return True
-    is_code = isinstance(value, type | ModuleType | FunctionType | MethodType)
-    return not is_code and not isinstance(value, GENERATORS) and entries_of(value) is not None
+    if isinstance(value, (type, ModuleType, *GENERATORS)):
+        return False
+    return hasattr(type(value), "step") or entries_of(value) is not None
 
 
-def _held_by(maker: Any) -> Iterator[object]:
-    """Yield the objects that a function or a partial has at hand, and those just inside them."""
+def _held_by(maker: Any, seen: set[int]) -> Iterator[object]:
+    """Yield the objects that a class, function or partial has at hand, and those inside them."""
+    if id(maker) in seen or isinstance(maker, ModuleType):
+        return
+    seen.add(id(maker))
     values: list[object] = []
     if isinstance(maker, functools.partial):
-        yield from _held_by(maker.func)
-        values = [*maker.args, *maker.keywords.values()]
+        values = [maker.func, *maker.args, *maker.keywords.values()]
     elif isinstance(maker, MethodType):
-        yield from _held_by(maker.__func__)
-        values = [maker.__self__]
-    elif isinstance(maker, FunctionType):
+        values = [maker.__func__, maker.__self__]
+    elif isinstance(maker, type):
+        values = [vars(cls).get("__init__") for cls in maker.__mro__]
+    elif not isinstance(maker, FunctionType):
+        if _may_change(maker):
+            yield maker
+        inside = (owner[key] for owner, key in _slots(maker, _DEPTH - 1, {}))
+        yield from filter(_may_change, inside)
+    elif is_own_module(maker.__globals__.get("__name__")):
         scope, code = maker.__globals__ | closure_of(maker), summary(maker.__code__)
         values = [scope[read.name] for read in code.reads if read.name in scope]
         values += [*(maker.__defaults__ or ()), *(maker.__kwdefaults__ or {}).values()]
-    elif not isinstance(maker, type) and entries_of(maker) is not None:
-        values = [maker]
     for value in values:
-        yield value
-        yield from (owner[key] for owner, key in _slots(value, _DEPTH - 1, {}))
+        yield from _held_by(value, seen)
 
 
 def _slots(value: Any, depth: int, closed: dict[int, object]) -> Iterator[tuple[Any, Any]]:

@@ -173,7 +173,7 @@ def _variables(place: Place, value: Any, code: CodeWalk) -> Iterator[_Variable]:
         try:
             pickled = SharedBytes.of(_VariablePickler.dumps(value))
         except Exception:
-            if place[-1] in code.updates:
+            if code.updates & {place[-1], f"self.{place[-1]}"}:
                 return
             if (parts := entries_of(value)) is not None and len(place) < _DEEPEST_PLACE:
                 for name, part in parts.items():
@@ -206,6 +206,8 @@ def _restore_variable(variable: _Variable) -> None:
         if variable.pickle is None:
             raise pickle.PicklingError("it cannot be pickled, or is too large")
         owner, value = _find(place[:-1]), pickle.loads(variable.pickle.content)
+        if value is fresh:
+            raise pickle.PicklingError("it is pickled only by its name")
         if isinstance(owner, dict):
             owner[place[-1]] = value
         else:

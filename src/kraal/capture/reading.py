@@ -33,7 +33,7 @@ class Summary(NamedTuple):
     reads: tuple[Read, ...]
     names: frozenset[str]  # of all globals, attributes and imports
     texts: tuple[str, ...]  # its string constants
-    updates: frozenset[str]  # the variables outside it that it changes
+    updates: frozenset[str]  # the variables outside it that it changes, or `self.name`
     guards: frozenset[str]  # those that it both tests and sets, as in `if not started: ...`
 
 
@@ -80,14 +80,15 @@ def summary(code: CodeType) -> Summary:
     reads = [read for read in reads if read.name not in code.co_cellvars]
     texts = [s.argval for s in steps if s.opname == "LOAD_CONST" and isinstance(s.argval, str)]
     texts += [text for each in inner for text in each.texts]
-    updates, guards = _changes(steps)
+    updates, guards = _changes(steps, code.co_freevars)
+    updates = updates.union(*(each.updates for each in inner)).difference(code.co_cellvars)
     words = [_operand(code, step) for step in steps] + [each.digest for each in inner]
     return Summary(
         hashlib.sha256(ascii(words).encode()).hexdigest(),
         tuple(reads),
         frozenset(code.co_names).union(*(each.names for each in inner)),
         tuple(texts),
-        frozenset(updates).union(*(each.updates for each in inner)),
+        frozenset(updates),
         frozenset(guards).union(*(each.guards for each in inner)),
     )
 
@@ -113,24 +114,31 @@ def _path(steps: list[dis.Instruction], index: int) -> Iterator[object]:
         yield step.argval
 
 
-def _changes(steps: list[dis.Instruction]) -> tuple[set[str], set[str]]:
+def _changes(steps: list[dis.Instruction], nonlocals: tuple[str, ...]) -> tuple[set[str], set[str]]:
     """The parts of `a.b[c] = d` and of `a.b.append(d)` all begin at one place in the source."""
     updates, guards = set(), set()
-    loaded: dict[object, list[str]] = {}  # the names, by the place where their expression begins
+    chains: dict[object, list[dis.Instruction]] = {}  # by the place where they begin
     for step in steps:
         start = step.positions and (step.positions.lineno, step.positions.col_offset)
-        earlier, name = loaded.setdefault(start, []), step.argval
+        chain, name = chains.setdefault(start, []), step.argval
+        names = [each.argval for each in chain]
+        is_local = bool(chain) and "FAST" in chain[0].opname
+        is_local = is_local and names[0] != "cls" and "__class__" not in names
         is_attribute = step.opname in ("LOAD_ATTR", "LOAD_METHOD")
         if step.opname == "STORE_SUBSCR" or (is_attribute and name in _CHANGING_METHODS):
-            updates.update(earlier)
-        elif step.opname in ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR") and earlier != ["self"]:
-            tested = any(name in names for names in loaded.values())
-            if tested:
+            if chain and not is_local:
+                updates.add(names[-1])
+            elif len(names) == 2 and names[0] == "self":
+                updates.add(f"self.{names[1]}")
+        elif step.opname in ("STORE_GLOBAL", "STORE_ATTR") and not is_local:
+            if tested := any(each.argval == name for other in chains.values() for each in other):
                 guards.add(name)
             if tested or step.opname == "STORE_GLOBAL":
                 updates.add(name)
+        elif step.opname == "STORE_DEREF" and name in nonlocals:
+            updates.add(name)
         elif step.opname.startswith("LOAD_") and step.opcode not in dis.hasconst:
-            earlier.append(name)
+            chain.append(step)
     return updates, guards
 
 

@@ -42,6 +42,7 @@ def fingerprint(value: object) -> str:
     Counters and caches, which that code changes as it runs, are left out.
     """
     working_state = CodeWalk(frozenset()).add(value).updates
+    working_state.add("metadata")  # Gymnasium's vector environments write into the class's
     return CodeWalk(frozenset(working_state)).add(value).hexdigest()
 
 
@@ -155,7 +156,8 @@ class Walk:
     def _function(self, function: FunctionType) -> Parts:
         closure = list(closure_of(function).values())
         if not is_own_module(function.__globals__.get("__name__")):
-            return function.__code__.co_qualname, closure
+            wrapped = vars(function).get("__wrapped__")  # a decorator's own state does not count
+            return function.__code__.co_qualname, closure if wrapped is None else [wrapped]
         defaults = [function.__defaults__, function.__kwdefaults__]
         return summary(function.__code__).digest, defaults + closure
 
@@ -206,7 +208,9 @@ class CodeWalk(Walk):
             members = _patchable(members)
             module = sys.modules[cls.__module__]
             inside.append(self.note((cls.__module__,), _patchable(vars(module))))
-        inside += [self.note(_place_of(cls), members), *cls.__bases__]
+        noted = self.note(_place_of(cls), members)
+        inside.append({k: v for k, v in noted.items() if f"self.{k}" not in self._left_out})
+        inside += cls.__bases__
         return ("class", cls.__qualname__), inside
 
     def _module(self, module: ModuleType) -> Parts:

@@ -73,7 +73,7 @@ def make_envs(
     if render and (isinstance(source, EnvSpec) or _takes(source, "render_mode")):
         kwargs["render_mode"] = "rgb_array"
     wrappers = [find_object(each) if isinstance(each, str) else each for each in options.wrappers]
-    separate = Separator(source.entry_point if isinstance(source, EnvSpec) else source, *wrappers)
+    separate = Separator([_maker_of(source), *wrappers], count)
     envs, folders = [], []
     try:
         for index in range(options.first_env_index, options.first_env_index + count):
@@ -103,10 +103,15 @@ def _is_hidden(value: object) -> bool:
     return isinstance(value, str | list | dict) and HIDDEN in str(value)
 
 
+def _maker_of(source: EnvSource) -> object:
+    if not isinstance(source, EnvSpec):
+        return source
+    entry_point = source.entry_point
+    return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+
+
 def _build(source: EnvSource, kwargs: dict[str, Any], index: int) -> object:
-    maker = source.entry_point if isinstance(source, EnvSpec) else source
-    if isinstance(source, EnvSpec) and isinstance(maker, str):
-        maker = load_env_creator(maker)
+    maker = _maker_of(source)
     own = copy.deepcopy(kwargs)
     if _takes(maker, "env_index"):
         own["env_index"] = index

@@ -1,7 +1,8 @@
 """Building the user's encoder, and checking it by a trial pass."""
 
 import copy
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -15,7 +16,13 @@ from kraal.envs import Spaces
 from kraal.envs._nests import from_json, leaves, nest
 from kraal.envs._observations import encoder_space
 from kraal.errors import SettingsError
-from kraal.models.own_module import own_and_spare, require_all_saved, save_random_tensors
+from kraal.models.own_module import (
+    constants,
+    own_and_spare,
+    randomness_kept,
+    require_all_saved,
+    save_random_tensors,
+)
 from kraal.ops import mode
 
 OwnEncoder = Callable[[Space], nn.Module] | nn.Module
@@ -81,6 +88,34 @@ def own_trunk(spaces: Spaces, encoder: OwnEncoder) -> tuple[nn.Module, int]:
         )
     require_all_saved(trunk, spare, lambda each: each(_examples(spaces)), f"The encoder {name}")
     return trunk, shape[1]
+
+
+def encoder_constants(spaces: Spaces, encoder: OwnEncoder) -> dict[str, float]:
+    """Return checksums of the tensors that come with the encoder's code and not with its weights.
+
+    A built module may have drawn them at random, and then has others in the next process.
+    """
+    with randomness_kept(), torch.no_grad(), suppress(Exception):  # `own_trunk` names any fault
+        make = Copier(encoder) if isinstance(encoder, nn.Module) else encoder
+        space = own_space(spaces)
+        trunk, spare = own_and_spare(make(space), lambda: make(space), "")
+        spare(_examples(spaces))  # so what a pass overwrites does not count
+        return constants(trunk, spare)
+    return {}
+
+
+def require_same_constants(stored: Mapping[str, float], found: Mapping[str, float]) -> None:
+    changed = [
+        name
+        for name in sorted(stored.keys() & found.keys())
+        if not math.isclose(stored[name], found[name], rel_tol=1e-5, abs_tol=1e-6)
+    ]
+    if changed:
+        raise SettingsError(
+            f"The encoder has other values in {', '.join(changed)} than it had in training, and "
+            "they are not saved with its weights. Give the encoder as it was, with the same seed "
+            "if they are random. For later runs, keep them in a buffer, made by register_buffer."
+        )
 
 
 def _examples(spaces: Spaces, rows: int = 3) -> object:

@@ -22,7 +22,7 @@ def own_and_spare(
 
     If a second build shares a layer with the first, that layer is one that the user holds.
     """
-    with _randomness_kept():
+    with randomness_kept():
         spare = build()
     if _identities(built).isdisjoint(_identities(spare)):
         return built, spare
@@ -63,14 +63,14 @@ def require_all_saved(
 ) -> None:
     """Train `spare` a little, give it the weights of `module`, and expect the same outputs."""
     same = True
-    with _randomness_kept(), torch.no_grad(), suppress(Exception):  # training shows other faults
+    with randomness_kept(), torch.no_grad(), suppress(Exception):  # training shows other faults
         with mode(spare, training=True):
             run(spare)
             run(spare)
         spare.load_state_dict(module.state_dict())
         outputs = []
         for each in (module, spare):
-            with _randomness_kept(), mode(each, training=False):
+            with randomness_kept(), mode(each, training=False):
                 outputs.append(run(each))
         same = torch.allclose(outputs[0], outputs[1], atol=1e-6, equal_nan=True)
     if not same and (unsaved := list(_differences(module, spare))):
@@ -81,6 +81,23 @@ def require_all_saved(
         )
 
 
+def constants(module: nn.Module, spare: nn.Module) -> dict[str, float]:
+    """Return a checksum of each tensor or array that both have alike, outside their weights."""
+    sums = {}
+    for (path, own), other in zip(module.named_modules(), spare.modules(), strict=False):
+        for key in vars(own).keys() | own._non_persistent_buffers_set:
+            value = getattr(own, key)
+            is_array = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+            is_table = is_array or (isinstance(value, Tensor) and not value.is_sparse)
+            if is_table and digest(value) == digest(getattr(other, key, None)):
+                values = torch.as_tensor(value.copy() if is_array else value).detach().cpu()
+                values = values.flatten().to(torch.complex128).abs().nan_to_num(0, 0)
+                weights = torch.arange(values.numel()) % 97 + 1  # so that their order counts
+                total = (values * weights).sum()
+                sums[f"{path}.{key}".lstrip(".")] = float(total.nan_to_num(0, 0, 0))
+    return sums
+
+
 def _differences(module: nn.Module, spare: nn.Module) -> Iterator[str]:
     for (path, own), other in zip(module.named_modules(), spare.modules(), strict=False):
         for key in sorted((vars(own).keys() - _TORCHS_OWN | own._buffers.keys()) - {"_buffers"}):
@@ -89,7 +106,7 @@ def _differences(module: nn.Module, spare: nn.Module) -> Iterator[str]:
 
 
 @contextmanager
-def _randomness_kept() -> Iterator[None]:
+def randomness_kept() -> Iterator[None]:
     states = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng(devices=[]):

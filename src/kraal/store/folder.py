@@ -66,6 +66,7 @@ class Description:
     # A digest of each piece of the user's code, by "env", "encoder", "core" and so on. Runs that
     # differ in one are different experiments. It is empty for a run that stored none.
     fingerprint: dict[str, str] = field(default_factory=dict)
+    constants: dict[str, float] = field(default_factory=dict)  # of the encoder's unsaved tensors
     signature: str | None = None  # shows that the user chose any code that `config` names
     ended: Ended | None = None  # None while it trains, after a kill, and in earlier formats
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from kraal._names import is_own_encoder
 from kraal._paths import user_path
 from kraal._turns import own_generators, set_plain_states, turn
 from kraal._types import Weights
@@ -84,6 +85,7 @@ def start(
         run.generators = cleanup.enter_context(generators)
     with stop.interruptible(), turn(run.generators):
         ops_for(framework).prepare(resolved.device, settings.learner_threads, settings.seed)
+        constants = _encoder_constants(resolved, path if state else None)
         learner = recipe.make_learner(run)
         if state:
             _require_fit(learner, state["policy"], f"resume = {str(path)!r}")
@@ -110,6 +112,7 @@ def start(
                 probe,
                 list(edited),
                 fingerprint=resolved.fingerprint,
+                constants=constants,
                 signature=trust.sign(config),
             )
             folder.write_description(path, description)
@@ -143,6 +146,17 @@ def _claim(
     if not run_dir:
         cleanup.callback(folder.remove_if_empty, path)
     return path, cleanup.enter_context(folder.claim(path, resolved.resuming))
+
+
+def _encoder_constants(resolved: Resolved, resumed: Path | None) -> dict[str, float]:
+    if not is_own_encoder(resolved.encoder):
+        return {}
+    from kraal.models.own_encoder import encoder_constants, require_same_constants
+
+    found = encoder_constants(resolved.spaces, resolved.encoder)
+    if resumed is not None:
+        require_same_constants(folder.read_description(resumed).constants, found)
+    return found
 
 
 def _require_fit(learner: Learner, weights: Weights, setting: str) -> None:
