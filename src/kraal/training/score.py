@@ -82,7 +82,7 @@ def _columns(report: Report, count: int) -> dict[str, Sequence[object]]:
 
 
 def _as_list(values: object) -> list[object]:
-    is_series = isinstance(values, Iterable) and getattr(values, "ndim", 1)
+    is_series = isinstance(values, Iterable) and getattr(values, "ndim", None) != 0
     return list(values) if is_series else [values]  # type: ignore[call-overload]
 
 
