@@ -18,7 +18,7 @@ from kraal.remote._ray.board import Board
 from kraal.remote._ray.settings import TIMEOUT_S
 
 if TYPE_CHECKING:  # Ray is slow to import, and reads its variables when it is
-    from ray._raylet import GcsClient
+    from ray._raylet import GcsClient  # type: ignore[attr-defined]
 
 VERSIONS_KEY = b"kraal-versions"
 PROOF_KEY = b"kraal-proof"
