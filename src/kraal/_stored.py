@@ -100,7 +100,9 @@ class StoredRun:
             return withheld
 
         if isinstance(name := config.get("env_name"), str):
-            unusable = bool(labelled) or trust.env_names_code(name)
+            unusable = bool(labelled) or (
+                trust.env_names_code(name) and not trust.is_registered(name)
+            )
             config["env_name"] = guarded(name, "env_name", unusable)
         if wrappers := config.get("wrappers"):
             config["wrappers"] = [

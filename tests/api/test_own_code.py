@@ -20,6 +20,7 @@ import kraal
 from kraal.capture import Copier, fingerprint
 from kraal.envs import EnvOptions, describe, make_envs
 from kraal.store.folder import read_description, read_policy
+from kraal.store.history import read_history
 from tests.api import tasks
 from tests.cli.support import python
 
@@ -301,6 +302,24 @@ def test_a_random_tensor_of_an_encoder_is_saved(train):
     torch.manual_seed(123)
     loaded = kraal.load_policy(result.folder, encoder=Waves)
     np.testing.assert_equal(loaded.outputs([1, 0]), result.policy.outputs([1, 0]))
+
+
+def test_a_tensor_that_each_pass_computes_is_not_saved(train):
+    result = train(
+        "ppo", tasks.Copy, encoder=lambda _: nn.utils.spectral_norm(nn.Linear(2, 4)), **TINY
+    )
+    assert {"trunk.weight", "trunk.weight_u"} & read_policy(result.folder).keys() == {
+        "trunk.weight_u"
+    }
+
+
+@pytest.mark.slow
+def test_a_sweeps_trials_play_a_module_as_the_user_holds_it(plant, tmp_path):
+    plant.PAY = 7.0
+    local = {"master_address": "local", "actor_num": 1, "sweep_dir": tmp_path / "sweep"}
+    for _ in range(2):  # the trial's fingerprint is the sweep's own, so it goes on
+        (run,) = kraal.sweep("ppo", plant.Plant, seeds=1, **local, **TINY).runs
+    assert read_history(run)[-1]["mean_episode_rewards"] == 7
 
 
 def test_a_built_encoder_must_come_again_with_the_tensors_that_it_had(train):

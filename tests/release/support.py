@@ -141,7 +141,8 @@ def outputs(run, app, best):
 def played_outputs(run, app):
     """Return the policy's outputs for eight steps of its environment, past an episode's end."""
     policy, steps = kraal.load_policy(run, app), []
-    with closing(make_envs(EnvOptions.from_config(policy.config), 2, seed=0)) as copies:
+    config = policy.config | {"env_name": description(run)["config"]["env_name"]}  # it is unsigned
+    with closing(make_envs(EnvOptions.from_config(config), 2, seed=0)) as copies:
         rewards, dones = 0.0, False
         for _ in range(8):
             arrays = policy.outputs(copies.obs, rewards, dones)

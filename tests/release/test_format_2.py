@@ -45,6 +45,7 @@ def test_the_application_resumes_a_paddle_run_with_a_memory_on_pytorch(tmp_path)
     run, app = support.unpack(fixture, tmp_path), support.application_for(fixture, tmp_path)
     wanted = support.expected(fixture)["resumed"]
     flags = ["--resume", run, "--total_steps", wanted["total_steps"]]
+    flags += ["--env_name", support.description(run)["config"]["env_name"]]
     with pytest.raises(AssertionError, match="Add --framework torch"):
         support.train(fixture.name, app, *flags)
     support.train(fixture.name, app, *flags, "--framework", "torch")

@@ -154,7 +154,6 @@ def _own_core(make: Callable[[int], nn.Module], features: int) -> tuple[nn.Modul
     if not isinstance(core, nn.Module) or not hasattr(core, "initial_state"):
         raise SettingsError(f"{name} must be a torch.nn.Module that has initial_state(rows).")
     core, spare = own_and_spare(core, lambda: make(features), name)
-    save_random_tensors(core, spare)
     inputs, first = torch.zeros(steps, rows, features), torch.zeros(steps, rows, dtype=torch.bool)
     try:
         with mode(core, training=False), torch.no_grad():
@@ -183,5 +182,6 @@ def _own_core(make: Callable[[int], nn.Module], features: int) -> tuple[nn.Modul
     def run(each: Any) -> Tensor:
         return each(examples.clone(), each.initial_state(rows), first)[0]
 
+    save_random_tensors(core, spare, run)
     require_all_saved(core, spare, run, name)
     return core, outputs.shape[2]

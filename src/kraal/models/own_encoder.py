@@ -59,7 +59,11 @@ def own_trunk(spaces: Spaces, encoder: OwnEncoder) -> tuple[nn.Module, int]:
             f"The encoder {name} gave a {type(trunk).__name__}. Give a torch.nn.Module."
         )
     trunk, spare = own_and_spare(trunk, lambda: make(space), f"The encoder {name}")
-    save_random_tensors(trunk, spare)
+
+    def run(each: nn.Module) -> Tensor:
+        return each(_examples(spaces))
+
+    save_random_tensors(trunk, spare, run)
     with suppress(RuntimeError):  # a TorchScript module takes no hooks
         trunk.register_forward_pre_hook(_copy_inputs)
 
@@ -86,7 +90,7 @@ def own_trunk(spaces: Spaces, encoder: OwnEncoder) -> tuple[nn.Module, int]:
         raise SettingsError(
             f"The encoder {name} returns {features.dtype}. Return float32, by .float()."
         )
-    require_all_saved(trunk, spare, lambda each: each(_examples(spaces)), f"The encoder {name}")
+    require_all_saved(trunk, spare, run, f"The encoder {name}")
     return trunk, shape[1]
 
 

@@ -45,17 +45,28 @@ def _has_storage(tensor: Tensor) -> bool:
     return not nn.parameter.is_lazy(tensor) and not tensor.is_sparse and tensor.numel() > 0
 
 
-def save_random_tensors(module: nn.Module, spare: nn.Module) -> None:
-    """Turn a tensor that each build draws anew into a buffer, so that it is saved and sent."""
+def save_random_tensors(
+    module: nn.Module, spare: nn.Module, run: Callable[[nn.Module], Tensor]
+) -> None:
+    """Turn a tensor that each build draws anew into a buffer, so that it is saved and sent.
+
+    One that a pass computes again, as a spectral norm does its weight, stays as it is.
+    """
+    drawn = []
     for own, other in zip(module.modules(), spare.modules(), strict=False):
-        unsaved = {key: own._buffers[key] for key in own._non_persistent_buffers_set}
+        unsaved = {key: own._buffers[key] for key in sorted(own._non_persistent_buffers_set)}
         for key, value in (vars(own) | unsaved).items():
             fixed = isinstance(value, Tensor) and not value.requires_grad
-            if fixed and digest(value) != digest(getattr(other, key, None)):
-                for each in (own, other):
-                    tensor = getattr(each, key)
-                    delattr(each, key)
-                    each.register_buffer(key, tensor)
+            if fixed and digest(value) != digest(theirs := getattr(other, key, None)):
+                drawn.append((own, other, key, theirs))
+    with randomness_kept(), torch.no_grad(), mode(spare, training=False), suppress(Exception):
+        run(spare)
+    for own, other, key, before in drawn:
+        if before is not None and getattr(other, key) is before:
+            for each in (own, other):
+                tensor = getattr(each, key)
+                delattr(each, key)
+                each.register_buffer(key, tensor)
 
 
 def require_all_saved(

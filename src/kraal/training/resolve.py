@@ -210,6 +210,8 @@ def _require_trust(recipe: Recipe, run: Description, stored: Config, folder: str
         is_code = isinstance(value, Code) and ":" in value.name
         if not (is_code or trust.needs_trust(key, value)):
             continue
+        if key == "env_name" and trust.is_registered(value):
+            continue
         plain = value.name if is_code else value
         if not any(own.get(key) == plain for own in recipes_own):
             flags += [f"--{key}", ",".join(plain) if isinstance(plain, list) else plain]

@@ -21,6 +21,12 @@ def env_names_code(name: str) -> bool:
     return module not in ALREADY_LOADED or hasattr(sys.modules.get(module), rest.split(".")[0])
 
 
+def is_registered(env_name: object) -> bool:
+    """Whether this `module:Id` needs no import in this process, and so is as safe as the id."""
+    module, _, name = str(env_name).rpartition(":")
+    return module in sys.modules and name in gymnasium.registry
+
+
 def wrapper_names_code(name: str) -> bool:
     module, _, rest = name.rpartition(":")
     return not (module == "gymnasium.wrappers" and rest in gymnasium.wrappers.__all__)
