@@ -39,7 +39,7 @@ COMMON = {
     "checkpoint_interval_s": 0.8,
 }
 GAMES = {"wrappers": ["soak:Slow"], "max_episode_steps": 10, "sample_batch_steps": 8}
-EVAL_STEPS = 300
+EVAL_STEPS = 100
 GAMES |= {"eval_interval_steps": EVAL_STEPS, "eval_episodes": 1}
 RECIPES = {
     "impala": GAMES | {"env_name": "CartPole-v1", "train_batch_size": 48},
@@ -249,7 +249,7 @@ class Lane:
 
     def _victim(self) -> tuple[int, str]:
         actors = self._actors()
-        return self.rng.choices(actors, [2 if role == "replay" else 1 for _, role in actors])[0]
+        return self.rng.choices(actors, [1 if role == "actor" else 2 for _, role in actors])[0]
 
     def _processes(self) -> list[int]:
         """Whatever the driver starts inherits its working folder."""
