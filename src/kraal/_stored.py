@@ -50,7 +50,7 @@ class StoredRun:
     app: Path | None = None  # a folder whose code the user vouches for
     recipe: Recipe | None = field(default=None, repr=False)
 
-    def policy(self, best: bool, encoder: object = None, core: object = None) -> Any:
+    def policy(self, best: bool, encoder: Any = None, core: object = None) -> Any:
         # These import PyTorch.
         from kraal.models.own_encoder import encoder_constants, require_same_constants
         from kraal.policies.networks import build_network
@@ -154,7 +154,7 @@ class StoredRun:
             return {}
         return {"core": Code(stored, self._own_code("core", stored, given))}
 
-    def _encoder(self, given: object) -> object:
+    def _encoder(self, given: object) -> Any:
         stored: Any = self.run.config.get("encoder")
         if not is_own_encoder(stored):
             if given in (None, stored):
