@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import gymnasium
 import psutil
@@ -14,6 +15,7 @@ import torch
 
 import kraal
 from kraal.algorithms import Ppo
+from kraal.experiments.runs import read_trial
 from kraal.recipes import find_recipe
 from kraal.store.folder import read_description
 from kraal.store.history import read_history
@@ -129,5 +131,7 @@ def test_trials_train_with_the_users_code_and_are_extended_as_one_group(tmp_path
     options["grid"] = {"lr": grid["lr"][:1]}
     (row,) = kraal.sweep("ppo", seeds=2, **options).rows
     assert row["seeds"] == [0, 1]
+    folder = Path(row["folders"][0])
+    assert read_description(folder).fingerprint == read_trial(folder)["fingerprint"]
     assert sorted(row["iqm"] for row in kraal.compare(tmp_path, metric="lr")) == [0.001, 0.002]
     assert len(kraal.compare(tmp_path, metric="mine")) == 2

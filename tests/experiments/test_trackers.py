@@ -136,6 +136,26 @@ def test_rows_that_were_only_queued_are_sent_again(tmp_path, monkeypatch):
     assert job(server_has=30) == ([], 30)
 
 
+def test_a_late_evaluation_is_sent_once_and_alone(tmp_path, monkeypatch):
+    sent = []
+
+    class Steady:
+        id = place = "record"
+        queues, last_step = False, None
+        __init__ = describe = lambda self, *arguments: None
+        send = sent.extend
+
+    monkeypatch.setitem(_sender.SERVICES, "steady", Steady)
+    run = write_run(tmp_path / "run", {10: 1, 20: 2})
+    with closing(History(run, 20)) as history:
+        sender = _sender.Sender(Job("steady", str(run), 0, {}, {}), lambda *_: None)
+        assert sender.attempt(None)
+        history.add_to_last_row({"eval_mean_reward": 5})
+    assert sender.attempt(None)
+    assert _sender.Sender(Job("steady", str(run), 20, {}, {}), lambda *_: None).attempt(None)
+    assert sent[2:] == [{"sample_steps": 20, "eval_mean_reward": 5}]
+
+
 def test_a_missing_library_is_named_before_training(monkeypatch):
     monkeypatch.setattr(_tracker, "installed", lambda name: False)
     with pytest.raises(SettingsError, match=r"\[wandb\]"):

@@ -211,7 +211,7 @@ class CodeWalk(Walk):
         noted = self.note(_place_of(cls), members)
         inside.append({k: v for k, v in noted.items() if f"self.{k}" not in self._left_out})
         inside += cls.__bases__
-        return ("class", cls.__qualname__), inside
+        return ("class", cls.__name__), inside  # a pickled class loses the rest of its full name
 
     def _module(self, module: ModuleType) -> Parts:
         if not is_own_module(module.__name__) or module.__name__ == "__main__":

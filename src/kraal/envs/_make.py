@@ -23,7 +23,7 @@ from gymnasium.envs.registration import (
 )
 
 from kraal._names import Withheld, find_object
-from kraal._secrets import HIDDEN
+from kraal._secrets import HIDDEN, remember_secrets
 from kraal.capture import Separator, layers
 from kraal.envs._adapters import adapt
 from kraal.envs._atari import AtariEnvs, read_arguments
@@ -58,6 +58,7 @@ def make_envs(
             raise RunError(name.reason)
     source = find_source(options.env_name) if options.env_source is None else options.env_source
     rng, kwargs = np.random.default_rng(seed), dict(options.env_kwargs or {})
+    remember_secrets(kwargs)  # an actor's errors may repeat them
     if hidden := [key for key, value in kwargs.items() if _is_hidden(value)]:
         raise RunError(
             f"env_kwargs has {HIDDEN} in {', '.join(hidden)}, in place of a secret. A run keeps "

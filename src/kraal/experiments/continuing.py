@@ -76,7 +76,11 @@ def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
 class _Begun(NamedTuple):
     folder: Path
     run: Description
-    failed: bool
+    noted: dict[str, Any]  # by the sweep
+
+    @property
+    def failed(self) -> bool:
+        return self.noted.get("state") == "failed"
 
 
 class Earlier:
@@ -87,8 +91,7 @@ class Earlier:
         self._by_name: dict[str, list[_Begun]] = defaultdict(list)
         for path in sorted(folder.glob(f"*seed=*/{CONFIG}")):
             with suppress(RunError):  # its trial will report that
-                failed = read_trial(path.parent).get("state") == "failed"
-                begun = _Begun(path.parent, read_description(path.parent), failed)
+                begun = _Begun(path.parent, read_description(path.parent), read_trial(path.parent))
                 name = path.parent.name.rpartition("seed=")[0].removesuffix(",")
                 self._by_name[name].append(begun)
         # The code that all trials share is the same in each, so any one of them can show it.
@@ -124,7 +127,7 @@ class Earlier:
             self._require_same_code(self._witness, shared)
 
     def _require_same_code(self, begun: _Begun, fingerprint: Mapping[str, str]) -> None:
-        before = begun.run.fingerprint
+        before = begun.noted.get("fingerprint", begun.run.fingerprint)
         changed = [
             name for name, digest in fingerprint.items() if before.get(name, digest) != digest
         ]

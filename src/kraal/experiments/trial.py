@@ -169,7 +169,14 @@ class Trial:
     def note(self, state: str, reason: str = "") -> None:
         reason = hide_secrets(reason)
         self.state, self.reason = state, reason
-        content = json.dumps({"state": state, "reason": reason, "total_steps": self.total_steps})
+        noted: dict[str, object] = {
+            "state": state,
+            "reason": reason,
+            "total_steps": self.total_steps,
+        }
+        if self.candidate.resolved:  # of the code as the sweep holds it, before it is pickled
+            noted["fingerprint"] = self.resolved.fingerprint
+        content = json.dumps(noted)
         if self.folder.exists():
             # Not `write_atomically`, whose scratch folder belongs to the trial's own process.
             partial = self.folder / f".{TRIAL_FILE}"

@@ -11,14 +11,16 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from kraal._secrets import hide_secrets
+from kraal.store.history import find_last_row
 from kraal.store.storage import drop_link
 from kraal.trackers._protocol import LONGEST_S, Job
-from kraal.trackers._services import SERVICES, VARIABLES, Service, locked
+from kraal.trackers._services import SERVICES, STEPS, VARIABLES, Service, locked
 
 POLL_S, LONGEST_PAUSE_S, BATCH_ROWS = 1.0, 60.0, 20
+TIME, EVALUATION = "elapsed_time_s", "eval_mean_reward"
 
 
 class Sender:
@@ -33,13 +35,16 @@ class Sender:
         self._folder = Path(job.folder)
         self._path = self._folder / f"{job.tracker}.json"
         self._service: Service | None = None
-        self._down = False
+        self._down = self._unconfirmed = False
         self._id: str | None = None
         self._sent = self._queued = -1
+        self._evaluated = -1  # the step of the last evaluation that was queued
+        self._last_time: float | None = None  # of the last row that this sender queued
         with suppress(OSError, ValueError, LookupError, TypeError):
             state = json.loads(self._path.read_bytes())
             self._id, self._sent = state["id"], state["steps"]
             self._queued = state.get("queued", self._sent)
+            self._evaluated = state.get("evaluated", -1)
         self._last_queued = self._queued  # by the sender before this one
         self._go_back_to(job.steps)
 
@@ -50,6 +55,8 @@ class Sender:
     def _save(self) -> None:
         partial = self._path.with_name(f".{self._path.name}")
         state = {"id": self._id, "steps": self._sent, "queued": self._queued}
+        if not self._unconfirmed:
+            state["evaluated"] = self._evaluated
         drop_link(partial).write_text(json.dumps(state) + "\n")
         partial.replace(self._path)
 
@@ -63,7 +70,7 @@ class Sender:
                 self._say("up", hide_secrets(service.place))
             if ending:
                 service.finish(ending)
-                self._sent = self._queued
+                self._sent, self._unconfirmed = self._queued, False
                 self._save()
         except Exception as error:
             if not self._down:
@@ -87,12 +94,14 @@ class Sender:
         return service
 
     def _current_metrics(self) -> BinaryIO:
-        """A resumed run replaces the file with one that ends at its checkpoint."""
+        """A run replaces the file to go back to its checkpoint, or to add a late evaluation."""
         path = self._folder / "metrics.jsonl"
         if self._metrics and not os.path.samestat(os.fstat(self._metrics.fileno()), path.stat()):
             self._metrics.close()
             self._metrics = None
-            self._go_back_to(self._job.steps)
+            row = find_last_row(self._folder, self._queued)[0] or {}
+            if self._last_time is None or row.get(TIME) != self._last_time:
+                self._go_back_to(self._job.steps)
         self._metrics = self._metrics or path.open("rb")
         return self._metrics
 
@@ -105,8 +114,8 @@ class Sender:
                     metrics.seek(-len(line), os.SEEK_CUR)
                     break
                 with suppress(ValueError, LookupError, TypeError):  # a damaged line
-                    if (row := json.loads(line))["sample_steps"] > self._queued:
-                        rows.append({key: value for key, value in row.items() if value is not None})
+                    if news := self._news_in(json.loads(line)):
+                        rows.append(news)
             if not rows:
                 return
             try:
@@ -115,10 +124,22 @@ class Sender:
                 metrics.seek(start)
                 raise
             self._say("busy", "")
-            self._queued = int(rows[-1]["sample_steps"])
+            self._queued, self._last_time = int(rows[-1][STEPS]), rows[-1].get(TIME)
+            if EVALUATION in rows[-1]:
+                self._evaluated = self._queued
+            self._unconfirmed = service.queues
             if not service.queues:
                 self._sent = self._queued
             self._save()
+
+    def _news_in(self, row: dict[str, Any]) -> dict[str, float]:
+        """Return the figures that the tracker lacks. Its last row may have gained an evaluation."""
+        figures = {key: value for key, value in row.items() if value is not None}
+        if row[STEPS] > self._queued:
+            return figures
+        if row[STEPS] == self._queued != self._evaluated and EVALUATION in figures:
+            return {k: v for k, v in figures.items() if k == STEPS or k.startswith("eval_")}
+        return {}
 
 
 def main() -> None:

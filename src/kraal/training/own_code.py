@@ -159,7 +159,9 @@ def _by_name_if_usual(wrapper: object) -> object:
 
 def _brief(value: object) -> str:
     """Show plain data, by which runs differ, and name anything else."""
-    return reprlib.repr(value) if isinstance(value, tuple | list | float | Path) else label(value)
+    if isinstance(value, tuple | list | float | Path):
+        return reprlib.repr(without_secrets(value))  # a shortened secret would look like none
+    return label(value)
 
 
 def _is_json(value: object) -> bool:

@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 
 import ray
 
+from kraal._secrets import hide_secrets
 from kraal.remote import _current, _pickling, _shipping
 from kraal.remote._engine import Blueprint, Engine
 from kraal.remote._host import Host
@@ -62,7 +63,7 @@ def _keep_sockets_from_forks() -> None:
 
 def _post_error(actor_id: str, text: str) -> None:
     client = ray._private.worker.global_worker.gcs_client
-    board.Board(client).post(board.ERROR + actor_id, board.shortened(text))
+    board.Board(client).post(board.ERROR + actor_id, board.shortened(hide_secrets(text)))
 
 
 class Worker:
