@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import kraal
-from kraal.training import records
+from kraal.training import callbacks
 from tests.training import counting
 
 
@@ -65,7 +65,7 @@ def test_runs_in_threads_draw_what_they_draw_alone(drawn):
 
 
 def test_callbacks_may_wait_for_each_other(drawn, monkeypatch):
-    monkeypatch.setattr(records, "CALLBACK_TURN_S", 0.01)
+    monkeypatch.setattr(callbacks, "TURN_S", 0.01)
     meeting = threading.Barrier(2, timeout=30)
     with ThreadPoolExecutor(2) as threads:
         both = [threads.submit(drawn, 0, 2, callbacks=lambda _: meeting.wait()) for _ in "ab"]

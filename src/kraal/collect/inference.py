@@ -9,7 +9,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -92,6 +92,7 @@ class InferenceStream:
 
         self._latest = self._in_use = Publication({}, 0, ())
         self._joined: list[Member] = []
+        self._joined_at: dict[Member, int] = {}  # each one's restarts when it joined
         self._restarted: set[Member] = set()  # since their last reports
         self._samples: queue.Queue[Sample] = queue.Queue()
         self._taken, self._closed = threading.Event(), threading.Event()
@@ -136,13 +137,19 @@ class InferenceStream:
         try:
             with self._context:
                 while not self._closed.is_set():
-                    self._admit()
-                    if self._joined:
-                        self._deliver(self._unroll())
+                    with ExitStack() as in_use:
+                        for member in self._pool.members:
+                            in_use.enter_context(member.in_use)
+                        self._admit()
+                        unroll = self._unroll() if self._joined else None
+                    if unroll is not None:
+                        self._deliver(unroll)
         except BaseException as error:  # the learner's thread raises it
             self._error = error
 
     def _admit(self) -> None:
+        # `progress.envs` may have found one lost, or made a change while one was joining.
+        self._joined = [m for m in self._joined if m.poll() and m.restarts == self._joined_at[m]]
         absent = [member for member in self._pool.members if member not in self._joined]
         for member in absent:
             if member.poll(0 if self._joined else POLL_S / len(absent)):
@@ -156,6 +163,7 @@ class InferenceStream:
             self._store(rows, member.results([call], partial=True)[0])
         self._state[self._rows(member)] = self._agent.initial_state(self._share)
         self._joined.append(member)
+        self._joined_at[member] = member.restarts
         self._restarted.add(member)
 
     def _store(self, rows: slice, records: bytes | None) -> None:

@@ -1,5 +1,6 @@
 """A pool of `EnvWorker`s, seen from the learner as one batch of environments."""
 
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -35,6 +36,10 @@ class Lockstep:
         run.cleanup.callback(self._records.release)
         self.live = np.zeros(size, bool)
         self._joined: list[Member] = []
+        self._joined_at: dict[Member, int] = {}  # each one's restarts when it joined
+        self._joining = threading.Lock()
+        if self._deterministic:
+            pool.settle = self._settle
         # In a deterministic run, where each worker stood when the rollout began.
         self.states: list[StateDict | None] = [None] * len(self._members)
         self._restarted: set[int] = set()  # since their last reports
@@ -55,6 +60,7 @@ class Lockstep:
 
         It waits for those that are starting. Only a deterministic run waits for a free slot too.
         """
+        self._drop_replaced()
         absent = [member for member in self._members if member not in self._joined]
         with self._stopwatch("waiting"):
             for member in absent:
@@ -67,6 +73,19 @@ class Lockstep:
             return False
         self._start_report()
         return True
+
+    def _drop_replaced(self) -> None:
+        """`progress.envs` may have found a worker lost since the last rollout."""
+        same = [member for member in self._joined if member.restarts == self._joined_at[member]]
+        if len(same) < len(self._joined):
+            self._go_on_with(same)
+
+    def _settle(self, member: Member) -> bool:
+        with self._joining:
+            self._drop_replaced()
+            if member not in self._joined and member.poll(POLL_S):
+                self._join(member)
+            return member in self._joined
 
     def _join(self, member: Member) -> None:
         window = self._records.window(self._rows(member)) if self._local else None
@@ -83,6 +102,7 @@ class Lockstep:
             self._restarted.add(member.index)
         self._receive(member, records)
         self.live[self._rows(member)] = True
+        self._joined_at[member] = member.restarts
         self._joined = sorted([*self._joined, member], key=lambda each: each.index)
 
     def step(self, actions: np.ndarray, last: bool) -> dict[int, np.ndarray]:

@@ -104,6 +104,10 @@ class FixedOrder:
     def deliver(self, sample: Sample) -> None:
         self._samples[sample.actor].put(sample)
 
+    def waiting(self, actor: int) -> Sample | None:
+        """Return the sample that `take` will have from this actor, if it is there yet."""
+        return next(iter(self._samples[actor].queue.copy()), None)
+
     def take(self) -> Sample:
         if self._open[0] is None:
             for actor in range(len(self._open)):

@@ -65,6 +65,9 @@ class Member:
         self._failures: Counter[str] = Counter()
         self._lock = threading.Lock()  # between replacing and closing
         self._closed = False
+        # For `progress.envs`. A thread other than the learner's holds the lock while it works.
+        self.in_use = threading.RLock()
+        self.catch_up: Callable[[Member], None] = lambda member: None
         self._start()
 
     def _start(self) -> None:
@@ -80,23 +83,29 @@ class Member:
         )
 
     @property
+    def waits_for_slot(self) -> bool:
+        return not (self.alive or self._actor.placed())
+
+    @property
     def machine(self) -> str:
         """The name of the running actor's machine."""
         return self._actor.location.rpartition(" ")[2]
 
     def poll(self, timeout: float = 0.0) -> bool:
         """Return whether the actor takes calls, after waiting up to `timeout` for it to start."""
-        if self.alive:
-            return True
+        with self.in_use, suppress(ActorLostError):
+            if self.alive or self._await_start(timeout):
+                self.catch_up(self)
+                return True
+        return False
+
+    def _await_start(self, timeout: float) -> bool:
         try:
-            try:
-                self.alive = self._actor.ready(timeout)
-            except remote.RemoteError as error:
-                self._fail_with(error)
-            if not self.alive:
-                self._check_start()
-        except ActorLostError:
-            return False
+            self.alive = self._actor.ready(timeout)
+        except remote.RemoteError as error:
+            self._fail_with(error)
+        if not self.alive:
+            self._check_start()
         if self.alive and self.restarts:
             log.info("%s is back (%s).", self._name, self._actor.location)
         return self.alive
@@ -116,6 +125,12 @@ class Member:
     def submit(self, method: str, *args: object) -> remote.Future:
         """Queue a call. Calls run in order."""
         return self._send(self._actor.submit, method, *args)
+
+    def submit_function(
+        self, function: Callable[..., Any], name: str, *args: object
+    ) -> remote.Future:
+        """Queue `function(actor, *args)`, to run in the actor's process."""
+        return self._send(self._actor._apply, function, name, args, {})
 
     def submit_together(self, calls: Mapping[str, Sequence[object]]) -> remote.Future:
         """Queue several methods' calls as one message, whose answer is the list of theirs."""
@@ -201,6 +216,9 @@ class ActorPool:
     ) -> None:
         self._stop = stop or StopRequest()
         self.members: list[Member] = []
+        # Says whether a member takes calls and, in a deterministic run, whether it stands at a
+        # point that timing has no say in. A collector that knows those points replaces it.
+        self.settle: Callable[[Member], bool] = lambda member: member.poll(POLL_S)
         try:
             for index in range(size):
                 self.members.append(Member(index, spawn, timeout_s, all_needed, stop=stop))

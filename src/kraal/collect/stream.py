@@ -65,6 +65,10 @@ class SampleStream:
         self._error: BaseException | None = None
         self._pool = pool
         self._threads: list[threading.Thread] = []
+        self._starting = threading.Lock()
+        self._sampled_by: dict[int, int] = {}  # each member's restarts at its last sample
+        if self._deterministic:
+            pool.settle = self._settle
         run.cleanup.callback(self._close)
 
     def publish(self, weights: Weights, version: int, *args: object) -> None:
@@ -74,14 +78,7 @@ class SampleStream:
 
     def get(self) -> Sample | None:
         """Return the next sample, or None if there is none within a moment."""
-        if not self._threads:
-            for member in self._pool.members:
-                self._threads.append(
-                    threading.Thread(target=self._serve, args=[member], daemon=True)
-                )
-                self._threads[-1].start()
-        if self._error is not None:
-            raise self._error
+        self._keep_serving()
         with self._metrics.stopwatch("waiting"):
             try:
                 sample = self._order.take()
@@ -89,6 +86,25 @@ class SampleStream:
                 return None
         self._metrics.add_report(sample.report)
         return sample
+
+    def _keep_serving(self) -> None:
+        with self._starting:
+            for member in self._pool.members[len(self._threads) :]:
+                thread = threading.Thread(target=self._serve, args=[member], daemon=True)
+                self._threads.append(thread)
+                thread.start()
+        if self._error is not None:
+            raise self._error
+
+    def _settle(self, member: Member) -> bool:
+        """An actor stands still from the end of its sample until the learner takes that."""
+        assert isinstance(self._order, FixedOrder)
+        self._keep_serving()
+        if (sample := self._order.waiting(member.index)) is None or not member.poll(POLL_S):
+            return False
+        if member.restarts != self._sampled_by[member.index]:
+            member.results([member.submit("set_state", sample.actor_state)], partial=True)
+        return True
 
     def get_state(self) -> StateDict:
         return self._order.get_state()
@@ -111,7 +127,7 @@ class SampleStream:
             while True:
                 self._await_actor(member)
                 assignment = self._patiently(self._order.assignment, member.index)
-                while (sample := feeder.attempt(assignment)) is None:
+                while (sample := self._attempt(member, feeder, assignment)) is None:
                     self._await_actor(member)
                     if not self._deterministic:
                         assignment = self._order.assignment(member.index)
@@ -119,6 +135,13 @@ class SampleStream:
                 self._patiently(self._order.deliver, sample)
         except BaseException as error:  # the learner's thread raises it
             self._error = self._error or error
+
+    def _attempt(self, member: Member, feeder: "_Feeder", assignment: Assignment) -> Sample | None:
+        with member.in_use:
+            if not member.poll():
+                return None
+            self._sampled_by[member.index] = member.restarts
+            return feeder.attempt(assignment)
 
     def _await_actor(self, member: Member) -> None:
         while not self._closed.is_set():

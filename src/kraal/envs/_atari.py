@@ -11,6 +11,7 @@ from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 from gymnasium.spaces import Box, Discrete
 
 from kraal.envs._base import EnvOptions, Scoreboard, Step
+from kraal.envs._changes import Changes
 from kraal.envs._encoding import Encoding
 from kraal.envs._nests import to_json
 from kraal.envs._spaces import STACKED_FRAMES, Part, Spaces
@@ -115,6 +116,24 @@ def _frame_skips(options: EnvOptions, own: int | tuple[int, int]) -> list[int]:
     return [own] if isinstance(own, int) else list(range(*own))
 
 
+class _Game:
+    """What `progress.envs` finds in a game: the emulator's methods, and two of ale-py's names."""
+
+    missing_attribute_remedy = (
+        "An Atari game is a bare emulator, with the methods of ale_py.ALEInterface. "
+        "With wrappers, it is a Gymnasium environment"
+    )
+
+    def __init__(self, ale: ALEInterface, actions: list[Action]) -> None:
+        self.ale, self._actions = ale, actions
+
+    def get_action_meanings(self) -> list[str]:
+        return [action.name for action in self._actions]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.ale, name)
+
+
 class AtariEnvs:
     """A `VectorEnv` of Atari games.
 
@@ -128,6 +147,7 @@ class AtariEnvs:
         game: Mapping[str, Any],
         count: int,
         rng: np.random.Generator,
+        restorable: bool = False,
     ) -> None:
         cv2.setNumThreads(1)
         game = encoding.atari_game(game, options)
@@ -162,10 +182,19 @@ class AtariEnvs:
         )
         self.scores, self.active = Scoreboard(count), np.ones(count, bool)
         self.obs = np.zeros((count, *self.spaces.obs_shape), np.uint8)
-        for index in range(count):
+        self.steps, self.targets = 0, [_Game(ale, self._actions) for ale in self._games]
+        self._changes = Changes(self, options, timed=restorable)
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        self.scores = Scoreboard(len(self._games))
+        for index in range(len(self._games)):
             self._reset(index)
 
     def step(self, actions: np.ndarray) -> Step:
+        if self._changes.pending:
+            self._changes.make_due()
+        self.steps += 1
         count = len(self._games)
         if actions.shape != (count,) or actions.min() < 0 or actions.max() >= len(self._actions):
             raise ValueError(
@@ -242,6 +271,7 @@ class AtariEnvs:
     def get_state(self) -> dict[str, object]:
         return {
             "games": [ale.cloneState(include_rng=True).serialize() for ale in self._games],
+            "taken": self.steps,
             "held": list(self._held),
             "obs": self.obs.copy(),
             "rewards": list(self.scores.rewards),
@@ -251,13 +281,15 @@ class AtariEnvs:
 
     def set_state(self, state: Mapping[str, Any]) -> bool:
         self._rng.bit_generator.state = state["rng"]
+        self.steps = state.get("taken", 0)  # only the changes need it, and they count from here
+        self._changes.start_over()
+        for index in range(len(self._games)):
+            self._changes.make_until(index, self.steps - 1)
         try:
             for ale, snapshot in zip(self._games, state["games"], strict=True):
                 ale.restoreState(ALEState(snapshot))
         except RuntimeError:  # a snapshot of another ROM or emulator version
-            self.scores = Scoreboard(len(self._games))
-            for index in range(len(self._games)):
-                self._reset(index)
+            self.start_afresh()
             return False
         self._held = list(state["held"])
         self.obs[:] = state["obs"]
@@ -268,4 +300,6 @@ class AtariEnvs:
         return self._games[0].getScreenRGB()
 
     def close(self) -> None:
+        self._changes.close()
         self._games.clear()
+        self.targets.clear()

@@ -40,6 +40,7 @@ class EnvOptions:
     wrappers: Sequence[str | Callable[..., object]] = ()  # each as module:name, or itself
     info_metrics: Sequence[str] = ()
     first_env_index: int = 0  # the first copy's `env_index`
+    env_owner: str | None = None  # the actor, in whose copies `progress.envs` has a say
 
     encoding: int = 2  # 1 reads spaces as run folders of format 1 do
     obs_kind: Kind | Mapping[str, Kind] | None = None

@@ -31,3 +31,7 @@ class InFolder:
             return result
 
         return call
+
+
+def in_folder_of(env: object, work: Callable[[], Any]) -> Any:
+    return env._in_folder(work)() if isinstance(env, InFolder) else work()

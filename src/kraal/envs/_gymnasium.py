@@ -1,7 +1,7 @@
 """Copies of any environment but an Atari game, as a `VectorEnv`."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import chain
 from typing import Any
@@ -13,6 +13,7 @@ from kraal._numbers import finite
 from kraal.capture import layers
 from kraal.envs._adapters import EnvAdapter, Info, PettingZooAdapter, Start, VectorAdapter
 from kraal.envs._base import EnvOptions, EnvOutputError, Scoreboard, Step, UnusableOutputError
+from kraal.envs._changes import Changes
 from kraal.envs._encoding import Encoding
 from kraal.envs._episodes import CONTINUED, pieces_of
 from kraal.envs._nests import to_json
@@ -41,10 +42,11 @@ class GymnasiumEnvs:
         self,
         options: EnvOptions,
         encoding: Encoding,
-        copies: Sequence[EnvAdapter],
+        build: Callable[[], Sequence[EnvAdapter]],
         rng: np.random.Generator,
         restorable: bool,
     ) -> None:
+        self._build, copies = build, build()
         self._options, self._copies, self._rng, self._restorable = options, copies, rng, restorable
         self._encoding = encoding
         self._seeds: list[int | None] = [None] * len(copies)
@@ -69,6 +71,20 @@ class GymnasiumEnvs:
             self._check_finite()
         except EnvOutputError as error:
             raise self._fault(error) from None
+        self._changes = Changes(self, options, timed=restorable)
+
+    @property
+    def steps(self) -> int:
+        return self._steps
+
+    @property
+    def targets(self) -> Sequence[object]:
+        return [copy.env for copy in self._copies]
+
+    def start_afresh(self) -> None:
+        for index in range(len(self._copies)):
+            self._index = index
+            self._begin(self._reset_copy())
 
     def _describe(self, starts: Sequence[Start]) -> None:
         options, copy = self._options, self._copies[0]
@@ -144,6 +160,8 @@ class GymnasiumEnvs:
         self._observations.write(int(self.active.argmax()), self._first_obs, True)
 
     def step(self, actions: np.ndarray) -> Step:
+        if self._changes.pending:
+            self._changes.make_due()
         self._steps += 1
         size, rows = len(self.active), self._rows
         step = Step(np.zeros(size, np.float32), ~self.active, np.zeros(size, bool), {})
@@ -297,6 +315,10 @@ class GymnasiumEnvs:
     def set_state(self, state: Mapping[str, Any]) -> bool:
         self._rng.bit_generator.state = state["rng"]
         self._steps = state["steps"]
+        if self._changes.any_made:  # the episodes may have begun before those changes
+            close_all(self.targets)
+            self._copies = self._build()
+            self._changes.start_over()
         self.scores = Scoreboard(len(self.scores.rewards))
         restored, scored = True, len(self.scores.rewards) // len(self._copies)
         for self._index, seed in enumerate(state["seeds"]):
@@ -306,6 +328,7 @@ class GymnasiumEnvs:
                 self.obs[rows] = state["obs"][rows]
                 continue
             restored = False
+            self._changes.make_until(self._index, self._steps - 1)
             for index in range(self._index * scored, (self._index + 1) * scored):
                 self.scores.rewards[index], self.scores.steps[index] = 0.0, 0
             self._begin(self._reset_copy())
@@ -315,13 +338,16 @@ class GymnasiumEnvs:
     def _replay(self, seed: int, pieces: Sequence[np.ndarray]) -> bool:
         """Play an unfinished episode again. False if it ends this time."""
         copy, size = self._copies[self._index], len(self.active)
+        first_step = self._steps - sum(map(len, pieces))
+        self._changes.make_until(self._index, first_step - 1)
         self._begin(self._reset_copy(seed))
         if self._options.states_in_pieces:
             self._continued[self._index] = True
         else:
             self._history[self._index] = [taken for piece in pieces for taken in piece.tolist()]
         unused = Step(np.zeros(size), np.zeros(size, bool), np.zeros(size, bool), {})
-        for taken in chain.from_iterable(pieces):
+        for step, taken in enumerate(chain.from_iterable(pieces), first_step):
+            self._changes.make_until(self._index, step)
             decoded = self._actions.decode(taken if self._team else taken[None])
             self._play(range(self._index, self._index + 1), decoded, unused, reset=False)
             if copy.ended:
@@ -333,7 +359,8 @@ class GymnasiumEnvs:
         return np.asarray(picture[0] if isinstance(self._copies[0], VectorAdapter) else picture)
 
     def close(self) -> None:
-        close_all([copy.env for copy in self._copies])
+        self._changes.close()
+        close_all(self.targets)
         self._copies = []
 
 

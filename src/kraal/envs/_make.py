@@ -25,7 +25,7 @@ from gymnasium.envs.registration import (
 from kraal._names import Withheld, find_object
 from kraal._secrets import HIDDEN, remember_secrets
 from kraal.capture import Separator, layers
-from kraal.envs._adapters import adapt
+from kraal.envs._adapters import EnvAdapter, adapt
 from kraal.envs._atari import AtariEnvs, read_arguments
 from kraal.envs._base import EnvOptions, EnvSource, VectorEnv
 from kraal.envs._encoding import Encoding
@@ -68,15 +68,18 @@ def make_envs(
     if isinstance(source, EnvSpec) and _is_atari(source, kwargs) and not options.wrappers:
         if not options.lenient:
             options = read_arguments(options, kwargs)
-        return AtariEnvs(options, encoding, source.kwargs | kwargs, count, rng)
+        return AtariEnvs(options, encoding, source.kwargs | kwargs, count, rng, restorable)
     if isinstance(source, EnvSpec) and options.max_episode_steps:
         source = replace(source, max_episode_steps=None)
     if render and (isinstance(source, EnvSpec) or _takes(source, "render_mode")):
         kwargs["render_mode"] = "rgb_array"
     wrappers = [find_object(each) if isinstance(each, str) else each for each in options.wrappers]
-    separate = Separator([_maker_of(source), *wrappers], count)
-    envs, folders = [], []
-    try:
+    envs: list[object] = []
+
+    def build() -> list[EnvAdapter]:
+        envs.clear()
+        folders = []
+        separate = Separator([_maker_of(source), *wrappers], count)
         for index in range(options.first_env_index, options.first_env_index + count):
             with staying_here():
                 envs.append(separate(_build(source, kwargs, index)))
@@ -93,7 +96,10 @@ def make_envs(
         if set(folders) != {Path.cwd()}:
             for adapter, folder in zip(adapters, folders, strict=True):
                 adapter.env = InFolder(adapter.env, folder)  # type: ignore[misc]
-        return GymnasiumEnvs(options, encoding, adapters, rng, restorable)
+        return adapters
+
+    try:
+        return GymnasiumEnvs(options, encoding, build, rng, restorable)
     except BaseException:
         with suppress(Exception):
             close_all(envs)

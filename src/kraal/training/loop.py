@@ -1,6 +1,7 @@
 """A run from start to end: step the learner, record, evaluate, checkpoint, stop."""
 
 import logging
+import math
 import signal
 import sys
 import time
@@ -62,7 +63,9 @@ class _NotBegunError(StoppedError):
     signal: int
 
 
-def main(recipe: Recipe, argv: Sequence[str] | None = None) -> int:
+def main(
+    recipe: Recipe, argv: Sequence[str] | None = None, callbacks: Sequence[Callback] = ()
+) -> int:
     """Train as a command would, and return its exit status."""
     argv = sys.argv[1:] if argv is None else argv
     if {"-h", "--help", "--help-all", "--help_all"} & set(argv):
@@ -70,7 +73,7 @@ def main(recipe: Recipe, argv: Sequence[str] | None = None) -> int:
         return 0
     try:
         keep_freed_memory()
-        stopped_by = train(recipe, argv).stopped_by
+        stopped_by = train(recipe, argv, callbacks).stopped_by
     except (RunError, remote.ClusterError) as error:
         print(as_paragraph(str(error)), file=sys.stderr)
         if isinstance(error, _NotBegunError):
@@ -81,10 +84,10 @@ def main(recipe: Recipe, argv: Sequence[str] | None = None) -> int:
     return 128 + stopped_by if stopped_by else 0
 
 
-def train(recipe: Recipe, argv: Sequence[str] = ()) -> Outcome:
+def train(recipe: Recipe, argv: Sequence[str] = (), callbacks: Sequence[Callback] = ()) -> Outcome:
     """Train with these flags until the run ends, or raise RunError."""
     with process.borrowed():
-        return run_to_end(recipe, resolve(recipe, argv)).outcome
+        return run_to_end(recipe, resolve(recipe, argv), callbacks).outcome
 
 
 def run_to_end(recipe: Recipe, resolved: Resolved, callbacks: Sequence[Callback] = ()) -> Ending:
@@ -149,6 +152,8 @@ class _Loop:
         try:
             with suppress(StopOverdue), stop.interruptible():
                 self._records.make_owed_evaluation(ending=bool(self._reason_to_end()))
+                if not self._reason_to_end():
+                    self._records.call_owed_callbacks()
                 self._train()
         except (ActorsFailedError, remote.ClusterError):
             if not stop.signal:  # a scheduler that pre-empts a job ends its nodes too
@@ -186,6 +191,9 @@ class _Loop:
             if timed := log_due():
                 self._line.log_interval()
             evaluate = self._records.evaluation_is_due
+            if self._records.callbacks.by_steps_only:
+                timed = False
+                self._records.callbacks.after_step(evaluate or self._line_is_due)
             if (timed or evaluate or self._line_is_due) and not self._reason_to_end():
                 self._reporter.report(self._line.speed)
                 self._records.record(evaluate, last=False)
@@ -223,8 +231,11 @@ class _Loop:
         chosen = self._settings.log_metrics_interval_steps
         interval = chosen or SHARE_OF_TOTAL * self._settings.total_steps
         steps, since = self._metrics.steps, self._metrics.steps_since_row
-        early = not chosen and since >= SHARE_SO_FAR * steps
-        return early or steps // interval > (steps - since) // interval
+        early = since >= SHARE_SO_FAR * steps
+        if self._records.callbacks.by_steps_only:  # at fixed steps, wherever the last line was
+            now, before = (int(math.log(n + 1, 1 + SHARE_SO_FAR)) for n in (steps, steps - since))
+            early = now > before
+        return (early and not chosen) or steps // interval > (steps - since) // interval
 
     def _diagnose(self, use: TimeUse) -> None:
         self._use = TimeUse()

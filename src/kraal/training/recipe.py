@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from kraal import remote
 from kraal._turns import Generators
 from kraal._types import Config, StateDict, Weights
+from kraal.collect.env_access import Access, ChangeLog, EnvAccess
 from kraal.collect.pool import ActorPool
 from kraal.collect.setup import ActorSetup
 from kraal.collect.stop import StopRequest
@@ -60,6 +61,8 @@ class Run:
     first_actor: int = 0  # where several learners share the actors out
     folder: Path | None = None
     generators: Generators | None = None  # a deterministic run's own
+    env_changes: ChangeLog = field(default_factory=ChangeLog)  # made through `progress.envs`
+    env_access: Access | None = None
 
     @property
     def config(self) -> dict[str, Any]:
@@ -74,7 +77,8 @@ class Run:
 
     def detached(self) -> "Run":
         """Return a copy that only describes the run, and keeps none of its parts alive."""
-        return replace(self, cleanup=ExitStack(), pool=None, metrics=Metrics())
+        apart = replace(self, cleanup=ExitStack(), pool=None, metrics=Metrics())
+        return replace(apart, env_changes=ChangeLog(), env_access=None)
 
     def start_pool(self, cls: type, *args: object) -> ActorPool:
         """Start `actor_num` of `cls(setup, *args)`, and keep them running."""
@@ -104,11 +108,13 @@ class Run:
         encoder, resume_count = self.encoder, self.resume_count
         settings = self.actors_settings
         env = replace(self.env or EnvOptions.from_config(self.config), states_in_pieces=True)
+        access = self.env_access = EnvAccess(self.env_changes, settings.deterministic, self.stop)
 
         def spawn(index: int, restarts: int) -> remote.ActorRef:
+            owned = replace(env, env_owner=access.owner(index, restarts))
             index += self.first_actor
             fresh = [] if settings.deterministic else [resume_count, restarts]
-            own = replace(env, first_env_index=1 + index * settings.env_num)  # `describe` had 0
+            own = replace(owned, first_env_index=1 + index * settings.env_num)  # `describe` had 0
             seed = [settings.seed, index + 1, *fresh]
             return spawn_with(ActorSetup(settings, own, encoder, index, seed))
 
@@ -116,6 +122,7 @@ class Run:
         needed = settings.deterministic and not self.local  # only a cluster can lack slots
         self.pool = ActorPool(spawn, *limits, all_needed=needed, stop=self.stop)
         self.cleanup.callback(self.pool.close)
+        access.attach(self.pool)
         return self.pool
 
 

@@ -19,14 +19,12 @@ from kraal.store.checkpoints import Rank
 from kraal.store.folder import write_ending
 from kraal.store.history import History, find_last_row
 from kraal.training import console
-from kraal.training.callbacks import Callback, Progress
+from kraal.training.callbacks import Callback, Callbacks, Progress
 from kraal.training.evaluator import Evaluator, build_policy
 from kraal.training.recipe import Recipe
 from kraal.training.start import Started, disk_errors
 
 log = logging.getLogger("kraal")
-
-CALLBACK_TURN_S = 2.0  # how long a callback keeps a deterministic run in another thread waiting
 
 
 class Records:
@@ -37,7 +35,7 @@ class Records:
     """
 
     def __init__(self, recipe: Recipe, started: Started, callbacks: Sequence[Callback]) -> None:
-        self._recipe, self._callbacks = recipe, callbacks
+        self._recipe, self.callbacks = recipe, Callbacks(callbacks, started.run)
         self._run, self._learner, self._folder, self._checkpoints, self._open_history = started
         self._settings, self._metrics = self._run.settings, self._run.metrics
         self._evaluator = Evaluator(recipe, self._run)
@@ -77,35 +75,53 @@ class Records:
             if evaluate and not self._line_has_evaluation():
                 self._add_to_line(self._evaluate())
             return
-        progress = Progress(
-            metrics.take_row(self._run.pool),
-            self._folder,
-            self._recipe.name,
-            self._settings,
-            last,
-            policy=lambda: self.policy_maker()(),
-            save=self.checkpoint,
-            run=self._run,
-        )
+        progress = self._progress(metrics.take_row(self._run.pool), last)
         try:
             if evaluate:
                 progress._add_built_in(self._evaluate())
             elif (rank := self._training_rank) is not None:
                 self._checkpoints.offer(metrics.steps, rank, self._learner.policy_weights)
-            for callback in self._callbacks:
-                with metrics.stopwatch("callbacks"), turn(limit_s=CALLBACK_TURN_S):
-                    callback(progress)
-                progress._settle()
-            if progress._stop_reason is not None:
-                self._run.finished = f"a callback said: {progress._stop_reason}"
-                if self._settings.eval_interval_steps and not (evaluate or last):
-                    progress._add_built_in(self._evaluate())  # this has turned out to be the last
+            self._call_back(progress)
+            stopped = progress._stop_reason is not None
+            if stopped and self._settings.eval_interval_steps and not (evaluate or last):
+                progress._add_built_in(self._evaluate())  # this has turned out to be the last
         finally:
             with disk_errors(), self._run.stop.interruptible(False):
                 progress._settle()
                 self.history().append(progress.metrics)
                 if "eval_mean_reward" in progress.metrics:
                     metrics.evaluation_owed = False
+
+    def _progress(self, row: Row, last: bool) -> Progress:
+        return Progress(
+            row,
+            self._folder,
+            self._recipe.name,
+            self.callbacks.envs,
+            last,
+            policy=lambda: self.policy_maker()(),
+            save=self.checkpoint,
+            run=self._run,
+        )
+
+    def _call_back(self, progress: Progress) -> None:
+        try:
+            self.callbacks.call(progress)
+        finally:
+            if self.saved and self.callbacks.checkpoint_is_outdated:
+                self.checkpoint()
+        if progress._stop_reason is not None:
+            self._run.finished = f"a callback said: {progress._stop_reason}"
+
+    def call_owed_callbacks(self) -> None:
+        """Call those of a line that came after the checkpoint, as an unbroken run did."""
+        if not self.callbacks.owed:
+            return
+        if self.history().last_steps < self._metrics.steps:
+            self.record(evaluate=False, last=False)
+        else:
+            row = find_last_row(self._folder, self._metrics.steps)[0] or {}
+            self._call_back(self._progress(row, last=False))
 
     @property
     def _training_rank(self) -> Rank | None:
@@ -160,6 +176,7 @@ class Records:
                 "resume_count": self._run.resume_count,
                 "metrics": metrics.get_state(self._run.pool),
                 "learner": self._learner.get_state(),
+                "env_changes": self.callbacks.get_state(),
             }
             with turn(self._run.generators):
                 state["torch_rng"] = ops_for("torch").get_random_state(self._run.device)

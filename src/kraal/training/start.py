@@ -12,6 +12,7 @@ from kraal._names import is_own_encoder
 from kraal._paths import user_path
 from kraal._turns import own_generators, set_plain_states, turn
 from kraal._types import Weights
+from kraal.collect.env_access import ChangeLog
 from kraal.collect.stop import StopRequest
 from kraal.envs._kinds import explain
 from kraal.errors import RunError, SettingsError
@@ -79,7 +80,7 @@ def start(
     resume_count = state["resume_count"] + 1 if state else 0
     run = Run(settings, resolved.spaces, resolved.device, metrics, local, resume_count, cleanup)
     run.env, run.encoder, run.stop = resolved.env, resolved.encoder, stop
-    run.folder = path
+    run.folder, run.env_changes = path, ChangeLog(**(state or {}).get("env_changes", {}))
     if settings.deterministic:
         generators = own_generators(settings.seed, settings.learner_threads)
         run.generators = cleanup.enter_context(generators)

@@ -13,14 +13,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kraal import remote
 from kraal._allocator import keep_freed_memory
 from kraal._types import Report, StateDict
 from kraal.algorithms.peers import PeerLostError, Peers
+from kraal.collect.env_access import Access, Reply
 from kraal.collect.pool import HASTY_CLOSE_S, MIN_START_TIMEOUT_S, POLL_S, ActorPool, await_answer
 from kraal.collect.stop import StopOverdue
+from kraal.envs._changes import Change
 from kraal.errors import ActorsFailedError, SettingsError
 from kraal.ops import on_torch
 from kraal.recipes.impala.learner import ImpalaLearner
@@ -143,6 +145,13 @@ class _Follower:
             raise
         return self._status(steps)
 
+    def ask_envs(self, change: Change | None, lasting: bool) -> list[Reply]:
+        assert self._run.env_access is not None
+        return self._run.env_access.ask(change, lasting)
+
+    def remember(self, change: Change) -> None:
+        self._run.env_changes.add(change)
+
     def _status(self, steps: int) -> _Status:
         reports, self._metrics.reports, pool = self._metrics.reports, [], self._run.pool
         assert pool is not None
@@ -188,6 +197,32 @@ class _EveryPool:
                 call.get(max(0.0, deadline - time.monotonic()))
 
 
+class _EveryAccess:
+    """`Access` to the environments of all learners' actors."""
+
+    def __init__(self, run: Run, followers: Mapping[int, remote.ActorRef]) -> None:
+        assert run.env_access is not None
+        self._own: Access = run.env_access
+        self._followers, self._stop = followers, run.stop
+        self._timeout_s = MIN_START_TIMEOUT_S + 3 * run.settings.actor_timeout_s
+
+    def ask(self, change: Change | None, lasting: bool) -> list[Reply]:
+        others = self._from_followers("ask_envs", change, lasting)
+        return self._own.ask(change, lasting) + [reply for each in others for reply in each]
+
+    def remember(self, change: Change) -> None:
+        self._own.remember(change)
+        self._from_followers("remember", change)
+
+    def _from_followers(self, method: str, *args: object) -> list[Any]:
+        calls = {rank: each.submit(method, *args) for rank, each in self._followers.items()}
+        answers = []
+        for rank, call in calls.items():
+            with _naming_if_lost(rank):
+                answers.append(await_answer(call, self._timeout_s, self._stop))
+        return answers
+
+
 class Learners(ImpalaLearner):
     """The first of `learner_num` learners, which runs the others."""
 
@@ -202,6 +237,7 @@ class Learners(ImpalaLearner):
         assert self._run.pool is not None
         self._pool = _EveryPool(self._run.pool, self._followers)
         run.pool = self._pool  # type: ignore[assignment]
+        run.env_access = _EveryAccess(self._run, self._followers)
         run.cleanup.callback(self._pool.close)
         self._peers: Peers | None = None
         self._start_slices = 0
