@@ -13,6 +13,7 @@ from typing import Any
 from kraal._names import label
 from kraal._paths import user_path
 from kraal._stored import StoredRun, describe_run
+from kraal._text import as_text
 from kraal._turns import turn
 from kraal._types import Config, Row
 from kraal.envs import EnvOptions
@@ -107,7 +108,7 @@ def train(
     with process.borrowed():
         outcome, reason, policy = run_to_end(recipe, resolve_arguments(recipe, arguments), listed)
     folder = outcome.run_dir.absolute()
-    saved = f"The run is saved, at step {outcome.steps:,}, in {folder}."
+    saved = f"The run is saved, at step {outcome.steps:,}, in {as_text(str(folder))}."
     if outcome.stopped_by == signal.SIGINT:
         raise KeyboardInterrupt(saved)
     if outcome.stopped_by:

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from kraal._secrets import hide_secrets
+from kraal._text import as_paragraph
 
 
 class RunError(Exception):
     """The run cannot start or go on. The text gives the cause and the remedy."""
 
     def __str__(self) -> str:
-        return hide_secrets(super().__str__())
+        return as_paragraph(hide_secrets(super().__str__()))
 
 
 class SettingsError(RunError):

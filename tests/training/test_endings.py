@@ -20,6 +20,7 @@ from kraal.policies import evaluation
 from kraal.store.checkpoints import Checkpoints, Rank
 from kraal.store.folder import read_ending
 from kraal.store.history import History, history_so_far, read_history
+from tests.cluster.support import loopback_cluster
 from tests.inline import at_call
 from tests.training import counting, inline
 from tests.training.support import saved_steps
@@ -73,6 +74,16 @@ def test_an_evaluation_may_use_signals_and_crash(tmp_path):
     kwargs = {"folder": str(tmp_path)}
     result = kraal.train("ppo", Fragile, env_kwargs=kwargs, run_dir=tmp_path / "run", **EVALUATED)
     assert (tmp_path / "crashed").exists() and evaluated_steps(result.folder) == [16, 24]
+
+
+@pytest.mark.slow
+def test_an_evaluation_needs_no_slot_of_a_cluster(tmp_path, monkeypatch):
+    with loopback_cluster(cpus=1, encrypted=False) as cluster:
+        for name, value in cluster.variables.items():
+            monkeypatch.setenv(name, value)
+        settings = EVALUATED | {"master_address": cluster.address, "run_dir": tmp_path}
+        kraal.train("ppo", "CartPole-v1", **settings)
+    assert evaluated_steps(tmp_path) == [16, 24]
 
 
 def test_an_evaluation_that_hangs_is_made_again_on_the_same_games(engine, tmp_path):
@@ -182,6 +193,7 @@ def test_users_text_in_the_log_stays_text(engine, tmp_path, capsys):
     kraal.train("ppo", Dice, run_dir=tmp_path / "\x1bc", callbacks=lambda p: p.stop(reason), **TINY)
     output = capsys.readouterr().out
     assert "\x1b" not in output and r"[/red]\x1b]0;title\x07\r\nforged" in output
+    assert str(kraal.RunError("a\x1bc\nb")) == "a\\x1bc\nb"
 
 
 def test_a_long_history_is_not_loaded_to_resume_or_to_end(tmp_path):

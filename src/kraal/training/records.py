@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from kraal._text import as_text
 from kraal._turns import get_plain_states, turn
 from kraal._types import Row, Weights
 from kraal.collect.stop import StopOverdue, WaitAbandonedError
@@ -201,7 +202,8 @@ class Records:
             if not (self.saved or self._saving or unfit):
                 self.checkpoint(after_failure=True)
         if self.saved:
-            error.add_note(f"The run is saved, at step {self._metrics.steps:,}, in {self._folder}.")
+            place = f"at step {self._metrics.steps:,}, in {self._folder}"
+            error.add_note(as_text(f"The run is saved, {place}."))
         if not self._ended:
             with suppress(OSError, RunError):  # an error's own text could hold a secret
                 write_ending(self._folder, f"{type(error).__name__} was raised", finished=False)
