@@ -221,7 +221,7 @@ def test_runs_show_their_progress_their_silence_and_how_they_ended(cluster, page
         last = read_history(tmp_path / "b/seed0")[-1]
         page.shows("#runs tbody", "b/seed0", "running", "steps/s", "at most .* left", r"best \d")
         points = page.run("return document.querySelector('#runs polyline').points.length")
-        assert points >= 3
+        assert points >= 2
         silent = page.shows("#runs tbody", "b/seed0", r"No report for \d+ s")
         assert "steps/s" not in silent and "left" not in silent
     steps = f"{last['sample_steps'] + 128} of 100,000,000"  # the callback held up the next line

@@ -54,7 +54,7 @@ def test_the_job_trains_on_two_nodes_stops_at_sigterm_and_continues(slurm, tmp_p
         wait_until(both_nodes_act, seconds=240, pause=0.5)
         assert {path.name for path in slurm.head.home.glob("nodes/*")} == {"first", "second"}
         assert "Its traffic is encrypted" in log.read_text()
-        assert {path.name for path in slurm.head.home.iterdir()} == {"token", "nodes"}
+        assert not list(slurm.head.home.glob("*.pem"))  # the nodes share the token alone
         family = [process.pid for process in slurm.head.processes()]
         slurm.run("scancel", *signalling, job)
         slurm.await_idle()

@@ -9,6 +9,11 @@ State = Literal["running", "finished", "killed", "failed"]
 _CURVE_POINTS = 200
 
 
+def describe(error: BaseException) -> str:
+    """Its notes are left out, so that the cause of a quoted traceback stays on the last line."""
+    return f"{type(error).__name__}: {error}".strip(": \n")
+
+
 @dataclasses.dataclass
 class RunStatus:
     folder: str

@@ -1,12 +1,11 @@
 """A run's reports to its cluster's monitor page."""
 
-import traceback
 import uuid
 from pathlib import Path
 
 from kraal._secrets import hide_secrets
 from kraal.remote import _session
-from kraal.remote._status import RunStatus, State
+from kraal.remote._status import RunStatus, State, describe
 from kraal.store.history import iter_history
 from kraal.training.metrics import Metrics
 
@@ -37,4 +36,4 @@ class Reporter:
 
     def end_with(self, error: BaseException) -> None:
         state: State = "failed" if isinstance(error, Exception) else "killed"
-        self.end(state, "".join(traceback.format_exception_only(error)).strip())
+        self.end(state, describe(error))

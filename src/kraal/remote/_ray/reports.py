@@ -4,7 +4,6 @@ import dataclasses
 import sys
 import threading
 import time
-import traceback
 from contextlib import suppress
 
 from kraal._secrets import hide_secrets
@@ -12,7 +11,7 @@ from kraal.remote._ray import board
 from kraal.remote._ray.gcs import Head
 from kraal.remote._ray.settings import TIMEOUT_S
 from kraal.remote._ray.watch import Gate
-from kraal.remote._status import RunStatus
+from kraal.remote._status import RunStatus, describe
 
 _LAST_POST_S = 2.0  # the longest that a program waits for its head to take the news of an end
 
@@ -51,9 +50,7 @@ class Reports:
         """
         uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
         error = sys.exception() or uncaught
-        text = ""
-        if isinstance(error, Exception):
-            text = hide_secrets("".join(traceback.format_exception_only(error)).strip())
+        text = describe(error) if isinstance(error, Exception) else ""
         if self._gate.lost is None and not isinstance(error, KeyboardInterrupt):
             self._board.post(board.ENDING + self._job_id, board.shortened(text), _LAST_POST_S)
 
