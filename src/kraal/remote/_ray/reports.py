@@ -50,7 +50,7 @@ class Reports:
         """
         uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
         error = sys.exception() or uncaught
-        text = describe(error) if isinstance(error, Exception) else ""
+        text = hide_secrets(describe(error)) if isinstance(error, Exception) else ""
         if self._gate.lost is None and not isinstance(error, KeyboardInterrupt):
             self._board.post(board.ENDING + self._job_id, board.shortened(text), _LAST_POST_S)
 
