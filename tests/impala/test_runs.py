@@ -64,7 +64,10 @@ def test_a_non_finite_loss_stops_the_run_with_the_cause(tmp_path):
     message = r"(is inf|is nan|not finite).*checkpoints are untouched"
     with inline_engine(), pytest.raises(RunError, match=message):
         train_here(
-            run_dir=tmp_path, env_name="tests.probes:HugeReward", actor_num=1, scale_rewards=False
+            run_dir=tmp_path,
+            env_name="CartPole-v1",
+            actor_num=1,
+            vf_loss_coeff=1e300,
         )
     assert saved_steps(tmp_path) == 0
 

@@ -73,7 +73,8 @@ def test_environments_that_cannot_be_restored_are_named(tmp_path, capsys):
     [
         ("--env_name tests.probes:Raises-v0", r"(?s)3 times in a row.*the simulator broke"),
         ("--env_name tests.probes:NanObs-v0", "In actor 0, .* at its step 3 .* NaN"),
-        ("--env_name tests.probes:HugeReward-v0 --scale_rewards false", "The loss is (inf|nan)"),
+        ("--env_name tests.probes:HugeReward-v0 --scale_rewards false", "would overflow"),
+        ("--algorithm tests.training.diverging:Ppo", "The loss is inf"),
         ("--actor_num 1 --env_num 1 --sample_batch_steps 1", "a rollout of one step"),
         ("--env_num 60000 --sample_batch_steps 1e9", "largest part is for a rollout"),
     ],

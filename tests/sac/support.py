@@ -82,11 +82,5 @@ class Lopsided(Probe):
         return 0.0, False, False
 
 
-class Jackpot(Probe):
-    def outcome(self, action):
-        return 1e30, False, False
-
-
 gymnasium.register("Lopsided-v0", Lopsided)
 gymnasium.register("Unbounded-v0", Lopsided, kwargs={"high": (1, np.inf)})
-gymnasium.register("Jackpot-v0", Jackpot, kwargs={"continuous": True})

@@ -177,7 +177,7 @@ def test_a_loss_that_is_not_finite_stops_the_run(inline, tmp_path):
     with pytest.raises(
         RunError, match=r"loss is inf \(critic_loss\).*scale the environment's rewards"
     ):
-        run(tmp_path, env_name="tests.sac.support:Jackpot-v0", learning_starts=0)
+        run(tmp_path, algorithm="tests.training.diverging:Sac", learning_starts=0)
 
 
 @pytest.mark.parametrize(
