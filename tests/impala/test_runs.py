@@ -60,7 +60,8 @@ def test_cartpole_learns_through_fifty_actor_kills_and_leaves_nothing(tmp_path, 
     assert "memfd:kraal" not in Path("/proc/self/maps").read_text()
 
 
-def test_a_non_finite_loss_stops_the_run_with_the_cause(tmp_path):
+def test_a_non_finite_loss_stops_the_run_with_the_cause(tmp_path, monkeypatch):
+    monkeypatch.setattr("kraal.envs._gymnasium.LARGEST_USUAL", np.inf)  # lets the reward through
     message = r"(is inf|is nan|not finite).*checkpoints are untouched"
     with inline_engine(), pytest.raises(RunError, match=message):
         train_here(

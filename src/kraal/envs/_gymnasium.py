@@ -193,9 +193,9 @@ class GymnasiumEnvs:
                 row = index * rows + place
                 write(row, obs, False)
                 if not -largest <= reward <= largest:
-                    raise EnvOutputError(
-                        f"the reward {reward:g}, which would overflow in learning, where the "
-                        f"limit is {largest:.0e}"
+                    raise UnusableOutputError(
+                        f"the reward {reward:g}, which would overflow in learning. Keep its size "
+                        f"below {largest:.0e}, by rescaling or clipping it"
                     )
                 rewards[row] = reward
                 if masked:
