@@ -29,7 +29,8 @@ from kraal.training.footprint import Need, require_room
 from kraal.training.own_code import SETTINGS, HeldCode, OwnCode
 from kraal.training.recipe import Recipe
 
-ENV_SETTINGS = {field.name for field in fields(EnvOptions)}
+# Those that may change an environment's spaces.
+ENV_SETTINGS = {field.name for field in fields(EnvOptions)} - {"scale_rewards"}
 
 
 class Resolved(NamedTuple):
