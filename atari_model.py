@@ -82,8 +82,8 @@ class AtariModel(parl.Model):
 
 def make_model(config: Mapping[str, Any], spaces: Spaces, encoder: Any = None) -> Any:
     """Actors, the learner, evaluation and export all get their model from here."""
-    if config["core"] or encoder is not None or spaces.parts:
-        # For a memory, masks or several parts, Kraal's network goes around the trunks above.
+    if config["core"] or encoder is not None or spaces.parts or spaces.critic_obs:
+        # For a memory, masks or parts by name, Kraal's network goes around the trunks above.
         from parl.core.torch.actor_critic import ActorCritic
 
         return ActorCritic(config, spaces, encoder, trunk)

@@ -12,6 +12,7 @@ import torch
 from kraal import load_policy
 from kraal.envs import Spaces
 from kraal.policies import export
+from kraal.policies.forms import Flat
 from kraal.policies.networks import Network
 from kraal.recipes.impala import files
 from kraal.store.folder import POLICY
@@ -166,7 +167,7 @@ def test_an_exported_lstm_follows_the_actor(pong_lstm, tmp_path):
     other = load_policy(folder)._network
     other.model.standardise.mean += 5
     with pytest.raises(RunError, match="differs from the policy"):
-        export.check(graph, other)
+        export.check(graph, Flat(other))
 
 
 def test_an_exported_continuous_policy_gives_the_environments_scale(sac_run):

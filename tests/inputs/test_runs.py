@@ -8,6 +8,7 @@ import kraal
 from kraal.errors import SettingsError
 from kraal.models._ort import cpu_session
 from kraal.policies import export
+from kraal.policies.forms import Flat
 from kraal.recipes import find_recipe
 from kraal.training.resolve import resolve_arguments
 from tests.inputs.envs import LOCAL, Cue, Named, Scripted
@@ -86,7 +87,7 @@ def test_an_export_keeps_small_constants_and_is_checked_on_zeros(tmp_path, monke
 
     with monkeypatch.context() as patch:  # a graph that has lost the constant
         patch.setattr(UnitLength, "forward", lambda self, obs: obs / obs.abs())
-        broken = export.convert(policy._network)
-    monkeypatch.setattr(export, "convert", lambda network: broken)
+        broken = export.convert(Flat(policy._network))
+    monkeypatch.setattr(export, "convert", lambda *given: broken)
     with pytest.raises(kraal.RunError, match="differs"):
         policy.export(path)

@@ -5,6 +5,7 @@ With `batch_norm` it is CrossQ's (Bhatt et al. 2024, arXiv:1902.05605), which ha
 
 import copy
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -70,16 +71,17 @@ class Sac(Algorithm):
     """Soft actor-critic. Subclass it, and override `critic_loss` or `policy_loss`.
 
     The critics alone train an encoder, and the policy reads its features, as in DrQ-v2.
+    With `critic_obs`, the policy and the critics each train an encoder of their own.
 
     Attributes:
         network: The policy, with any encoder in it.
         critics: From features and actions to the two critics' values, [2, N].
         settings: The run's settings.
-        features: The encoder's features [N, network.width]. They have gradients after
+        features: What the critics read, [N, network.width]. They have gradients after
             `critic_loss`, and none in `policy_loss`, which follows it on the same batch.
     """
 
-    BUILT_IN = ("network", "critics", "targets", "log_alpha")
+    BUILT_IN = ("network", "critics", "critic_trunk", "targets", "log_alpha")
 
     features: Tensor
     _entropy: Tensor | None
@@ -90,6 +92,8 @@ class Sac(Algorithm):
         width = settings.critic_size or settings.hidden_size
         sizes = [network.width + network.act_dim] + [width] * settings.hidden_layers
         self.critics = Critics(sizes, batch_norm=settings.batch_norm)
+        self._asymmetric = network.hide is not None
+        self.critic_trunk = copy.deepcopy(network.trunk) if self._asymmetric else None
         self.targets = None
         if not settings.batch_norm:
             self.targets = copy.deepcopy(self.critics).requires_grad_(False)
@@ -103,9 +107,11 @@ class Sac(Algorithm):
         settings, network, own = self.settings, self.network, self.own_parameters()
         for critics in filter(None, (self.critics, self.targets)):
             critics.bfloat16_inside = uses_bfloat16(settings.precision, device)
-        encoder = [] if network.trunk is None else network.trunk.parameters()
+        trunk = self._critics_trunk()
+        encoder = [] if trunk is None else trunk.parameters()
+        policy = network if self._asymmetric else network.layers
         self._trained: dict[str, list[Tensor]] = {
-            "policy": [*network.layers.parameters(), *own],
+            "policy": [*policy.parameters(), *own],
             "critics": [*self.critics.parameters(), *encoder, *own],
             "log_alpha": [self.log_alpha],
         }
@@ -125,16 +131,16 @@ class Sac(Algorithm):
     def critic_loss(self, batch: Batch) -> tuple[Tensor, Figures]:
         """Return what the critics and the encoder minimise, and figures that become metrics."""
         features, next_features = batch.obs, batch.next_obs
-        if (trunk := self.network.trunk) is not None:
+        if (trunk := self._critics_trunk()) is not None:
             with torch.no_grad():
-                next_features = self.network.features(next_features)
+                next_features = trunk(self.network.standardise(next_features))
             with mode(trunk, training=True):
-                features = self.network.features(features)
+                features = trunk(self.network.standardise(features))
         elif self._standardises:
-            features, next_features = map(self.network.features, (features, next_features))
+            features, next_features = map(self.network.standardise, (features, next_features))
         self.features = features
         with torch.inference_mode():
-            next_actions, log_probs = self._act(next_features)
+            next_actions, log_probs = self._act(batch.next_obs, next_features)
         if self.targets is None:  # one batch, so that both halves have the same statistics
             both = torch.cat([features, next_features]), torch.cat([batch.actions, next_actions])
             with mode(self.critics, training=True):
@@ -150,7 +156,8 @@ class Sac(Algorithm):
 
     def policy_loss(self, batch: Batch) -> tuple[Tensor, Figures]:
         """Return what the policy minimises, and figures that become metrics."""
-        actions, log_probs = self._act(self.features)
+        with mode(self.network, training=True) if self._asymmetric else nullcontext():
+            actions, log_probs = self._act(batch.obs, self.features)
         values = self.critics(self.features, actions).min(dim=0).values
         self._entropy = -log_probs.detach().mean()
         return (self._alpha * log_probs - values).mean(), {"entropy": self._entropy}
@@ -182,7 +189,7 @@ class Sac(Algorithm):
         self._descend("policy", loss, rates.policy)
         if settings.tune_alpha:
             if self._entropy is None:  # a subclass's own loss did not measure it
-                self._entropy = -self._act(self.features)[1].detach().mean()
+                self._entropy = -self._act(batch.obs, self.features)[1].detach().mean()
             usual = -self.network.act_dim
             wanted = usual if settings.target_entropy is None else settings.target_entropy
             self._descend("log_alpha", self.log_alpha * (self._entropy - wanted), rates.critic)
@@ -197,7 +204,11 @@ class Sac(Algorithm):
         with torch.no_grad():
             self._rules[name].step(gradients, lr)
 
-    def _act(self, features: Tensor) -> tuple[Tensor, Tensor]:
+    def _critics_trunk(self) -> nn.Module | None:
+        return self.critic_trunk if self._asymmetric else self.network.trunk
+
+    def _act(self, obs: Tensor, critics_features: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.network.features(obs) if self._asymmetric else critics_features
         distribution = self.network.action_head.distribution(self.network.outputs(features))
         if self._captured:  # a graph renews only the random numbers of its own device
             return distribution.rsample(torch.randn_like(distribution.mean))
@@ -205,7 +216,12 @@ class Sac(Algorithm):
         return distribution.rsample(torch.as_tensor(noise, device=features.device))
 
     def _networks(self) -> dict[str, nn.Module]:
-        networks = {"policy": self.network, "critics": self.critics, "targets": self.targets}
+        networks = {
+            "policy": self.network,
+            "critics": self.critics,
+            "critic_trunk": self.critic_trunk,
+            "targets": self.targets,
+        }
         return {name: each for name, each in networks.items() if each is not None}
 
     def get_state(self) -> StateDict:

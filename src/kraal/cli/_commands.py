@@ -79,6 +79,7 @@ main.add_command(plot)
 @main.command()
 @_options.run_dir
 @click.option("--output", "-o", type=UserPath(), metavar="FILE", help="By default DIR/policy.onnx.")
+@click.option("--named", is_flag=True, help="An input for each key, in the environment's own form.")
 @_options.best
 @_options.app
 @_options.encoder
@@ -86,6 +87,7 @@ main.add_command(plot)
 def export(
     run_dir: Path,
     output: Path | None,
+    named: bool,
     best: bool,
     app: Path | None,
     encoder: str | None,
@@ -97,7 +99,7 @@ def export(
     output = output or run_dir / "policy.onnx"
     with one_line_errors():
         policy = kraal.load_policy(run_dir, app, best, encoder=encoder, core=core)
-        difference = policy.export(output)
+        difference = policy.export(output, named=named)
     echo(f"Wrote {printable(output)}. Its outputs are within {difference:.1e} of the policy's.")
     session = cpu_session(output.read_bytes())
     for title, values in (("Inputs", session.get_inputs()), ("Outputs", session.get_outputs())):

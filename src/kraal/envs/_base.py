@@ -44,6 +44,7 @@ class EnvOptions:
 
     encoding: int = 2  # 1 reads spaces as run folders of format 1 do
     obs_kind: Kind | Mapping[str, Kind] | None = None
+    critic_obs: Sequence[str] = ()
     action_masks: bool = True
     raw_obs: bool = False  # an encoder of the user's reads the observations
     known_spaces: Spaces | None = None  # kinds and masks as `describe` found them before

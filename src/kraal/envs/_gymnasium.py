@@ -18,6 +18,7 @@ from kraal.envs._encoding import Encoding
 from kraal.envs._episodes import CONTINUED, pieces_of
 from kraal.envs._nests import to_json
 from kraal.envs._observations import LARGEST_FLOAT32, LARGEST_USUAL, Observations, Watcher
+from kraal.envs._places import under
 from kraal.envs._spaces import MaskSource, Precision, Spaces
 
 log = logging.getLogger("kraal")
@@ -132,6 +133,7 @@ class GymnasiumEnvs:
             parts=observations.parts,
             raw=options.raw_obs,
             precision=precision,
+            critic_obs=under(options.critic_obs, kinds),
             lenient=options.lenient,
             observation_space=to_json(space),
             action_space=to_json(copy.action_space),

@@ -134,7 +134,8 @@ def explain(described: Spaces) -> list[str]:
         how = "goes to your encoder as it is" if described.raw else f"is read as {reading}"
         lines.append(
             f"The observation{f' {name!r}' if name else ''} ({what}) "
-            f"{'is left out' if kind == 'ignore' else how}."
+            f"{'is left out' if kind == 'ignore' else how}"
+            f"{', for the values alone' if name in described.critic_obs else ''}."
         )
     factors, count = described.factors, described.continuous_dim
     noun = "value" if count == 1 else "values"

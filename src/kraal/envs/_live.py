@@ -16,6 +16,7 @@ from kraal.envs._kinds import MASK_SOURCES, value_at
 from kraal.envs._make import find_encoding
 from kraal.envs._nests import from_json, leaves
 from kraal.envs._observations import Observations
+from kraal.envs._places import without_keys
 from kraal.envs._spaces import Spaces
 
 # From an agent, its encoded observation and its last reward, to an action. Both are batches of 1.
@@ -29,6 +30,7 @@ class LiveEnv:
         assert described.observation_space is not None and described.action_space is not None
         self._spaces, self._options = described, options
         self._observation_space = from_json(described.observation_space)
+        self._needed_space = without_keys(self._observation_space, described.critic_obs)
         self._action_space = from_json(described.action_space)
         encoding = find_encoding(options.encoding)
         self._actions = encoding.actions(self._action_space)
@@ -42,7 +44,7 @@ class LiveEnv:
 
     def act(self, choose: Choose, obs: object, info: Info | None, reward: Any, mask: Any) -> object:
         """Act for one agent, for a team by name, or for the rows of a vector environment."""
-        space = self._observation_space
+        space = self._needed_space
         if isinstance(obs, Mapping) and not (
             isinstance(space, spaces.Dict) and obs.keys() >= space.keys()
         ):
@@ -64,7 +66,7 @@ class LiveEnv:
 
     def _is_batch(self, obs: object) -> bool:
         """Whether it has one more axis, in front. A lone environment's spare axis of 1 is none."""
-        parts = [pair for pair in leaves(self._observation_space) if pair[1].shape is not None]
+        parts = [pair for pair in leaves(self._needed_space) if pair[1].shape is not None]
         if not parts or self._spaces.atari:  # a colour screen has one more axis than a grey one
             return self._spaces.atari and np.asarray(obs).ndim == 4
         path, leaf = parts[0]
@@ -82,7 +84,7 @@ class LiveEnv:
         rewards: Sequence[float] | None,
         masks: Sequence[object] | None,
     ) -> object:
-        rows = obs if self._spaces.atari else iterate(batch_space(self._observation_space), obs)
+        rows = obs if self._spaces.atari else iterate(batch_space(self._needed_space), obs)
         actions = [
             self._act(
                 choose,
@@ -120,6 +122,7 @@ class LiveEnv:
             mask_size=sum(described.factors) if described.masked else 0,
             precision=described.precision,
             lenient=described.lenient,
+            absent=described.critic_obs,
         )
         try:
             rows.write(0, obs, first)

@@ -147,6 +147,7 @@ class Observations:
         standardised: bool = True,
         constant: Collection[str] = (),  # ignored parts, by name, whose text must never change
         lenient: bool = False,
+        absent: Collection[str] = (),  # parts, by name, that are not given and stay zeros
     ) -> None:
         parts: list[Part] = []
         places: list[tuple[_Reader, int, slice]] = []  # a reader, its part, and its columns there
@@ -191,6 +192,7 @@ class Observations:
         self._places = [
             (reader, arrays[part] if columns == slice(None) else arrays[part][:, columns])
             for reader, part, columns in places
+            if name_of(reader.path) not in absent
         ]
         self._space = space
         # An array of this shape is a row as it stands.

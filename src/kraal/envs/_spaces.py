@@ -64,6 +64,7 @@ class Spaces:
     parts: tuple[Part, ...] = ()  # unless an observation is one vector or one stack of pictures
     raw: bool = False  # the parts are the environment's own arrays, for an encoder of the user's
     precision: Precision = field(default="usual", compare=False, repr=False)
+    critic_obs: tuple[str, ...] = field(default=(), repr=False)  # leaves that the policy never sees
     # The run began when text that changes, late masks and the like were let pass. They still are.
     lenient: bool = field(default=False, compare=False, repr=False)
 
@@ -157,7 +158,10 @@ def differences(before: Spaces, now: Spaces) -> str:
     def action_parts(spaces: Spaces) -> str:
         return ", ".join(outline(spaces.action_space).values())
 
-    aspects = {"observations": observation, "actions": action}
+    def critics_keys(spaces: Spaces) -> str:
+        return str(list(spaces.critic_obs))
+
+    aspects = {"observations": observation, "actions": action, "the critic_obs": critics_keys}
     if before.kinds and now.kinds:  # parts of the same total size may still have changed places
         aspects["the observation's parts"] = observation_parts
         if action(before) == action(now):

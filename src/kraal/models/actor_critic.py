@@ -10,6 +10,7 @@ from kraal.envs import Part, Spaces
 from kraal.models import encoders
 from kraal.models.convolutions import Design
 from kraal.models.distributions import ActionHead
+from kraal.models.hiding import Hide
 from kraal.models.layers import Dense, parameter
 from kraal.models.memory import History, Memory
 
@@ -76,9 +77,10 @@ class ActorCritic(nn.Module):
         self.spaces, self._masked = spaces, spaces.masked
         self.bfloat16_trunk = False
         self.standardise = encoders.make_normaliser(spaces, normalise)
+        self.hide = Hide(spaces) if spaces.critic_obs else None
         self.trunk, self.width = trunk()
         # Value errors would swamp a shared trunk, so only convolutions are dear enough to share.
-        self.value_trunk = None if spaces.pixels else trunk()[0]
+        self.value_trunk = None if spaces.pixels and not spaces.critic_obs else trunk()[0]
         self.memory = None
         if options.core is not None:
             last_action, last_reward = options.lstm_last_action, options.lstm_last_reward
@@ -162,6 +164,7 @@ class ActorCritic(nn.Module):
         return self._values(inputs, final_features, recalled[times + 1, each])
 
     def _encode(self, inputs: object) -> Tensor:
+        inputs = inputs if self.hide is None else self.hide(inputs)
         if not self.bfloat16_trunk:
             return self.trunk(inputs)
         # A CUDA graph would go on using cached casts of old weights.
@@ -172,7 +175,6 @@ class ActorCritic(nn.Module):
     def _values(self, inputs: object, features: Tensor, recalled: Tensor | None) -> Tensor:
         if self.value_trunk is not None:
             features = self.value_trunk(inputs)
-            recalled = None if recalled is None else recalled.detach()
         return self.value_head(features if recalled is None else features + recalled).reshape(-1)
 
     def _outputs(self, features: Tensor, obs: Tensor) -> Tensor:

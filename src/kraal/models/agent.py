@@ -35,7 +35,7 @@ class NetworkAgent:
         wide = any("float64" in str(each.dtype) for each in network.buffers())
         continuous = getattr(self._head, "continuous_dim", 1) > 0
         plain = self._ops.NAME == "torch" and self._memory is None and one_input and not continuous
-        self._wants_onnx = onnx and plain and not wide
+        self._wants_onnx = onnx and plain and not wide and getattr(network, "hide", None) is None
         self._onnx: OnnxPolicy | None = None
 
     def refresh(self) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from kraal.envs import Part, Spaces
 from kraal.models import encoders
 from kraal.models.distributions import SquashedHead
+from kraal.models.hiding import Hide
 
 
 class SquashedPolicy(nn.Module):
@@ -25,6 +26,7 @@ class SquashedPolicy(nn.Module):
             return encoders.convolutional(part.shape, width, "small", layer_norm=True)
 
         self.standardise = encoders.make_normaliser(spaces, standardise=False)
+        self.hide = Hide(spaces) if spaces.critic_obs else None
         self.trunk: nn.Module | None = None
         if encoder is not None or spaces.pixels:
             self.trunk, self.width = encoders.make_trunk(spaces, width, trunk_for, encoder)
@@ -38,6 +40,7 @@ class SquashedPolicy(nn.Module):
 
     def features(self, obs: Tensor) -> Tensor:  # [N, ...] -> [N, width]
         inputs = self.standardise(obs)
+        inputs = inputs if self.hide is None else self.hide(inputs)
         return inputs if self.trunk is None else self.trunk(inputs)
 
     def outputs(self, features: Tensor) -> Tensor:  # [N, width] -> [N, 2 * A]

@@ -87,8 +87,11 @@ class QPolicy:
         output = self.forward(obs, neighbours, state)
         return output.act(output.q.argmax(axis=1))
 
-    def export(self, path: str | PathLike[str]) -> float:
-        """Write `act` to an `.onnx` file, and return the largest difference that a check found."""
+    def export(self, path: str | PathLike[str], *, named: bool = False) -> float:
+        """Write `act` to an `.onnx` file, and return the largest difference that a check found.
+
+        Its inputs are those of `act`, by name, so `named` changes nothing.
+        """
         from kraal.pathfinding.export import to_onnx  # it imports ONNX Runtime
 
         with writing(Path(path).expanduser(), [".onnx"]) as partial:

@@ -1,9 +1,10 @@
 """A policy as an ONNX graph, checked against the network that it came from."""
 
 import io
+import json
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from kraal.errors import RunError
 from kraal.models._ort import cpu_session
 from kraal.models.distributions import FORBIDDEN
 from kraal.models.layers import Standardise
+from kraal.policies.forms import Flat, Form, Named
 from kraal.policies.networks import Network
 
 OPSET = 18
@@ -22,42 +24,59 @@ CHECKED_BATCH_SIZES = (1, 2, 33)
 TOLERANCE = 1e-3  # of an output's largest value, or of 1; float32 sums differ between runtimes
 
 
-def export(network: Network, path: Path, observations: np.ndarray | None = None) -> float:
+def export(form: Flat | Named, path: Path, observations: np.ndarray | None = None) -> float:
     """Write the graph, and return the largest relative difference that the check found."""
-    graph = convert(network)
-    difference = check(graph, network, observations)
+    notes = {"kraal.layout": json.dumps(form.layout)} if isinstance(form, Flat) else {}
+    graph = convert(form.eval(), notes)
+    difference = check(graph, form, observations)
     path.write_bytes(graph)
     return difference
 
 
-def convert(network: Any) -> bytes:
+def convert(network: Any, notes: Mapping[str, str] | None = None) -> bytes:
     """`network` is a module with `blank_inputs(count)`, and the names of its `outputs`."""
     inputs = network.blank_inputs(3)  # a size of 1 would be taken for a constant
-    batch = torch.export.Dim("batch")
     try:
-        with _quiet():
-            program = torch.onnx.export(
-                network,
-                tuple(map(torch.from_numpy, inputs.values())),
-                input_names=list(inputs),
-                output_names=network.outputs,
-                dynamic_shapes=(tuple({0: batch} for _ in inputs),),
-                opset_version=OPSET,
-                dynamo=True,
-                optimize=False,  # it takes a constant such as 1e-8 for 0, and drops it
-                verbose=False,
-            )
-    except torch.onnx.OnnxExporterError as error:
+        program = _trace(network, inputs, strict=False)
+        if isinstance(program.model.graph.inputs[0].shape[0], int):
+            program = _trace(network, inputs, strict=True)  # slower, but it follows len(x)
+    except Exception as error:  # PyTorch's tracers have many kinds
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise RunError(
             f"The model cannot be expressed in ONNX ({cause}). Use only tensor operations in it, "
-            "with no branches on their values, or act through kraal.load_policy."
+            "with no branches on their values or on the batch's size, or act through "
+            "kraal.load_policy."
         ) from error
-    assert program is not None
+    for step in program.model.graph.all_nodes():
+        for result in step.outputs:
+            if result.name in inputs:  # a key may be named like an operation, as "view" is
+                result.name = f"{result.name} (inner)"
     model = program.model_proto
     for node in model.graph.node:
         del node.metadata_props[:]  # tracebacks, with this machine's paths
+    for key, value in (notes or {}).items():
+        model.metadata_props.add(key=key, value=value)
     return bytes(model.SerializeToString())
+
+
+def _trace(network: Any, inputs: Mapping[str, np.ndarray], strict: bool) -> Any:
+    tensors, batch = tuple(map(torch.from_numpy, inputs.values())), torch.export.Dim("batch")
+    shapes = (tuple({0: batch} for _ in inputs),)
+    with _quiet():
+        traced = network
+        if strict:
+            traced = torch.export.export(network, tensors, dynamic_shapes=shapes, strict=True)
+        return torch.onnx.export(
+            traced,
+            tensors,
+            input_names=list(inputs),
+            output_names=network.outputs,
+            dynamic_shapes=shapes,
+            opset_version=OPSET,
+            dynamo=True,
+            optimize=False,  # it takes a constant such as 1e-8 for 0, and drops it
+            verbose=False,
+        )
 
 
 @contextmanager
@@ -72,15 +91,15 @@ def _quiet() -> Iterator[None]:
         logging.disable(level)
 
 
-def check(graph: bytes, network: Network, observations: np.ndarray | None = None) -> float:
+def check(graph: bytes, form: Form, observations: np.ndarray | None = None) -> float:
     """`observations` are encoded ones from the environment, if that is at hand."""
-    session, worst = cpu_session(graph), 0.0
-    for inputs in _checked_inputs(network, observations):
-        expected = network.run(inputs)
-        found = dict(zip(network.outputs, session.run(network.outputs, inputs), strict=True))
-        for name, values in expected.items():
-            compared = _comparable(network, name, values)
-            worst = max(worst, require_close(name, found[name][compared], values[compared]))
+    session, network, worst = cpu_session(graph), form.network, 0.0
+    for inputs in map(form.like, _checked_inputs(network, observations)):
+        results = form.run(inputs).values(), session.run(form.outputs, inputs)
+        # Stacked frames come last and are left out, since a level of light may round either way.
+        for name, expected, found in zip(network.outputs, *results, strict=False):
+            compared = _comparable(network, name, expected)
+            worst = max(worst, require_close(name, found[compared], expected[compared]))
     return worst
 
 

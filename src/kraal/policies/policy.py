@@ -15,6 +15,7 @@ from kraal.envs._live import LiveEnv
 from kraal.envs._spaces import differences
 from kraal.envs._survey import sample_observations
 from kraal.errors import RunError
+from kraal.policies.forms import Flat, Named
 from kraal.policies.networks import Network
 from kraal.policies.output import writing
 
@@ -66,8 +67,7 @@ class Policy:
             rng: Draw the action with this, as in training, in place of the likeliest.
         """
         if self._live is None:
-            described = self.spaces if self.spaces.kinds else describe(self._env_options())
-            self._live = LiveEnv(described, EnvOptions.from_config(self.config))
+            self._live = LiveEnv(self._described(), EnvOptions.from_config(self.config))
 
         def choose(agent: Hashable, row: np.ndarray, earned: Any) -> np.ndarray:
             outputs = self._step((agent,), row, earned, False, rng)
@@ -89,16 +89,29 @@ class Policy:
         if self._live is not None:
             self._live.reset(keys)
 
-    def export(self, path: str | PathLike[str]) -> float:
+    def export(self, path: str | PathLike[str], *, named: bool = False) -> float:
         """Write the policy to an `.onnx` file, once ONNX Runtime has given the same outputs.
+
+        Args:
+            path: The file.
+            named: Take an input for each key of the observation, in the environment's own form.
+                Otherwise vectors are joined into one input, whose layout is printed and stored.
 
         Returns:
             The largest relative difference between the two.
         """
         from kraal.policies.export import export  # it imports ONNX Runtime
 
+        form = Named(self._network, self._described()) if named else Flat(self._network)
         with writing(user_path(path), [".onnx"]) as partial:
-            return export(self._network, partial, self._real_observations())
+            difference = export(form, partial, self._real_observations())
+        if isinstance(form, Flat) and (lines := form.explain()):
+            print(*lines, sep="\n")
+        return difference
+
+    def _described(self) -> Spaces:
+        """A run folder of format 1 does not hold the environment's own spaces."""
+        return self.spaces if self.spaces.kinds else describe(self._env_options())
 
     def _real_observations(self) -> np.ndarray | None:
         """Return encoded observations from random play, or None if the environment is not here."""

@@ -8,6 +8,7 @@ from pydantic import Field
 from kraal._names import is_own_encoder
 from kraal._types import Config
 from kraal.envs import Spaces
+from kraal.envs._places import under
 from kraal.learning.schedules import Schedule
 from kraal.settings.code import Code, Pieces, code_or, schedule
 from kraal.settings.run import Problem, RunSettings
@@ -23,6 +24,19 @@ DECAY_SHARES = {"lr_decay_steps": 1.0, "entropy_decay_steps": 0.25}
 def _own_rate(optimizer: object) -> float | None:
     """Return the rate in a `functools.partial`, which the run's own would otherwise replace."""
     return getattr(getattr(optimizer, "value", None), "keywords", {}).get("lr")
+
+
+def _unfit_critic_obs(keys: list[str], spaces: Spaces) -> str | None:
+    read = [name for name, kind in spaces.kinds.items() if name and kind != "ignore"]
+    if not read:
+        return "the observation has no keys. Make it a Dict, with a key for what only values see"
+    if unknown := [key for key in keys if not under([key], read)]:
+        return f"{unknown[0]!r} is none of the keys that are read, which are {read}"
+    if set(read) <= set(spaces.critic_obs):
+        return "that leaves the policy nothing to see. Leave a key out"
+    if spaces.mask_source == "observation" and under(["action_mask"], spaces.critic_obs):
+        return "the policy obeys action_mask, and so needs it. Leave that key out"
+    return None
 
 
 class EpisodeSettings(RunSettings):
@@ -44,6 +58,8 @@ class AlgorithmSettings(RunSettings):
 
     algorithm: Annotated[Code | None, code_or(None)] = None
     """Your own subclass of the recipe's class in kraal.algorithms, as module:name."""
+    critic_obs: list[str] = Field([])
+    """Keys of the observation that only the values see, and that acting does not need."""
     cuda_graphs: bool | None = None
     """On a GPU, launch an update's kernels all at once. none: unless it runs code of your own."""
 
@@ -64,6 +80,8 @@ class AlgorithmSettings(RunSettings):
         key = "policy_lr" if hasattr(self, "policy_lr") else "lr"
         if rate is not None and getattr(self, key) != rate:
             yield Problem((key, "optimizer"), f"the optimizer has lr={rate} too. Leave one out")
+        if self.critic_obs and spaces and (remedy := _unfit_critic_obs(self.critic_obs, spaces)):
+            yield Problem(("critic_obs",), remedy)
 
     def captures_graphs(self, device: str) -> bool:
         """A graph repeats kernels and no Python, so it would freeze a schedule in the user's."""

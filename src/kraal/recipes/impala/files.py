@@ -23,7 +23,7 @@ FILES = ("train.py", MODEL, "actor.py", "atari_agent.py", "impala_config.py", "l
 # The digests of the files as Kraal ships them. In a checkout, the files themselves may be edited.
 # The config is left out, since a run's config.json holds its values.
 SHIPPED = {
-    MODEL: "18ba532741d292db",
+    MODEL: "4cd2d0a9e8ebc608",
     "actor.py": "50cdb825f755fcfe",
     "atari_agent.py": "9ea3b980ddd3f30d",
     "learner.py": "8080f908c5c61f03",

@@ -11,6 +11,7 @@ from kraal._environ import environ
 from kraal._turns import spare_numbers
 from kraal._types import Config
 from kraal.envs import Spaces
+from kraal.errors import SettingsError
 from kraal.models.encoders import Encoder
 from kraal.models.probe import probe, same_probe
 from kraal.recipes.impala import files
@@ -45,8 +46,8 @@ class ApplicationSettings(ImpalaSettings):
             yield Problem((key,), f"that would bypass {file}. Use it with: kraal train impala")
         if self.framework == "paddle":
             remedy = "that needs PyTorch. Add --framework torch"
-            for key in ("encoder", "core"):
-                if getattr(self, key) is not None:
+            for key in ("encoder", "core", "critic_obs"):
+                if getattr(self, key):
                     yield Problem((key, "framework"), remedy)
             if isinstance(self.optimizer, Code):
                 yield Problem(("optimizer", "framework"), remedy)
@@ -89,6 +90,12 @@ def application(
         with environ("PARL_BACKEND", settings.framework), spare_numbers():
             own = make_model(settings.model_dump(), spaces, encoder)
             kraals = make_network(settings, spaces, encoder)
+        for key, module in (("core", "memory"), ("critic_obs", "hide")):
+            if getattr(settings, key) and getattr(own, module, None) is None:
+                raise SettingsError(
+                    f"{key} is set, and the model from {files.MODEL} would ignore it. Let "
+                    "make_model return Kraal's ActorCritic for it, or leave it out"
+                )
         found = probe(own, spaces)
         # The order counts too, since a checkpoint lists the optimiser's state in it.
         same = _layout(own) == _layout(kraals) and same_probe(found, probe(kraals, spaces))
