@@ -3,7 +3,7 @@
     python benchmarks/scores.py [--seeds 0 1 2] [--out FOLDER] TASK ...
 
 They depend on steps and not on time, so the machine may be busy. The run folders are kept, for
-`kraal plot` and `kraal compare`. Beyond Kraal's extras, the tasks need box2d and minigrid.
+`kraal plot` and `kraal compare`. Beyond Kraal's extras, the tasks need box2d, minigrid and popgym.
 """
 
 import argparse
@@ -73,6 +73,8 @@ TASKS = {
     "pendulum-impala": Task("impala", "Pendulum-v1", 300_000, -250),
     "lander-ppo": Task("ppo", "LunarLander-v3", 500_000, 200),
     "doorkey-ppo": Task("ppo", "minigrid:MiniGrid-DoorKey-5x5-v0", 100_000, 0.9),
+    "repeat-ppo": Task("ppo", "popgym:popgym-RepeatPreviousEasy-v0", 200_000, 0.8, {"lstm": True}),
+    "repeat-plain": Task("ppo", "popgym:popgym-RepeatPreviousEasy-v0", 200_000, 0.8),
     "spread-ppo": Task("ppo", simple_spread, 300_000, -20),
     "connect-ppo": Task("ppo", ConnectFour, 50_000, 0.9),
     "cheetah-ppo": Task("ppo", "HalfCheetah-v5", 300_000, 3300),

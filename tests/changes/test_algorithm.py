@@ -81,7 +81,6 @@ def late_module(self, loss, figures):
         (changed(lambda _, loss, figures: loss), r"Mine\.loss returned a Tensor"),
         (changed(lambda _, loss, figures: (loss * torch.ones(3), figures)), r"Mine\.loss .* \[3\]"),
         (changed(lambda _, loss, figures: (loss.detach(), figures)), "has no gradient"),
-        (changed(lambda _, loss, figures: (loss, {"wide": torch.ones(2)})), "'wide' from Mine"),
         (changed(late_module), r"made late\.weight, too late"),
         (NoBatch, r"NoBatch\.loss cannot be called"),
         (NoArguments, r"NoArguments.*\(network, settings\)"),

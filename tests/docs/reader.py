@@ -18,7 +18,7 @@ from kraal import api, remote
 from kraal._lazy import installed
 from kraal.cli import main
 from kraal.policies.evaluation import Evaluation
-from kraal.recipes import application
+from kraal.recipes.impala import files
 from kraal.training import loop
 from tests.docs.pages import ROOT, blocks, commands, file_name
 from tests.experiments.support import train_trials_inline
@@ -113,7 +113,7 @@ def _run_command(words):
         elif words[:2] == ["python", "train.py"]:
             home = Path.cwd() if Path("train.py").exists() else ROOT
             sys.argv = words[1:]
-            with application.importing_from(home):
+            with files.importing_from(home):
                 runpy.run_path(str(home / "train.py"), run_name="__main__")
     except SystemExit as ending:
         assert not ending.code, f"{line} exited with {ending.code}"
