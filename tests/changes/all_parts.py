@@ -37,7 +37,7 @@ def curriculum(progress):
     progress.envs.set_attr("level", level + 1)
     progress.record(level=level)
     if level == 2:
-        progress.checkpoint()
+        progress.save()
 
 
 if __name__ == "__main__":

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import kraal
 from kraal.store.checkpoints import Checkpoints
 from kraal.store.folder import read_policy
+from kraal.store.history import read_history
 
 
 def script(*arguments):
@@ -28,5 +28,5 @@ def test_a_killed_run_resumes_to_the_same_weights(recipe, tmp_path):
     assert script(recipe, broken) == 0
 
     np.testing.assert_equal(read_policy(broken), read_policy(whole))
-    levels = [kraal.load_run(folder).metrics[-1]["level"] for folder in (whole, broken)]
+    levels = [read_history(folder)[-1]["level"] for folder in (whole, broken)]
     assert levels[0] == levels[1] > 5
