@@ -106,9 +106,9 @@ def test_sync_refuses_a_wrong_target(net):
             model.sync_weights_to(*arguments)
 
 
-def test_a_layer_of_the_other_framework_is_pointed_out(framework, net):
+def test_a_layer_of_the_other_framework_is_refused(framework, net):
     [other] = set(FRAMEWORKS) - {framework}
-    with pytest.warns(UserWarning, match=f"PARL_BACKEND={other}"):
+    with pytest.raises(TypeError, match=f"PARL_BACKEND={other}"):
         net().foreign = library(other).nn.Linear(2, 2)
 
 

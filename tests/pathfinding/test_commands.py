@@ -60,7 +60,7 @@ def test_eval_on_files_takes_successive_rows(run, files):
 
 def test_a_video_and_progress_leave_the_json_alone(run, monkeypatch):
     monkeypatch.setattr(_paths, "NOTICE_INTERVAL_S", 0)
-    monkeypatch.setattr("kraal.cli.policy.load_policy", lambda *_, **__: HeuristicPolicy())
+    monkeypatch.setattr("kraal.load_policy", lambda *_, **__: HeuristicPolicy())
     result = succeed("eval", run, *SMALL, "--episodes", 2, "--json", "--video", run / "a.gif")
     assert "up to 2 of 2, step 1." in result.stderr
     with Image.open(run / "a.gif") as video:

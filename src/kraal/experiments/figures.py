@@ -115,7 +115,7 @@ def draw_folders(
     large, small = list(metrics), list[str]()
     if not metrics:
         names = dict.fromkeys(name for run in runs for name in run.columns.names)
-        large = [name for name in HEADLINES if name == SCORE or name in names]
+        large = [name for name in HEADLINES if name in names] or [SCORE]
         small = [name for name in names if name.endswith("loss")]
     with rc_context(TEXT):
         figure = _draw(group_runs(runs), large, small, TIME if against == "time" else STEPS)

@@ -1,6 +1,5 @@
 """Checks that both frameworks' models make before they change any weight."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,13 +38,12 @@ def paired_parameters(source: Any, target: Any, decay: float) -> list[tuple[Any,
     return [(parameter, targets[name]) for name, parameter in sources.items()]
 
 
-def warn_if_foreign(model: Any, name: str, value: object) -> None:
-    """Warn of a layer from the other framework, which the model would silently not train."""
+def refuse_foreign(model: Any, name: str, value: object) -> None:
+    """A model would neither train nor save a layer of the other framework."""
     if hasattr(type(value), "state_dict") and (
         (theirs := framework_of(value)) not in (None, ours := framework_of(model))
     ):
-        warnings.warn(
-            f"{type(model).__name__} is a {ours} model, so it will not train or save the {theirs} "
-            f"layer {name!r}. Set PARL_BACKEND={theirs}, or subclass parl.core.{theirs}.Model.",
-            stacklevel=3,
+        raise TypeError(
+            f"{type(model).__name__} is a {ours} model, so it cannot train or save the {theirs} "
+            f"layer {name!r}. Set PARL_BACKEND={theirs}, or subclass parl.core.{theirs}.Model."
         )

@@ -35,5 +35,5 @@ class Model(paddle.nn.Layer, ModelBase):
         blend(_weights.paired_parameters(self, target_model, decay), decay)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        _weights.warn_if_foreign(self, name, value)
+        _weights.refuse_foreign(self, name, value)
         super().__setattr__(name, value)
