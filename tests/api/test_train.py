@@ -47,7 +47,7 @@ def test_an_encoder_with_batch_norm_learns_acts_and_starts_another_run(train, re
 
     second = train(recipe, env, total_steps=150, init_from=first.folder, lr=1e-5, **own)
     assert play(second.policy, env()) > 0.85
-    with pytest.raises(kraal.SettingsError, match=r"trunk.0.weight is \(16, 2\) in the run"):
+    with pytest.raises(kraal.SettingsError, match="Give the encoder that it had"):
         train(recipe, env, init_from=first.folder)
 
     with pytest.raises(kraal.SettingsError, match=r"env=\.\.\., encoder=\.\.\."):

@@ -300,6 +300,8 @@ def _spaces_to_start_from(check: Checker, recipe: Recipe, config: Config, spaces
         spaces = recipe.describe({**config, "known_spaces": known})
     if changes := differences(source, spaces):
         remedy = "Use the spaces that it had, with their parts in the same order"
+        if source.raw != spaces.raw:
+            remedy = "Give the encoder that it had" if source.raw else "Leave the encoder out"
         check.reject("init_from", config["init_from"], f"it does not fit: {changes}. {remedy}")
     return spaces
 
