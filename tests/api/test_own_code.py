@@ -346,6 +346,7 @@ def edit(folder, **changes):
     (folder / "config.json").write_text(json.dumps(content))
 
 
+@pytest.mark.slow
 def test_a_strangers_folder_imports_nothing(train, tmp_path, monkeypatch):
     (tmp_path / "theirs.py").write_text("raise SystemExit('it was imported')")
     monkeypatch.syspath_prepend(tmp_path)
@@ -369,6 +370,7 @@ def test_a_strangers_folder_imports_nothing(train, tmp_path, monkeypatch):
         train(resume=mine)
 
 
+@pytest.mark.slow
 def test_ones_own_folder_resumes_when_moved_and_elsewhere_by_its_command(
     train, tmp_path, monkeypatch
 ):

@@ -12,6 +12,7 @@ import kraal
 from tests.api import tasks
 
 
+@pytest.mark.slow
 def test_a_policy_with_local_code_is_exported_and_recorded(train, tmp_path):
     def make():  # it takes no render_mode
         return gymnasium.make("CartPole-v1")

@@ -20,16 +20,17 @@ def until_solved(progress):
 @pytest.mark.parametrize(
     ("recipe", "env"),
     [
-        pytest.param("ppo", tasks.PictureAndVector, marks=pytest.mark.slow),
+        ("ppo", tasks.PictureAndVector),
         ("ppo", tasks.ManyChoices),
         ("ppo", tasks.Mixed),
-        pytest.param("ppo", tasks.FloatGrid, marks=pytest.mark.slow),
+        ("ppo", tasks.FloatGrid),
         ("impala", tasks.PictureAndVector),
         ("impala", tasks.Mixed),
-        pytest.param("impala", tasks.Steer, marks=pytest.mark.slow),
-        pytest.param("sac", tasks.SteerByBoth, marks=pytest.mark.slow),
+        ("impala", tasks.Steer),
+        ("sac", tasks.SteerByBoth),
     ],
 )
+@pytest.mark.slow
 def test_it_is_learnt_and_played_from_the_folder(train, recipe, env):
     steps = 1_200 if recipe == "sac" else 30_000
     result = train(recipe, env, total_steps=steps, callbacks=[until_solved])
@@ -41,6 +42,7 @@ def test_it_is_learnt_and_played_from_the_folder(train, recipe, env):
 @pytest.mark.parametrize(
     ("recipe", "where"), [("ppo", "info"), ("ppo", "method"), ("impala", "observation")]
 )
+@pytest.mark.slow
 def test_masks_hold_with_a_memory_and_factored_actions(train, recipe, where):
     settings = {"env_kwargs": {"where": where}, "lstm": True, "callbacks": [until_solved]}
     result = train(recipe, tasks.MaskedRecall, total_steps=40_000, **settings)

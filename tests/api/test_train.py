@@ -68,6 +68,7 @@ def test_an_encoder_gets_the_spaces_own_shapes_and_is_named_in_flags(train, tmp_
     )
 
 
+@pytest.mark.slow
 def test_a_core_of_ones_own_is_named_in_flags(train):
     name = "tests.api.tasks:RunningMean"
     folder = train("ppo", "CartPole-v1", core=name, total_steps=1).folder
@@ -248,6 +249,7 @@ def test_a_signal_raises_after_a_checkpoint(train, tmp_path, number, error):
 
 
 @pytest.mark.parametrize("recipe", TASKS)
+@pytest.mark.slow
 def test_each_copy_has_its_own_index_is_seeded_once_and_is_closed(train, tmp_path, recipe):
     (notes := tmp_path / "notes").mkdir()
     kwargs = {"notes": notes, "continuous": recipe == "sac"}
@@ -259,6 +261,7 @@ def test_each_copy_has_its_own_index_is_seeded_once_and_is_closed(train, tmp_pat
     assert all(lines == ["open", "seed", "close"] for lines in copies.values())
 
 
+@pytest.mark.slow
 def test_a_failing_callback_leaves_a_checkpoint_and_the_caller_as_it_was(train, tmp_path):
     @kraal.remote_class
     class Mine:

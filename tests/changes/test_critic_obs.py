@@ -60,6 +60,7 @@ def cue(value):
 
 
 @pytest.mark.parametrize("recipe", ["ppo", "impala"])
+@pytest.mark.slow
 def test_the_values_use_the_key_and_acting_does_without(train, recipe):
     result = train(recipe, Windfall, critic_obs=["truth"], total_steps=5000, seed=0)
     assert result.metrics[-1]["explained_variance"] > 0.7  # without luck, it is about 0

@@ -148,6 +148,7 @@ def test_weights_of_another_shape_ask_for_the_model(cartpole):
     assert "is not a folder" in fail("export", cartpole, "--app", cartpole / "absent")
 
 
+@pytest.mark.slow
 def test_an_exported_lstm_follows_the_actor(pong_lstm, tmp_path):
     folder, agent = pong_lstm
     printed = succeed("export", folder, "--output", tmp_path / "pong.onnx").stdout

@@ -127,6 +127,7 @@ def test_shorthand_in_a_grid_overrides_the_config_file(tmp_path, recipe, file, k
     assert again.model_dump(mode="json") == config
 
 
+@pytest.mark.slow
 def test_a_search_homes_in_stops_poor_trials_and_continues(quick_trials):
     space = {"gamma": (0.1, 1.0), "epochs": (1, 8), "hidden_size": [8, 16]}
     options = {"search": space, "sweep_dir": "out", "parallel": 2}

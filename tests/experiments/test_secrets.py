@@ -71,6 +71,7 @@ def connect(api_key, size=1):
     return gymnasium.make("CartPole-v1")
 
 
+@pytest.mark.slow
 def test_only_the_owner_of_a_run_has_its_secret(tmp_path, capsys):
     run, name = tmp_path / "run", f"{__name__}:connect"
     with inline_engine():

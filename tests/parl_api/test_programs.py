@@ -131,6 +131,7 @@ def train(app, **settings):
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.slow
 def test_our_learner_trains_from_parls_actor(app_with_parls_actor, framework):
     needs(framework)
     sizes = {"env_num": 2, "sample_batch_steps": 10, "train_batch_size": 40, "total_steps": 400}

@@ -70,6 +70,7 @@ def try_to_train(recipe, changes, seconds=0.5):
 
 
 @pytest.mark.parametrize("recipe", inline.TINY)
+@pytest.mark.slow
 def test_any_settings_train_or_are_refused(recipe, capfd):
     @fuzz
     @given(st.lists(st.sampled_from(well_typed(recipe)), min_size=1, max_size=2))
