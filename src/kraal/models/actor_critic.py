@@ -50,6 +50,8 @@ class ActorCritic(nn.Module):
         options: A run's settings.
         encoder: The user's, the name of one of Kraal's, or None.
         trunk_for: From a part of the observation to layers that give `hidden_size` features.
+        values_train_memory: Let value errors reach the memory, where the values have a trunk of
+            their own. PPO's values collapse without that, and IMPALA learns more slowly with it.
 
     Attributes:
         width: The number of the encoder's features.
@@ -62,6 +64,7 @@ class ActorCritic(nn.Module):
         encoder: encoders.Encoder | None = None,
         trunk_for: Callable[[Part], nn.Module] | None = None,
         value_gain: float = 0.1,
+        values_train_memory: bool = False,
     ) -> None:
         super().__init__()
         size, normalise = options.hidden_size, options.normalise_obs
@@ -75,7 +78,7 @@ class ActorCritic(nn.Module):
             return encoders.make_trunk(spaces, size, trunk_for or usual_trunk, encoder, normalise)
 
         self.spaces, self._masked = spaces, spaces.masked
-        self.bfloat16_trunk = False
+        self.bfloat16_trunk, self._values_train_memory = False, values_train_memory
         self.standardise = encoders.make_normaliser(spaces, normalise)
         self.hide = Hide(spaces) if spaces.critic_obs else None
         self.trunk, self.width = trunk()
@@ -175,6 +178,8 @@ class ActorCritic(nn.Module):
     def _values(self, inputs: object, features: Tensor, recalled: Tensor | None) -> Tensor:
         if self.value_trunk is not None:
             features = self.value_trunk(inputs)
+            if recalled is not None and not self._values_train_memory:
+                recalled = recalled.detach()
         return self.value_head(features if recalled is None else features + recalled).reshape(-1)
 
     def _outputs(self, features: Tensor, obs: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ SLICE_S = 0.5  # a slow rollout is collected in slices, so that the run can stop
 
 def make_network(settings: PpoSettings, spaces: Spaces, encoder: Encoder | None) -> ActorCritic:
     value_gain = 0.1 if spaces.pixels or settings.dense_layer_norm else 1.0
-    return ActorCritic(spaces, settings, encoder, value_gain=value_gain)
+    return ActorCritic(spaces, settings, encoder, value_gain=value_gain, values_train_memory=True)
 
 
 class PpoLearner:

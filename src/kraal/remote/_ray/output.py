@@ -70,8 +70,10 @@ class Tail:
                 data += file.read(_READ_BYTES)
             self._position = file.tell()
             if self._position > _FILE_BYTES:
-                data += file.read()
+                # Whatever is written between the last read and the cut is lost, so keep that short.
+                pieces = [data, file.read(), file.read(), file.read()]
                 file.truncate(0)
+                data = b"".join(pieces)
                 self._position = 0
         *lines, rest = (self.unfinished + self._decoder.decode(data)).split("\n")
         # A final carriage return stays, since it says that the next text replaces this.
