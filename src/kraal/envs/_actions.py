@@ -29,7 +29,7 @@ class Actions:
     def __init__(self, space: Space[object]) -> None:
         self._space, self._leaves = space, [leaf for _, leaf in leaves(space)]
         boxes = [leaf for leaf in self._leaves if isinstance(leaf, spaces.Box)]
-        discrete = [_factors(leaf) for leaf in self._leaves if not isinstance(leaf, spaces.Box)]
+        discrete = [factors_of(leaf) for leaf in self._leaves if not isinstance(leaf, spaces.Box)]
         self.factors = tuple(int(size) for sizes, _ in discrete for size in sizes.flat)
         self._starts = np.array([start for _, starts in discrete for start in starts.flat], int)
         bounds = np.hstack([self._bounds(box) for box in boxes]) if boxes else np.zeros((2, 0))
@@ -117,7 +117,7 @@ class Actions:
         return allowed
 
 
-def _factors(leaf: Space[object]) -> tuple[np.ndarray, np.ndarray]:
+def factors_of(leaf: Space[object]) -> tuple[np.ndarray, np.ndarray]:
     """The size and first value of each choice."""
     if isinstance(leaf, spaces.Discrete):
         return np.asarray(leaf.n), np.asarray(leaf.start)

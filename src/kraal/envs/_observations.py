@@ -120,13 +120,18 @@ class _Constant(_Reader):
         self._seen = value
 
 
+def array_space(leaf: Space[object]) -> Any:
+    """Return the leaf, or its flattened space if its values are no arrays."""
+    return leaf if isinstance(leaf, ARRAY_SPACES) else spaces.flatten_space(leaf)
+
+
 def encoder_space(space: Space[object], kinds: Mapping[str, Kind]) -> Any:
     """Return `space` as the user's own encoder sees it: arrays, with nothing left out."""
 
     def as_array(path: Path, leaf: Space[object]) -> Space[object] | None:
         if kinds[name_of(path)] == "ignore":
             return None
-        return leaf if isinstance(leaf, ARRAY_SPACES) else spaces.flatten_space(leaf)
+        return array_space(leaf)
 
     return replace_leaves(space, as_array)
 
@@ -256,7 +261,7 @@ def _nameless(part: Part) -> Part:
 
 
 def _raw(name: str, kind: Kind, leaf: Any, precision: Precision) -> Part:
-    leaf = leaf if isinstance(leaf, ARRAY_SPACES) else spaces.flatten_space(leaf)
+    leaf = array_space(leaf)
     wide_unsigned = leaf.dtype.kind == "u" and leaf.dtype.itemsize > 1  # PyTorch can hardly use it
     dtype = "float32" if leaf.dtype.kind == "f" else "int64" if wide_unsigned else leaf.dtype.name
     return Part(name, kind, tuple(map(int, leaf.shape)), dtype, precision=precision)

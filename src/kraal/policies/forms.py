@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 import torch
-from gymnasium.spaces import Discrete, MultiDiscrete, flatdim, flatten_space
+from gymnasium.spaces import Discrete, MultiDiscrete, flatdim
 from torch import Tensor, nn
 
 from kraal.envs import Part, Spaces
-from kraal.envs._observations import ARRAY_SPACES
+from kraal.envs._actions import factors_of
+from kraal.envs._gymnasium import MASK
+from kraal.envs._observations import array_space
 from kraal.envs._places import Place, places, under
 from kraal.policies.networks import Network
 
 Arrays = dict[str, np.ndarray]
-MASK = "action_mask"
 
 
 class Form(nn.Module):
@@ -218,9 +219,8 @@ def stacked(
 
 
 def _key(place: Place, spaces: Spaces) -> Key:
-    space = place.leaf if isinstance(place.leaf, ARRAY_SPACES) else flatten_space(place.leaf)
     is_stacked = spaces.kinds[place.name] == "picture" and not spaces.raw
-    return Key(place.name or "obs", place, space, is_stacked)
+    return Key(place.name or "obs", place, array_space(place.leaf), is_stacked)
 
 
 def _example(key: Key, encoded: np.ndarray, raw: bool) -> np.ndarray:
@@ -242,9 +242,9 @@ def _is_discrete(leaf: object) -> bool:
 
 
 def _choices(leaf: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The size and the first value of each."""
-    sizes = leaf.n if isinstance(leaf, Discrete) else leaf.nvec
-    return np.ravel(sizes).astype(np.int64), np.ravel(leaf.start).astype(np.int64)
+    """Flat and wide, since sums in the space's own dtype could overflow."""
+    sizes, starts = factors_of(leaf)
+    return sizes.ravel().astype(np.int64), starts.ravel().astype(np.int64)
 
 
 def _zeros(part: Part, rows: int) -> Tensor:
