@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from kraal._types import StateDict
-from kraal.algorithms.descent import Optimiser
+from kraal.algorithms.cpu_graphs import CpuGraphed
+from kraal.algorithms.descent import Optimiser, Plan
 from kraal.algorithms.graphs import Graphed
 from kraal.algorithms.optimisers import OwnOptimiser, make_rule
 from kraal.algorithms.peers import Alone, Figures, Group
@@ -27,8 +28,11 @@ class Algorithm(nn.Module):
 
     BUILT_IN: ClassVar[tuple[str, ...]] = ("network",)  # what is not a subclass's own
 
-    def start(self, device: str, cuda_graphs: bool = False) -> None:
-        """Move to the device, and build the optimisers. Call this before the first update."""
+    def start(self, device: str, graphs: bool = False) -> None:
+        """Move to the device, and build the optimisers. Call this before the first update.
+
+        With `graphs`, updates are recorded, and then repeated without their Python.
+        """
         self.to(device).eval()
         self._unchecked = {name for name in dir(type(self)) if name.endswith("loss")}
         self._known = {*self.state_dict()}
@@ -167,26 +171,32 @@ class PolicyGradient(Algorithm, Generic[Batch]):
         """Return what an update minimises, and figures that become metrics."""
         raise NotImplementedError
 
-    def start(self, device: str, cuda_graphs: bool = False) -> None:
+    def start(self, device: str, graphs: bool = False) -> None:
         super().start(device)
         options, parameters = self.settings, [*self.network.parameters(), *self.own_parameters()]
         rule = make_rule(
             options.optimizer, parameters, options.optimizer_epsilon, options.soap_beta2
         )
         self._optimiser = Optimiser(parameters, rule, options.max_grad_norm, options.weight_decay)
-        self._graph: Callable[[Batch], tuple[list[Tensor | None], Figures]] | None = None
-        if cuda_graphs:
-            self._graph = Graphed(self._differentiate, device)
+        self._cuda_graph: Callable[[Batch], tuple[list[Tensor | None], Figures]] | None = None
+        self._cpu_graph: CpuGraphed | None = None
+        if graphs and device != "cpu":
+            self._cuda_graph = Graphed(self._differentiate, device)
+        elif graphs:
+            self._cpu_graph = CpuGraphed(self._update)
 
     def update(self, batch: Batch, lr: float) -> Figures:
         """Take one gradient step, and return figures from before it. Use training mode."""
-        if self._graph is not None and self._has_usual_shapes(batch):
-            gradients, figures = self._graph(batch)
+        return (self._cpu_graph or self._update)(batch, self._optimiser.plan(lr))
+
+    def _update(self, batch: Batch, plan: Plan) -> Figures:
+        if self._cuda_graph is not None and self._has_usual_shapes(batch):
+            gradients, figures = self._cuda_graph(batch)
         else:
             gradients, figures = self._differentiate(batch)
         gradients, figures = self.group.add_up(self._optimiser.parameters, gradients, figures)
         figures["grad_norm"] = self._optimiser.clip(gradients)
-        self._optimiser.step(gradients, lr)
+        self._optimiser.apply(gradients, plan)
         return figures
 
     def _has_usual_shapes(self, batch: Batch) -> bool:

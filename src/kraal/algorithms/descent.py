@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from kraal._types import StateDict
+from kraal.learning import soap
 from kraal.ops import ops_of
 
 if TYPE_CHECKING:
@@ -22,6 +24,13 @@ class Rule(Protocol):
     def set_state(self, state: StateDict) -> None: ...
 
 
+class Plan(NamedTuple):
+    """The numbers of one step. Given these, the step only changes tensors."""
+
+    rule: float | soap.Plan  # the learning rate, unless the rule makes more of it
+    shrink: float | None  # the share of each weight that decays
+
+
 class Optimiser:
     """No method waits for the device."""
 
@@ -29,7 +38,7 @@ class Optimiser:
         self,
         parameters: Sequence[Tensor],
         rule: Rule,
-        max_grad_norm: float,
+        max_grad_norm: float = math.inf,
         weight_decay: float = 0,
     ) -> None:
         self.parameters, self.rule, self._ops = parameters, rule, ops_of(parameters[0])
@@ -45,12 +54,24 @@ class Optimiser:
         return self._ops.clip_norm(present, self._max_grad_norm)
 
     def step(self, gradients: Sequence[Tensor | None], lr: float) -> None:
+        self.apply(gradients, self.plan(lr))
+
+    def plan(self, lr: float) -> Plan:
+        """Count a step, which `apply` then takes."""
+        own = self.rule.plan(lr) if isinstance(self.rule, soap.Soap) else lr
+        return Plan(own, lr * self._weight_decay if self._weight_decay else None)
+
+    def apply(self, gradients: Sequence[Tensor | None], plan: Plan) -> None:
         with self._ops.no_grad():
-            self.rule.step(gradients, lr)
-            if shrink := lr * self._weight_decay:
+            if isinstance(plan.rule, soap.Plan):
+                assert isinstance(self.rule, soap.Soap)
+                self.rule.apply(gradients, plan.rule)
+            else:
+                self.rule.step(gradients, plan.rule)
+            if plan.shrink is not None:
                 for each, gradient in zip(self.parameters, gradients, strict=True):
                     if each.ndim > 1 and gradient is not None:
-                        each.subtract_(shrink * each)
+                        each.subtract_(plan.shrink * each)
 
     def minimise(self, loss: Tensor, lr: float) -> Tensor:
         """Take one whole step, and return the gradient's norm before clipping."""

@@ -50,7 +50,7 @@ class Watch(TorchDispatchMode):
         self.trace.append(f"{func}{[x.shape if isinstance(x, Tensor) else x for x in given]}")
         inputs = [x for x in given if isinstance(x, Tensor)]
         made = {x.is_cpu for x in tree_leaves(result) if isinstance(x, Tensor)}
-        if _needs_values(func, inputs) or (made == {True} and not all(x.is_cpu for x in inputs)):
+        if needs_values(func, inputs) or (made == {True} and not all(x.is_cpu for x in inputs)):
             self.readbacks.append(str(func))
         elif func is aten.lift_fresh.default:  # a tensor from a list or an array
             if result.ndim or not result.is_cpu:
@@ -60,7 +60,7 @@ class Watch(TorchDispatchMode):
         return result
 
 
-def _needs_values(func: OpOverload, inputs: list[Tensor]) -> bool:
+def needs_values(func: OpOverload, inputs: list[Tensor]) -> bool:
     if func in (aten.index.Tensor, aten.index_put_.default):
         return any(each.dtype == torch.bool for each in inputs[1:])
     tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}

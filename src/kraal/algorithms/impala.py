@@ -18,8 +18,8 @@ class Impala(PolicyGradient[Batch]):
 
     settings: ImpalaOptions
 
-    def start(self, device: str, cuda_graphs: bool = False) -> None:
-        super().start(device, cuda_graphs)
+    def start(self, device: str, graphs: bool = False) -> None:
+        super().start(device, graphs)
         network = self.network
         self._terms = ImpalaLoss(self.settings, network.action_head, network.value_head.weight)
 

@@ -180,4 +180,4 @@ class ImpalaLoss:
         return {"advantage_sums": ops_of(self._sums).to_numpy(self._sums).copy()}
 
     def set_state(self, state: StateDict) -> None:
-        self._sums = ops_of(self._sums).to_tensor(np.array(state["advantage_sums"]), self._sums)
+        self._sums[:] = ops_of(self._sums).to_tensor(np.array(state["advantage_sums"]), self._sums)

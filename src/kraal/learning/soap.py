@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -60,14 +60,17 @@ class _Rotation:
         self._axes = [axis for axis, size in sizes if 1 < size <= LONGEST_AXIS]
         arrays = {f"covariance{axis}": np.zeros((self.shape[axis],) * 2) for axis in self._axes}
         arrays |= {f"basis{axis}": np.eye(self.shape[axis]) for axis in self._axes}
-        self.set_state(
-            {k: self._ops.to_tensor(v.astype(np.float32), parameter) for k, v in arrays.items()}
-        )
+        self.state = {
+            k: self._ops.to_tensor(v.astype(np.float32), parameter) for k, v in arrays.items()
+        }
 
-    def set_state(self, state: dict[str, Tensor]) -> None:
-        self.state = state
-        self.there = [state.get(f"basis{axis}") for axis in range(len(self.shape))]
-        self.back = [None if basis is None else basis.T for basis in self.there]
+    @property
+    def there(self) -> list[Tensor | None]:
+        return [self.state.get(f"basis{axis}") for axis in range(len(self.shape))]
+
+    @property
+    def back(self) -> list[Tensor | None]:
+        return [None if basis is None else basis.T for basis in self.there]
 
     def apply(self, tensor: Tensor, matrices: Sequence[Tensor | None]) -> Tensor:  # to [size]
         return (rotate(tensor.reshape(self.shape), matrices) if self._axes else tensor).flatten()
@@ -87,13 +90,25 @@ class _Rotation:
             basis = self._ops.eigenvectors(state[f"covariance{axis}"])
             if basis is None:  # any basis will do, so the old one stays
                 continue
-            changes[axis], state[f"basis{axis}"] = state[f"basis{axis}"].T @ basis, basis
-        self.set_state(state)
+            changes[axis] = state[f"basis{axis}"].T @ basis
+            state[f"basis{axis}"][:] = basis
         return changes
 
 
+class Plan(NamedTuple):
+    """All that one step takes from the count of steps."""
+
+    rate: float
+    epsilon: float
+    track: bool  # add to the covariances
+    renew: bool  # take new bases
+
+
 class Soap:
-    """An update rule. Adam's averages are kept in the rotated coordinates, as one vector."""
+    """An update rule. Adam's averages are kept in the rotated coordinates, as one vector.
+
+    Its tensors change only in place, so that a graph can repeat `apply`.
+    """
 
     def __init__(self, parameters: Sequence[Tensor], epsilon: float, beta2: float = 0.999) -> None:
         self._parameters, self._ops = parameters, ops_of(parameters[0])
@@ -108,27 +123,39 @@ class Soap:
         return self._ops.to_tensor(np.array(array), self._parameters[0])
 
     def step(self, gradients: Sequence[Tensor | None], lr: float) -> None:
+        self.apply(gradients, self.plan(lr))
+
+    def plan(self, lr: float) -> Plan:
+        """Count a step, which `apply` then takes."""
+        (first, second), earlier = self._betas, self._count
+        self._count += 1
+        correction = math.sqrt(1 - second**self._count)
+        return Plan(
+            rate=lr * correction / (1 - first**self._count),
+            epsilon=self._epsilon * correction,
+            track=earlier % COVARIANCE_INTERVAL == 0,
+            renew=earlier % BASIS_INTERVAL == 0,
+        )
+
+    def apply(self, gradients: Sequence[Tensor | None], plan: Plan) -> None:
         pairs = list(zip(self._parameters, gradients, strict=True))
         filled = [each * 0 if gradient is None else gradient for each, gradient in pairs]
-        steps = self._adam_step(filled, lr).split(self._sizes)
+        steps = self._adam_step(filled, plan).split(self._sizes)
         for (each, gradient), rotation, step in zip(pairs, self._rotations, steps, strict=True):
             if gradient is not None:
                 each.subtract_(rotation.apply(step, rotation.back).reshape(each.shape))
 
-    def _adam_step(self, gradients: Sequence[Tensor], learning_rate: float) -> Tensor:
+    def _adam_step(self, gradients: Sequence[Tensor], plan: Plan) -> Tensor:
         pairs, (first, second) = list(zip(self._rotations, gradients, strict=True)), self._betas
-        if self._count % COVARIANCE_INTERVAL == 0:
+        if plan.track:
             for rotation, gradient in pairs:
                 rotation.track(gradient)
-        if self._count % BASIS_INTERVAL == 0:
+        if plan.renew:
             self._change_bases()
-        self._count += 1
         rotated = self._ops.concat([each.apply(g, each.there) for each, g in pairs])
         self._mean.lerp_(rotated, 1 - first)
         self._square.lerp_(rotated * rotated, 1 - second)
-        correction = math.sqrt(1 - second**self._count)
-        rate = learning_rate * correction / (1 - first**self._count)
-        return rate * self._mean / (self._square.sqrt() + self._epsilon * correction)
+        return plan.rate * self._mean / (self._square.sqrt() + plan.epsilon)
 
     def _change_bases(self) -> None:
         """Carry the averages over: the mean exactly, the squares as if uncorrelated."""
@@ -137,7 +164,7 @@ class Soap:
             changes = rotation.renew()
             means.append(rotation.apply(mean, changes))
             squares.append(rotation.apply(square, [c if c is None else c * c for c in changes]))
-        self._mean, self._square = map(self._ops.concat, (means, squares))
+        self._mean[:], self._square[:] = map(self._ops.concat, (means, squares))
 
     def _slots(self) -> Iterator[tuple[_Rotation, Tensor, Tensor]]:
         averages = (each.split(self._sizes) for each in (self._mean, self._square))
@@ -153,9 +180,10 @@ class Soap:
 
     def set_state(self, state: StateDict) -> None:
         self._count = state["count"]
-        self._mean, self._square = (
+        self._mean[:], self._square[:] = (
             self._tensor(np.concatenate([each[name].ravel() for each in state["slots"]]))
             for name in ("mean", "square")
         )
         for rotation, arrays in zip(self._rotations, state["slots"], strict=True):
-            rotation.set_state({name: self._tensor(arrays[name]) for name in rotation.state})
+            for name, tensor in rotation.state.items():
+                tensor[:] = self._tensor(arrays[name])

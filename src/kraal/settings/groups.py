@@ -85,11 +85,13 @@ class AlgorithmSettings(RunSettings):
 
     def captures_graphs(self, device: str) -> bool:
         """A graph repeats kernels and no Python, so it would freeze a schedule in the user's."""
-        if device == "cpu" or self.cuda_graphs is not None:
-            return device != "cpu" and bool(self.cuda_graphs)
+        own = self.code.keys() & {"algorithm", "core"} or is_own_encoder(self.encoder)
+        if device == "cpu":  # this graph holds the optimiser's step too
+            return not own and getattr(self, "optimizer", None) in ("adam", "soap")
+        if self.cuda_graphs is not None:
+            return self.cuda_graphs
         # SAC's graph holds its optimisers' steps, and so their rates.
-        in_update = self.code.keys() & {"algorithm", "core", "policy_lr", "critic_lr"}
-        return not in_update and not is_own_encoder(self.encoder)
+        return not own and not self.code.keys() & {"policy_lr", "critic_lr"}
 
 
 class NetworkSettings(RunSettings):
