@@ -63,5 +63,5 @@ $(BIN)/python:
 
 .venv/.development: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Kraal and its test tools into .venv. This takes a few minutes, once."
-	$(PIP) --editable ".[dev,paddle,gym,mpe,mujoco,search,wandb,mlflow]"
+	$(PIP) --editable ".[dev,paddle,gym,minari,mpe,mujoco,search,wandb,mlflow]"
 	@touch $@ .venv/.runtime

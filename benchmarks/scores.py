@@ -3,15 +3,19 @@
     python benchmarks/scores.py [--seeds 0 1 2] [--out FOLDER] TASK ...
 
 They depend on steps and not on time, so the machine may be busy. The run folders are kept, for
-`kraal plot` and `kraal compare`. Beyond Kraal's extras, the tasks need box2d, minigrid and popgym.
+`kraal plot` and `kraal compare`. Beyond Kraal's extras, the tasks need box2d, minigrid, popgym
+and highway-env. A task with an `eval_interval_steps` goes by greedy games, and stops at its target.
 """
 
 import argparse
 import contextlib
+import functools
 import io
 import os
+import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -50,6 +54,53 @@ class ConnectFour(gymnasium.Env):
         return self.board.copy(), float(won), over or bool(self.board.all()), False, {}
 
 
+class FlipBits(gymnasium.Env):
+    """Turn one row of 15 bits into another, a bit at a time. Each step that fails pays -1."""
+
+    row = gymnasium.spaces.MultiBinary(15)
+    observation_space = gymnasium.spaces.Dict({"achieved_goal": row, "desired_goal": row})
+    action_space = gymnasium.spaces.Discrete(15)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.bits, self.goal = self.np_random.integers(2, size=(2, 15), dtype=np.int8)
+        self.steps = 0
+        return {"achieved_goal": self.bits.copy(), "desired_goal": self.goal}, {}
+
+    def step(self, action):
+        self.bits[action] ^= 1
+        self.steps += 1
+        reward = self.compute_reward(self.bits, self.goal, {})
+        obs = {"achieved_goal": self.bits.copy(), "desired_goal": self.goal}
+        return obs, reward, reward == 0, self.steps == 15, {"is_success": reward == 0}
+
+    def compute_reward(self, achieved, desired, info):
+        return float(np.array_equal(achieved, desired)) - 1
+
+
+def huge_pendulum():
+    """Its observations and its rewards are 10,000 times as large."""
+    env = gymnasium.wrappers.TransformReward(gymnasium.make("Pendulum-v1"), lambda r: 1e4 * r)
+    space = gymnasium.spaces.Box(-np.inf, np.inf, (3,))
+    return gymnasium.wrappers.TransformObservation(env, lambda obs: 1e4 * obs, space)
+
+
+def lander_episodes(count=50):
+    """Those of the controller that comes with the environment."""
+    from gymnasium.envs.box2d.lunar_lander import heuristic
+
+    env = gymnasium.make("LunarLander-v3").unwrapped
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, MINARI_DATASETS_PATH=folder),
+    ):
+        import minari
+
+        expert = functools.partial(heuristic, env)
+        kraal.evaluate(expert, "LunarLander-v3", count, save_episodes="lander-v0")
+        return list(minari.load_dataset("lander-v0"))
+
+
 def simple_spread():
     from mpe2 import simple_spread_v4
 
@@ -63,6 +114,9 @@ class Task(NamedTuple):
     target: float
     settings: dict[str, Any] | None = None
 
+
+BONUS = {"exploration_bonus": True}
+OFTEN, SELDOM = {"eval_interval_steps": 2_500}, {"eval_interval_steps": 5_000, "eval_episodes": 50}
 
 TASKS = {
     "pong": Task("impala", "PongNoFrameskip-v4", 1_000_000, 18),  # it stops at the target
@@ -80,6 +134,30 @@ TASKS = {
     "cheetah-ppo": Task("ppo", "HalfCheetah-v5", 300_000, 3300),
     "cheetah-sac": Task("sac", "HalfCheetah-v5", 100_000, 6200),
     "cheetah-crossq": Task("sac", "HalfCheetah-v5", 100_000, 6200, {"preset": "crossq"}),
+    "hopper-sac": Task("sac", "Hopper-v5", 100_000, 2000),
+    "pendulum-sac": Task("sac", "Pendulum-v1", 15_000, -200, {"eval_interval_steps": 1_000}),
+    "huge-sac": Task("sac", huge_pendulum, 15_000, -2e6, {"eval_interval_steps": 1_000}),
+    "parking-sac": Task("sac", "highway_env:parking-v0", 100_000, 0.9, SELDOM),
+    "bits-dqn": Task("dqn", FlipBits, 100_000, 0.9, SELDOM),
+    "lander-dqn": Task("dqn", "LunarLander-v3", 50_000, 200, OFTEN),
+    "acrobot-dqn": Task("dqn", "Acrobot-v1", 15_000, -110, OFTEN),
+    "pong-dqn": Task("dqn", "PongNoFrameskip-v4", 100_000, 5),
+    "breakout-dqn": Task("dqn", "BreakoutNoFrameskip-v4", 100_000, 20),
+    "qbert-dqn": Task("dqn", "QbertNoFrameskip-v4", 100_000, 1800),
+    "boxing-dqn": Task("dqn", "BoxingNoFrameskip-v4", 100_000, 36),
+    "lander-shown": Task(
+        "ppo", "LunarLander-v3", 100_000, 200, {"demonstrations": lander_episodes}
+    ),
+    "doorkey-bonus": Task(
+        "ppo", "minigrid:MiniGrid-DoorKey-8x8-v0", 500_000, 0.9, BONUS | {"target_reward": 0.9}
+    ),
+    "rooms-bonus": Task(
+        "ppo",
+        "minigrid:MiniGrid-MultiRoom-N4-S5-v0",
+        1_000_000,
+        0.5,
+        BONUS | {"target_reward": 0.5},
+    ),
 }
 
 
@@ -87,11 +165,25 @@ def measure(task: Task, seed: int, folder: Path) -> list[str]:
     """Return the steps to the target, the lowest score after it, the last score and CPU time."""
     before = sum(os.times()[:4])
     settings = {"total_steps": task.steps, "seed": seed, "run_dir": folder, **(task.settings or {})}
+    if "demonstrations" in settings:
+        settings["demonstrations"] = settings["demonstrations"]()
+    keys = ["mean_episode_rewards"]
+    if "eval_interval_steps" in settings:
+        keys = ["eval_mean_info_is_success", "eval_mean_reward"]
+
+    def score_of(row):
+        return next((row[key] for key in keys if key in row), None)
+
+    def stop_at_target(progress):
+        if "eval_mean_reward" in progress.metrics and score_of(progress.metrics) >= task.target:
+            progress.stop()
+
     with contextlib.redirect_stdout(io.StringIO()):
-        result = kraal.train(task.recipe, task.env, **settings)
+        result = kraal.train(task.recipe, task.env, callbacks=stop_at_target, **settings)
     seconds = sum(os.times()[:4]) - before
-    rows = [row for row in result.metrics if row["episodes"] >= 20]
-    scores = [row["mean_episode_rewards"] for row in rows]
+    rows = [row for row in result.metrics if score_of(row) is not None]
+    rows = [row for row in rows if row["episodes"] >= 20 or "eval_mean_reward" in row]
+    scores = [score_of(row) for row in rows]
     first = next((i for i, score in enumerate(scores) if score >= task.target), None)
     reached = ["never", ""]
     if first is not None:
@@ -101,6 +193,8 @@ def measure(task: Task, seed: int, folder: Path) -> list[str]:
         mean = kraal.evaluate(result, episodes=300).mean
         random = kraal.evaluate(result, episodes=300, epsilon=1).mean
         last += f"; greedy {mean:.4g}, random {random:.4g}"
+    elif task.recipe in ("sac", "dqn"):
+        last += f"; greedy {kraal.evaluate(result).mean:.4g}"
     return [*reached, last, f"{seconds:.0f} s"]
 
 

@@ -67,6 +67,8 @@ class StoredRun:
         if (make := recipe.policy_network) is None:
             raise RunError(f"The recipe {recipe.name} has no policy_network. Give its Recipe one.")
         encoder, remedy = self._encoder(encoder), "Use the code and the settings that trained it."
+        if self.recipe is None and run.recipe == "dqn":  # a recipe of the user's may have that name
+            remedy += " If that was a Recipe of your own, give it as recipe=."
         if run.constants:
             require_same_constants(run.constants, encoder_constants(run.spaces, encoder))
         config = {**run.config, **self._core(core)}

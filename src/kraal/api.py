@@ -18,7 +18,7 @@ from kraal._turns import turn
 from kraal._types import Config, Row
 from kraal.envs import EnvOptions
 from kraal.errors import SettingsError, StoppedError
-from kraal.policies.evaluation import Evaluation, Scores, usual_epsilon
+from kraal.policies.evaluation import Games, Scores, play, usual_epsilon
 from kraal.policies.policy import Policy
 from kraal.policies.video import recording
 from kraal.recipes import find_recipe
@@ -79,7 +79,7 @@ def train(
     """Train until the run ends, and return its folder, metrics and policy.
 
     Args:
-        recipe: "ppo", "impala", "sac", "apex", or a `Recipe` of your own. A resumed run knows it.
+        recipe: "ppo", "impala", "sac", "dqn", "apex", or your own `Recipe`. A resumed run knows it.
         env: A Gymnasium id, or a class or function that makes an environment.
         encoder: Your own network: a class or function that takes the observation space, and gives
             a `torch.nn.Module` from a batch of observations to [N, features].
@@ -145,7 +145,7 @@ def load_policy(
 
 
 def evaluate(
-    policy: Policy | Folder,
+    policy: Policy | Folder | Callable[..., object],
     env: object = None,
     episodes: int = 10,
     *,
@@ -157,11 +157,13 @@ def evaluate(
     wrappers: Sequence[str | Callable[..., object]] | None = None,
     video: str | PathLike[str] | None = None,
     fps: int = 30,
+    save_episodes: str | None = None,
 ) -> Scores:
     """Play whole games, one after another, and return their true scores.
 
     Args:
-        policy: A policy, a `Result`, or a run folder to load a policy from.
+        policy: A policy, a `Result`, a run folder, or a function from an observation to an action.
+            A function that has a second argument is given the info too.
         env: An id, class or function, as for `train`. By default, the run's.
         episodes: How many games to play.
         seed: Seeds the games and any random actions.
@@ -174,40 +176,48 @@ def evaluate(
         wrappers: By default, the run's.
         video: Record the first game in this `.gif` or `.mp4` file.
         fps: Steps a second in the video, up to 50.
+        save_episodes: Write the games as the Minari dataset of this id, such as "maze/expert-v0".
     """
     if isinstance(policy, Result):
         policy = policy.policy
     if isinstance(policy, str | PathLike):
         policy = load_policy(policy)
-    if not isinstance(policy, Policy):
+    if not callable(policy):
         raise TypeError(
-            f"evaluate takes a Policy or a run folder, and got a {type(policy).__name__}. "
+            f"evaluate takes a Policy, a function or a run folder, and got a {type(policy).__name__}. "
             "Score a path-finding policy with kraal.envs.pathfinding.score."
         )
-    epsilon = usual_epsilon(policy) if epsilon is None else epsilon
+    if epsilon is None:
+        epsilon = usual_epsilon(policy) if isinstance(policy, Policy) else 0.0
     if episodes < 1 or (max_steps is not None and max_steps < 1) or not 0 <= epsilon <= 1:
         raise ValueError("episodes and max_steps must be 1 or more, and epsilon from 0 to 1.")
     if not 1 <= fps <= 50:
         raise ValueError("fps must be from 1 to 50.")
     named = {"env": env, "env_kwargs": env_kwargs, "wrappers": wrappers}
     given = {key: value for key, value in named.items() if value is not None}
-    if not isinstance(env, str | None) and not _accepts(env, policy.config.get("env_kwargs")):
-        given.setdefault("env_kwargs", {})
 
     file = None if video is None else user_path(video)
     with process.borrowed(), turn(), recording(file, fps) as film:
-        evaluation = Evaluation(
-            policy, _env_options(policy, given), seed, sample, max_steps, epsilon
+        options = _env_options(policy, given)
+        return play(
+            policy, options, Games(episodes, seed, sample, max_steps, epsilon), film, save_episodes
         )
-        return evaluation.play(episodes, film)
 
 
-def _env_options(policy: Policy, given: Config) -> EnvOptions:
-    if callable(policy._env):
-        return policy._env(given)
+def _env_options(policy: object, given: dict[str, object]) -> EnvOptions:
+    env = given.get("env")
+    if not isinstance(policy, Policy) and env is None:
+        raise TypeError("A function does not know its environment. Give it as env=.")
+    if isinstance(policy, Policy):
+        if not isinstance(env, str | None) and not _accepts(env, policy.config.get("env_kwargs")):
+            given.setdefault("env_kwargs", {})
+        if callable(policy._env):
+            return policy._env(given)
     code, settings = OwnCode.separate(given)
     own = code.env_options(settings) if "env" in given else dict(code.objects)
-    return replace(policy._env_options(), **settings | own)
+    if isinstance(policy, Policy):
+        return replace(policy._env_options(), **settings | own)
+    return EnvOptions(**settings | own)
 
 
 def _accepts(function: Any, kwargs: Config | None) -> bool:

@@ -9,6 +9,7 @@ QUICK = {
     "ppo": {"env_num": 16, "sample_batch_steps": 8, "train_batch_size": 64, "lr": 5e-3},
     "impala": {"env_num": 16, "sample_batch_steps": 8, "train_batch_size": 128, "lr": 5e-3},
     "sac": {"learning_starts": 100, "train_batch_size": 32, "lr": 5e-3},
+    "dqn": {"learning_starts": 100, "train_batch_size": 32, "lr": 5e-3, "eps_decay_steps": 300},
 }
 
 

@@ -225,3 +225,16 @@ class RunningMean(torch.nn.Module):
             state = (now + torch.where(starts[:, None], 0, state)) / 2
             outputs.append(state)
         return torch.stack(outputs), state
+
+
+class Masked(Copy):
+    """It has two more actions, which the mask forbids."""
+
+    action_space = Discrete(4, start=3)
+
+    def info(self):
+        return {"action_mask": np.int8([1, 1, 0, 0])}
+
+    def pay(self, action):
+        assert action < 5, "an illegal move"
+        return super().pay(action)

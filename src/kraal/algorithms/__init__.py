@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING
 
 from kraal import _lazy
 
-_HOMES = {"Impala": "impala", "Ppo": "ppo", "Sac": "sac"}
+_HOMES = {"Dqn": "dqn", "Impala": "impala", "Ppo": "ppo", "Sac": "sac"}
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
+    from kraal.algorithms.dqn import Dqn as Dqn
     from kraal.algorithms.impala import Impala as Impala
     from kraal.algorithms.ppo import Ppo as Ppo
     from kraal.algorithms.sac import Sac as Sac

@@ -150,19 +150,13 @@ class OptimiserOptions(Protocol):
     def optimizer(self) -> str | OwnOptimiser: ...
 
 
-class PolicyGradient(Algorithm, Generic[Batch]):
-    """One loss, and one optimiser for all weights.
-
-    Attributes:
-        network: The `ActorCritic` that is trained.
-        settings: The run's settings.
-        features: The encoder's features [T, B, network.width] in the last `loss`, with gradients.
-    """
+class SingleLoss(Algorithm, Generic[Batch]):
+    """One loss, and one optimiser for all weights."""
 
     settings: OptimiserOptions
     features: Tensor
 
-    def __init__(self, network: ActorCritic, settings: OptimiserOptions) -> None:
+    def __init__(self, network: nn.Module, settings: OptimiserOptions) -> None:
         super().__init__()
         self.network, self.settings = network, settings
         self.group: Group = Alone()  # the learners that make each update together
@@ -218,3 +212,15 @@ class PolicyGradient(Algorithm, Generic[Batch]):
     def set_state(self, state: StateDict) -> None:
         self.load_own_weights(state.get("own_weights", {}))
         self._optimiser.set_state(state["optimiser"])
+
+
+class PolicyGradient(SingleLoss[Batch]):
+    """What PPO and IMPALA share.
+
+    Attributes:
+        network: The `ActorCritic` that is trained.
+        settings: The run's settings.
+        features: The encoder's features [T, B, network.width] in the last `loss`, with gradients.
+    """
+
+    network: ActorCritic

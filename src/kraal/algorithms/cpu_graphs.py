@@ -36,6 +36,7 @@ FACTORIES = {
     aten.ones_like,
     aten.zeros_like,
 }
+SOLVERS = {aten._linalg_eigh.default}  # their callers catch their errors
 
 Results = dict[str, Tensor]
 
@@ -90,7 +91,8 @@ class _Recorder(TorchDispatchMode):
     ) -> object:
         kwargs = kwargs or {}
         inputs = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
-        if needs_values(func, inputs) or torch.Tag.nondeterministic_seeded in func.tags:
+        random, may_fail = torch.Tag.nondeterministic_seeded in func.tags, func in SOLVERS
+        if random or may_fail or needs_values(func, inputs):
             self.obstacle = str(func)
         arg_views, kwarg_views = tree_map_only(Tensor, _View, (args, kwargs))
         changed = _changed(func, arg_views, kwarg_views)
@@ -164,7 +166,9 @@ def _with_outputs(kernel: OpOverload) -> tuple[OpOverload, list[str]] | None:
     """Return the form of a kernel that writes into given tensors, and the names of those."""
 
     def inputs(overload: OpOverload) -> list[str]:
-        return [f"{each.type} {each.name}" for each in overload._schema.arguments if not each.is_out]
+        return [
+            f"{each.type} {each.name}" for each in overload._schema.arguments if not each.is_out
+        ]
 
     for name in kernel.overloadpacket.overloads():
         other = getattr(kernel.overloadpacket, name)

@@ -2,7 +2,9 @@
 
 import json
 import sys
+from collections.abc import Container
 from contextlib import redirect_stdout
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,6 +13,12 @@ from kraal._secrets import hide_secrets
 from kraal._shell import command
 from kraal.cli import _options
 from kraal.experiments.text import printable
+
+if TYPE_CHECKING:
+    from kraal.envs import Spaces
+    from kraal.envs._trial import Trial
+
+DEAR_STEP_S = 0.002  # about what a replay's updates cost for each step
 
 
 @click.command()
@@ -41,7 +49,7 @@ def check(
     flags = [word for key, value in given.items() if value for word in (f"--{key}", str(value))]
     fitting, refusals = {}, {}
     with redirect_stdout(sys.stderr):  # what an environment prints is no part of the report
-        for name in ("ppo", "impala", "sac"):
+        for name in ("ppo", "impala", "sac", "dqn"):
             try:
                 fitting[name] = resolve(recipes.find_recipe(name), flags)
             except SettingsError as error:
@@ -60,4 +68,27 @@ def check(
     click.echo(f"Recipes that fit: {', '.join(fitting)}.")
     for name, refusal in refusals.items():
         _options.echo(f"Not {name}: {refusal.partition(': ')[2].partition('. ')[0]}.")
-    click.echo(f"To train: kraal train ppo {command(*map(hide_secrets, flags))}")
+    recipe, reason = _recommend(fitting["ppo"].spaces, trial, fitting)
+    click.echo(reason)
+    click.echo(f"To train: kraal train {recipe} {command(*map(hide_secrets, flags))}")
+
+
+def _recommend(spaces: "Spaces", trial: "Trial", fitting: Container[str]) -> tuple[str, str]:
+    """Return a recipe, with any flag that it needs, and the reason for it."""
+    replay = next((name for name in ("sac", "dqn") if name in fitting), None)
+    if replay and spaces.goals:
+        return (
+            replay,
+            "It has goals and compute_reward, so hindsight replay can learn from failures.",
+        )
+    if replay and trial.step_s > DEAR_STEP_S:
+        return replay, "Its steps are slow, so it pays to learn from each many times."
+    if trial.same_rewards:
+        return (
+            "ppo --exploration_bonus",
+            "Its reward never changed, so a bonus helps to find another.",
+        )
+    return (
+        "ppo",
+        "Its steps are cheap, so the fastest recipe suits it." if replay else "PPO takes it.",
+    )

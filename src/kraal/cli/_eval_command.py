@@ -19,7 +19,17 @@ from kraal.experiments.text import printable
 if TYPE_CHECKING:
     from kraal.envs.pathfinding import Contest
 
-GAME_FLAGS = ("sample", "epsilon", "app", "encoder", "core", "env_name", "env_kwargs", "wrappers")
+GAME_FLAGS = (
+    "sample",
+    "epsilon",
+    "app",
+    "encoder",
+    "core",
+    "env_name",
+    "env_kwargs",
+    "wrappers",
+    "save_episodes",
+)
 PATH_FLAGS = ("size", "agents", "density", "map_file", "scen_file", "contest", "baseline")
 
 
@@ -51,6 +61,7 @@ class Result(NamedTuple):
     "--video", type=UserPath(), metavar="FILE", help="Record the first game: .gif or .mp4."
 )
 @number("--fps", low=1, high=50, help="Steps a second in the video.  [default: 30; apex: 8]")
+@click.option("--save-episodes", "--save_episodes", metavar="ID", help="Write a Minari dataset.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @_options.app
 @_options.encoder
@@ -124,6 +135,7 @@ def _play_games(
     env_name: str | None = None,
     env_kwargs: dict[str, object] | None = None,
     wrappers: str | None = None,
+    save_episodes: str | None = None,
 ) -> Result:
     from kraal.policies import video as _video
 
@@ -133,7 +145,7 @@ def _play_games(
 
         import torch
 
-        from kraal.policies.evaluation import Evaluation, usual_epsilon
+        from kraal.policies.evaluation import Games, play, usual_epsilon
 
         torch.set_num_threads(1)  # one observation at a time gives more threads nothing to do
         policy = kraal.load_policy(run_dir, app, best, encoder=encoder, core=core)
@@ -142,8 +154,8 @@ def _play_games(
         named = {"env": env_name, "env_kwargs": env_kwargs, "wrappers": _options.names(wrappers)}
         options = policy._env({key: value for key, value in named.items() if value is not None})
         epsilon = usual_epsilon(policy) if epsilon is None else epsilon
-        evaluation = Evaluation(policy, options, seed, sample, max_steps, epsilon)
-        scores = evaluation.play(episodes, recording)
+        games = Games(episodes, seed, sample, max_steps, epsilon)
+        scores = play(policy, options, games, recording, save_episodes)
 
     report = {"env_name": options.env_name, "seed": seed, "sample": sample, "best": best}
     report |= {"epsilon": epsilon} | scores.as_dict()

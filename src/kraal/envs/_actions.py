@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping
+from functools import reduce
+from operator import getitem
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -90,6 +92,36 @@ class Actions:
         if self._leaves[0] is self._space:
             return columns[0]
         return [nest(self._space, iter(row).__next__) for row in zip(*columns, strict=True)]
+
+    def encode(self, action: object, mask: object = None, clip: bool = False) -> np.ndarray:
+        """Return the row that `decode` turns into this action, or raise EnvOutputError.
+
+        With `clip`, a continuous value may lie beyond its bounds.
+        """
+        outside = EnvOutputError(f"the action {action!r:.80}, which is outside {self._space}")
+        discrete, continuous = [np.zeros(0)], [np.zeros(0)]
+        try:
+            for path, leaf in leaves(self._space):
+                part = np.asarray(reduce(getitem, path, action), np.float64)  # type: ignore[arg-type]
+                kind = continuous if isinstance(leaf, spaces.Box) else discrete
+                kind.append(part.reshape(math.prod(leaf.shape)))
+        except (LookupError, TypeError, ValueError) as error:
+            raise outside from error
+        indices, values = np.concatenate(discrete) - self._starts, np.concatenate(continuous)
+        within = np.minimum(np.maximum(values, self.low), self.high)
+        fits = np.isfinite(values) & (clip | np.isclose(values, within, 1e-5, 1e-6))
+        if (
+            not fits.all()
+            or not ((indices >= 0) & (indices < self.factors) & (indices % 1 == 0)).all()
+        ):
+            raise outside
+        places = np.cumsum((0, *self.factors))[:-1] + indices.astype(int)
+        if mask is not None and not self.allowed(mask, may_have_ended=True)[places].all():
+            raise EnvOutputError(f"the action {action!r:.80}, which its mask forbids")
+        if isinstance(self._space, spaces.Discrete):
+            return indices[0].astype(np.int64)
+        units = (within - self.centre) / np.where(self.radius > 0, self.radius, 1)
+        return np.concatenate([indices, units]).astype(np.float32)
 
     def allowed(self, mask: object, may_have_ended: bool = False) -> np.ndarray:  # [sum(factors)]
         """Flatten a mask, which has an entry for each choice of each factor, in any nesting.

@@ -73,7 +73,7 @@ def adapt(env: Any, options: EnvOptions) -> EnvAdapter:
     return adapter
 
 
-def _reward(value: object) -> float:
+def as_reward(value: object) -> float:
     number = math.nan
     if isinstance(value, NUMBERS):
         number = float(value)
@@ -85,7 +85,7 @@ def _reward(value: object) -> float:
     return number
 
 
-def _flag(value: object) -> bool:
+def as_flag(value: object) -> bool:
     if isinstance(value, TRUTHS) or value is None:
         return bool(value)
     with suppress(TypeError, ValueError):
@@ -150,9 +150,9 @@ class GymnasiumAdapter:
             if type(result) is not tuple or len(result) != 5 or type(result[4]) is not dict:
                 result = _after_step(result)
             obs, reward, terminated, truncated, info = result
-            total += reward if type(reward) is float and reward - reward == 0 else _reward(reward)
+            total += reward if type(reward) is float and reward - reward == 0 else as_reward(reward)
             if terminated is not False or truncated is not False:
-                terminated, truncated = _flag(terminated), _flag(truncated)
+                terminated, truncated = as_flag(terminated), as_flag(truncated)
             if options.life_loss_ends:
                 lives = info.get("lives", 0)
                 lost_life, self._lives = 0 < lives < self._lives, lives
@@ -210,18 +210,18 @@ class PettingZooAdapter:
         self._steps += 1
         late, present, outcomes = self._steps == self._limit, set(self.env.agents), []
         for agent in chosen:
-            truncated = _flag(truncations.get(agent)) or late
-            terminated = _flag(terminations.get(agent)) or not (truncated or agent in present)
+            truncated = as_flag(truncations.get(agent)) or late
+            terminated = as_flag(terminations.get(agent)) or not (truncated or agent in present)
             over = terminated or truncated
             if agent not in obs and not over:
                 raise EnvOutputError(f"no observation for {agent}, which is still playing")
             last = obs[agent] if agent in obs else self._latest[0][agent]
-            reward, info = _reward(rewards.get(agent, 0)), infos.get(agent) or {}
+            reward, info = as_reward(rewards.get(agent, 0)), infos.get(agent) or {}
             outcomes.append((self._row[agent], last, info, reward, terminated, truncated, over))
         self._playing = [self._agents[row] for row, *_, over in outcomes if not over]
         self._latest, self._masks = (obs, infos), None
         others = (agent for agent in rewards if agent not in chosen and agent in self._row)
-        self.unclaimed = sum(_reward(rewards[agent]) for agent in others)
+        self.unclaimed = sum(as_reward(rewards[agent]) for agent in others)
         self._gone = (self._gone | chosen.keys() - set(self._playing)) & present
         self.ended = late or not present - self._gone
         return outcomes
@@ -292,7 +292,7 @@ class VectorAdapter:
                 self._starts.append((row, each, info))
                 self._over[row] = False
                 continue
-            terminated, truncated = _flag(terminations[row]), _flag(truncations[row])
+            terminated, truncated = as_flag(terminations[row]), as_flag(truncations[row])
             over = terminated or truncated
             if over and self._resets_at_once(info):
                 if "final_obs" not in info and not terminated:
@@ -301,7 +301,7 @@ class VectorAdapter:
                 each, info = info.get("final_obs", each), info.get("final_info", {})
             elif over:
                 self._over[row], each = True, deepcopy(each)
-            reward = _reward(rewards[row])
+            reward = as_reward(rewards[row])
             outcomes.append((row, each, info, reward, terminated, truncated, over))
         return outcomes
 

@@ -151,7 +151,7 @@ class AtariEnvs:
     ) -> None:
         cv2.setNumThreads(1)
         game = encoding.atari_game(game, options)
-        self._rng = rng
+        self._rng, self._listener = rng, options.listener
         self._side = options.env_dim
         self._frame_skips = _frame_skips(options, game.get("frameskip", 1))
         self._frame_skip = self._frame_skips[-1]
@@ -223,6 +223,11 @@ class AtariEnvs:
         self.obs[:, :-1] = self.obs[:, 1:]
         earlier, later = self._screens
         self.obs[:, -1] = shrink(np.maximum(earlier, later, out=earlier), self._side)
+        for index, action in enumerate(actions.tolist() if self._listener else ()):
+            assert self._listener is not None
+            ended = index in finished and not step.truncated[index]
+            outcome = float(step.rewards[index]), ended, bool(step.truncated[index])
+            self._listener.step(index, action, self.obs[index], {}, *outcome)
         for index in finished:
             step.final_obs[index] = self.obs[index].copy()
             self._reset(index)
@@ -267,6 +272,8 @@ class AtariEnvs:
                 ale.reset_game()
         self._held[index] = 0
         self.obs[index] = shrink(ale.getScreenGrayscale()[None], self._side)
+        if self._listener:
+            self._listener.start(index, self.obs[index], {})
 
     def get_state(self) -> dict[str, object]:
         return {

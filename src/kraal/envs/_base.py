@@ -23,6 +23,23 @@ class UnusableOutputError(EnvOutputError):
     """The output is sound, but cannot be read as things stand. The message has its own remedy."""
 
 
+class Listener(Protocol):
+    """Is shown each row's episodes as the environment itself has them. It must copy what it keeps."""
+
+    def start(self, row: int, obs: object, info: Mapping[str, Any]) -> None: ...
+
+    def step(
+        self,
+        row: int,
+        action: object,
+        obs: object,
+        info: Mapping[str, Any],
+        reward: float,
+        terminated: bool,  # false for a lost life
+        truncated: bool,
+    ) -> None: ...
+
+
 @dataclass(frozen=True)
 class EnvOptions:
     """Which environment to build. `None` means the usual choice for its kind."""
@@ -52,6 +69,8 @@ class EnvOptions:
     # Values that the learner does not rescale overflow sooner, and so have lower limits.
     normalise_obs: bool | None = None  # None: only extreme vectors are standardised
     scale_rewards: bool = False
+    hindsight: bool = False  # each copy keeps its episode, to reward it for other goals
+    listener: Listener | None = None
     states_in_pieces: bool = False  # each `get_state` leaves out the actions of the one before
 
     @property

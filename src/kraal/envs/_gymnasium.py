@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -11,11 +12,19 @@ import numpy as np
 
 from kraal._numbers import finite
 from kraal.capture import layers
-from kraal.envs._adapters import EnvAdapter, Info, PettingZooAdapter, Start, VectorAdapter
+from kraal.envs._adapters import (
+    EnvAdapter,
+    GymnasiumAdapter,
+    Info,
+    PettingZooAdapter,
+    Start,
+    VectorAdapter,
+)
 from kraal.envs._base import EnvOptions, EnvOutputError, Scoreboard, Step, UnusableOutputError
 from kraal.envs._changes import Changes
 from kraal.envs._encoding import Encoding
 from kraal.envs._episodes import CONTINUED, pieces_of
+from kraal.envs._goals import has_goals
 from kraal.envs._nests import to_json
 from kraal.envs._observations import LARGEST_FLOAT32, LARGEST_USUAL, Observations, Watcher
 from kraal.envs._places import under
@@ -82,6 +91,10 @@ class GymnasiumEnvs:
     def targets(self) -> Sequence[object]:
         return [copy.env for copy in self._copies]
 
+    @property
+    def copies(self) -> Sequence[EnvAdapter]:
+        return self._copies
+
     def start_afresh(self) -> None:
         for index in range(len(self._copies)):
             self._index = index
@@ -124,7 +137,7 @@ class GymnasiumEnvs:
         if observations.masks is not None:
             observations.masks[:] = True  # also for rows that have yet to play
         low, high = (tuple(bound.tolist()) or None for bound in (actions.low, actions.high))
-        return observations, Spaces(
+        spaces = Spaces(
             obs_shape=observations.shape,
             act_dim=actions.size,
             action_low=low,
@@ -141,6 +154,8 @@ class GymnasiumEnvs:
             mask_source=self._mask_source,
             rows=self._rows,
         )
+        goals = isinstance(copy, GymnasiumAdapter) and has_goals(copy.env, spaces)
+        return observations, replace(spaces, goals=goals)
 
     @property
     def may_be_masked(self) -> bool:
@@ -187,7 +202,7 @@ class GymnasiumEnvs:
         """Step these copies with an action for each of their rows, and fill in `step`."""
         rows, team, masked = self._rows, self._team, self._mask_source
         write, score, rewards = self._observations.write, self.scores.add, step.rewards
-        largest, asks = self._largest_reward, self._asks_for_masks
+        largest, asks, listener = self._largest_reward, self._asks_for_masks, self._options.listener
         for start, index in enumerate(indices):
             self._index, copy, total = index, self._copies[index], 0.0
             outcomes = copy.step(actions[start * rows : (start + 1) * rows])
@@ -204,6 +219,9 @@ class GymnasiumEnvs:
                     self._write_mask(place, obs, info, needed=not over)
                 elif (asks or MASK in info) and not over:
                     self._refuse_mask(place, info)
+                if listener:
+                    action, told = actions[start * rows + place], self._with_mask(row, info)
+                    listener.step(row, action, obs, told, reward, terminated and over, truncated)
                 if team:
                     total += reward
                 else:
@@ -240,6 +258,12 @@ class GymnasiumEnvs:
                 self._write_mask(place, obs, info, needed=True)
             elif self._asks_for_masks or MASK in info:
                 self._refuse_mask(place, info)
+            if self._options.listener:
+                self._options.listener.start(row, obs, self._with_mask(row, info))
+
+    def _with_mask(self, row: int, info: Info) -> Info:
+        masks = self._observations.masks
+        return info if masks is None else {**info, MASK: masks[row].astype(np.int8)}
 
     def _write_mask(self, place: int, obs: Any, info: Info, needed: bool) -> None:
         """An episode's last observation needs no mask, and often has one that allows nothing."""

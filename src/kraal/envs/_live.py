@@ -23,6 +23,37 @@ from kraal.envs._spaces import Spaces
 Choose = Callable[[Hashable, np.ndarray, float | None], np.ndarray]
 
 
+class _Screens(Observations):
+    """An emulator's own screens, in colour or grey, as the stacks that an Atari run reads."""
+
+    def write(self, row: int, obs: Any, first: bool) -> None:
+        super().write(
+            row, cv2.cvtColor(obs, cv2.COLOR_RGB2GRAY) if np.ndim(obs) == 3 else obs, first
+        )
+
+
+def one_row(
+    described: Spaces, options: EnvOptions, first_obs: Any, acting: bool = False
+) -> Observations:
+    """Return what encodes one episode's observations. `acting` needs none of `critic_obs`."""
+    assert described.observation_space is not None
+    space, kinds, encoder = from_json(described.observation_space), described.kinds, Observations
+    if described.atari and np.shape(first_obs) != described.obs_shape:
+        space, kinds = spaces.Box(0, 255, np.shape(first_obs)[:2], np.uint8), {"": "picture"}
+        encoder = _Screens
+    return encoder(
+        space,
+        kinds,
+        count=1,
+        max_side=options.env_dim,
+        raw=described.raw and not described.atari,
+        mask_size=sum(described.factors) if described.masked else 0,
+        precision=described.precision,
+        lenient=described.lenient,
+        absent=described.critic_obs if acting else (),
+    )
+
+
 class LiveEnv:
     """Keeps the frames of each agent's episode, until `reset`."""
 
@@ -109,21 +140,7 @@ class LiveEnv:
         mask: object,
     ) -> object:
         described, first = self._spaces, agent not in self._episodes
-        space, kinds = self._observation_space, described.kinds
-        if described.atari and np.shape(obs) != described.obs_shape:  # the emulator's own screen
-            obs = cv2.cvtColor(obs, cv2.COLOR_RGB2GRAY) if np.ndim(obs) == 3 else obs
-            space, kinds = spaces.Box(0, 255, np.shape(obs), np.uint8), {"": "picture"}
-        rows = self._episodes.get(agent) or Observations(
-            space,
-            kinds,
-            count=1,
-            max_side=self._options.env_dim,
-            raw=described.raw and not described.atari,
-            mask_size=sum(described.factors) if described.masked else 0,
-            precision=described.precision,
-            lenient=described.lenient,
-            absent=described.critic_obs,
-        )
+        rows = self._episodes.get(agent) or one_row(described, self._options, obs, acting=True)
         try:
             rows.write(0, obs, first)
             if faulty := rows.faulty_row():

@@ -31,6 +31,7 @@ from kraal.envs._base import EnvOptions, EnvSource, VectorEnv
 from kraal.envs._encoding import Encoding
 from kraal.envs._folders import InFolder, staying_here
 from kraal.envs._format1 import Format1Encoding
+from kraal.envs._goals import GoalAdapter
 from kraal.envs._gymnasium import GymnasiumEnvs, LateMaskError, close_all
 from kraal.envs._spaces import Spaces
 from kraal.envs._statistics import refuse_statistics
@@ -92,7 +93,7 @@ def make_envs(
                 _lift_time_limits(envs[-1])
             if not options.lenient:
                 refuse_statistics(envs[-1])
-        adapters = [adapt(env, options) for env in envs]
+        adapters = [(GoalAdapter if options.hindsight else adapt)(env, options) for env in envs]
         if set(folders) != {Path.cwd()}:
             for adapter, folder in zip(adapters, folders, strict=True):
                 adapter.env = InFolder(adapter.env, folder)  # type: ignore[misc]

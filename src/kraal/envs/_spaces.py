@@ -75,6 +75,7 @@ class Spaces:
     mask_source: MaskSource | None = field(default=None, compare=False, repr=False)
     rows: int = field(default=1, compare=False, repr=False)  # agents or sub-environments a copy
     atari: bool = field(default=False, compare=False, repr=False)
+    goals: bool = field(default=False, compare=False, repr=False)  # hindsight replay can serve it
     solved_score: float | None = field(default=None, compare=False, repr=False)
 
     @property

@@ -25,6 +25,8 @@ class Trial:
     facts: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # training would go on, perhaps badly
     fault: str | None = None  # it would stop
+    step_s: float = 0.0  # the time that one step takes
+    same_rewards: bool = False
 
 
 def try_out(options: EnvOptions, steps: int) -> Trial:
@@ -83,6 +85,7 @@ def _play(envs: VectorEnv, steps: int, trial: Trial) -> list[int]:
     trial.facts.append(
         f"{taken:,} random steps ran at {taken / (seconds or 1):,.0f} steps a second."
     )
+    trial.step_s, trial.same_rewards = seconds / max(taken, 1), low == high
     trial.facts.append(f"Rewards ranged from {low:g} to {high:g}.")
     if scores:
         ended = "1 episode ended" if len(scores) == 1 else f"{len(scores)} episodes ended"

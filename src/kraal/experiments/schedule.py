@@ -166,7 +166,7 @@ class Schedule:
             parts.append(f"{states['failed']} failed")
         parts.append(clock_time(time.monotonic() - self._began))
         running = (
-            f"{min(1, trial.steps / trial.total_steps):.0%} ({self._score(trial)})"
+            f"{min(1, trial.steps / max(1, trial.total_steps)):.0%} ({self._score(trial)})"
             for trial in self._running
         )
         return " | ".join([*parts, f"running: {', '.join(running) or 'none'}"])

@@ -138,7 +138,7 @@ class Search:
 
     def judge(self, trial: Trial) -> None:
         """If this running trial has passed a rung and is poor, stop all seeds of its settings."""
-        rung = RUNGS * trial.steps // trial.total_steps
+        rung = RUNGS * trial.steps // max(1, trial.total_steps)
         if trial.state != "running" or not self._judged.get(trial.folder, 0) < rung < RUNGS:
             return
         self._judged[trial.folder] = rung
@@ -214,7 +214,7 @@ class Search:
         by_score = self._goal.metric == SCORE and not self._goal.minimise
         if target is None or not by_score or min(finals) < target:
             return value
-        used = [t.steps / t.total_steps for t in trials if t.state == "finished"]
+        used = [t.steps / max(1, t.total_steps) for t in trials if t.state == "finished"]
         return float(target + max(1, abs(target)) * max(0, 1 - statistics.median(used)))
 
 

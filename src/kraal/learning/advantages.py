@@ -10,6 +10,7 @@ from kraal.learning.moments import Moments, add_batch
 from kraal.learning.vtrace import vtrace
 
 REWARD_CLIP = 10.0
+LARGEST_RETURN = 5.0  # once it is scaled for a replay
 
 
 def gae(
@@ -65,29 +66,34 @@ def explained_variance(errors: Array, targets: Array) -> Array:
     return 1 - variance(errors) / (variance(targets) + 1e-12)
 
 
-class RewardScaler:
-    """Divides rewards by the deviation of the discounted returns so far."""
+class ReturnMoments:
+    """The mean and the variance of the discounted returns so far."""
 
     def __init__(self, gamma: float) -> None:
         self._gamma = gamma
         self.moments = Moments(np.zeros(()), np.ones(()), 0)
         self.returns: dict[str, np.ndarray] = {}  # of the episodes under way, by their source
 
-    def __call__(
+    def observe(
         self,
         rewards: np.ndarray,  # [T, B]
         dones: np.ndarray,  # [T, B]
         real: np.ndarray,  # [T, B] false for rows that are no steps
         source: int = 0,  # a source's calls continue one another
-    ) -> np.ndarray:  # [T, B]
+    ) -> None:
         carried = self.returns.get(str(source), np.zeros(rewards.shape[1]))
         discounts = self._gamma * (real & ~dones)
         returns, self.returns[str(source)] = running_returns(rewards, discounts, carried)
         if real.any():
-            self.moments = add_batch(self.moments, returns[real])
-        # Returns that are all alike say nothing about the scale.
-        floor = 1e-4 * float(self.moments.mean) ** 2
-        return scale_rewards(rewards, float(self.moments.variance) + floor)
+            self.add_returns(returns[real])
+
+    def add_returns(self, returns: np.ndarray) -> None:  # [N]
+        self.moments = add_batch(self.moments, returns)
+
+    @property
+    def variance(self) -> float:
+        """Returns that are all alike say nothing about the scale, so their mean adds a floor."""
+        return float(self.moments.variance) + 1e-4 * float(self.moments.mean) ** 2
 
     def get_state(self) -> StateDict:
         return {"moments": [*map(float, self.moments)], "returns": dict(self.returns)}
@@ -96,3 +102,44 @@ class RewardScaler:
         mean, variance, samples = state["moments"]
         self.moments = Moments(np.array(mean), np.array(variance), samples)
         self.returns = dict(state["returns"]) if episodes_go_on else {}
+
+
+class RewardScaler(ReturnMoments):
+    """Divides a rollout's rewards by the deviation of the returns, with those of the rollout."""
+
+    def __call__(
+        self, rewards: np.ndarray, dones: np.ndarray, real: np.ndarray, source: int = 0
+    ) -> np.ndarray:
+        self.observe(rewards, dones, real, source)
+        return scale_rewards(rewards, self.variance)
+
+
+class ReturnScale(ReturnMoments):
+    """Divides replayed rewards by the deviation of the returns, and clips none.
+
+    Rare rewards have a small deviation, so the divisor also keeps every return so far within
+    LARGEST_RETURN, as in SimbaV2 (Lee et al. 2025, arXiv:2502.15280).
+    """
+
+    _largest = 0.0
+
+    def add_returns(self, returns: np.ndarray) -> None:
+        super().add_returns(returns)
+        self.cover(returns)
+
+    def cover(self, returns: np.ndarray) -> None:
+        self._largest = max(self._largest, float(abs(returns).max(initial=0)))
+
+    @property
+    def divisor(self) -> float:
+        return max(self.variance**0.5, self._largest / LARGEST_RETURN) if self._largest else 1.0
+
+    def __call__(self, rewards: np.ndarray) -> np.ndarray:
+        return (rewards / np.float64(self.divisor)).astype(rewards.dtype)
+
+    def get_state(self) -> StateDict:
+        return super().get_state() | {"largest": self._largest}
+
+    def set_state(self, state: StateDict, episodes_go_on: bool) -> None:
+        super().set_state(state, episodes_go_on)
+        self._largest = state["largest"]

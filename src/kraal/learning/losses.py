@@ -41,3 +41,17 @@ def soft_targets(
 ) -> Tensor:  # [N]
     """SAC's target (Haarnoja et al. 2018, arXiv:1812.05905, equations 3 and 5)."""
     return rewards + discounts * (q_next - alpha * log_probs_next)
+
+
+def quantile_loss(
+    quantiles: Tensor,  # [N, K] at the middles of K equal shares
+    targets: Tensor,  # [N, J] equally likely returns
+) -> Tensor:  # [N]
+    """The quantile Huber loss (Dabney et al. 2018, arXiv:1710.10044, equation 10). PyTorch's."""
+    count = quantiles.shape[1]
+    shares = (quantiles.new_ones(count).cumsum(0) - 0.5) / count
+    errors = targets[:, None, :] - quantiles[:, :, None]
+    clipped = errors.detach().clip(-1, 1)
+    slopes = (shares[:, None] - 0.5) * clipped.abs() + 0.5 * clipped
+    # This is the weighted Huber loss, and its gradient, with one operation for autograd to follow.
+    return (slopes * (errors - 0.5 * clipped)).mean((1, 2))

@@ -28,12 +28,15 @@ def axes_of(shape: Sequence[int]) -> list[int]:
     """View weights as [outputs, inputs], with long axes split so that each is cheap to rotate.
 
     A dense layer over 32-channel maps thus becomes [outputs, positions, channels].
+    Weights of three axes, such as those of several critics, keep them.
     """
 
     def split(size: int) -> list[int]:
         inner = max(k for k in range(1, SPLIT_AXIS + 1) if size % k == 0)
         return [size] if size <= LONGEST_AXIS or inner == 1 else [*split(size // inner), inner]
 
+    if len(shape) == 3:
+        return [size for axis in shape for size in split(axis)]
     return [*split(shape[0]), *split(math.prod(shape[1:]))]
 
 
@@ -53,9 +56,9 @@ def rotate(
 class _Rotation:
     """One parameter's covariances and bases. Biases, and axes too long to rotate, have none."""
 
-    def __init__(self, parameter: Tensor) -> None:
+    def __init__(self, parameter: Tensor, axes: Sequence[int] = ()) -> None:
         shape, self._ops = list(parameter.shape), ops_of(parameter)
-        self.shape = axes_of(shape) if len(shape) > 1 else [math.prod(shape)]
+        self.shape = list(axes) or (axes_of(shape) if len(shape) > 1 else [math.prod(shape)])
         sizes = enumerate(self.shape if len(shape) > 1 else ())
         self._axes = [axis for axis, size in sizes if 1 < size <= LONGEST_AXIS]
         arrays = {f"covariance{axis}": np.zeros((self.shape[axis],) * 2) for axis in self._axes}
@@ -184,6 +187,10 @@ class Soap:
             self._tensor(np.concatenate([each[name].ravel() for each in state["slots"]]))
             for name in ("mean", "square")
         )
-        for rotation, arrays in zip(self._rotations, state["slots"], strict=True):
-            for name, tensor in rotation.state.items():
+        for index, arrays in enumerate(state["slots"]):
+            if list(axes := arrays["mean"].shape) != self._rotations[index].shape:
+                self._rotations[index] = _Rotation(
+                    self._parameters[index], axes
+                )  # a run keeps its own
+            for name, tensor in self._rotations[index].state.items():
                 tensor[:] = self._tensor(arrays[name])

@@ -66,13 +66,21 @@ def residual(shape: tuple[int, ...], width: int, layer_norm: bool) -> nn.Module:
     return nn.Sequential(*layers, nn.ReLU(), *last)
 
 
-def dense(features: int, width: int, layer_norm: bool = False) -> nn.Module:
+def dense(features: int, width: int, layer_norm: bool = False) -> nn.Sequential:
     """Two layers. With LayerNorm they keep learning at high rates, where tanh units saturate."""
     layers: list[nn.Module] = []
     for inputs in (features, width):
         layers.append(Dense(inputs, width))
         layers += [nn.LayerNorm(width), nn.ReLU()] if layer_norm else [nn.Tanh()]
     return nn.Sequential(*layers)
+
+
+def with_offsets(layers: nn.Sequential) -> nn.Sequential:
+    """Give the first layer biases. Without any, LayerNorm sees only an input's direction."""
+    first = layers[0]
+    assert isinstance(first, Dense)
+    nn.init.normal_(first.bias, std=float(first.weight.detach().norm(dim=1).mean()))
+    return layers
 
 
 def split_parts(spaces: Spaces, obs: Tensor | list[Tensor]) -> list[Tensor]:

@@ -16,7 +16,12 @@ class SquashedPolicy(nn.Module):
     """ReLU layers over `features`, which are a plain vector itself. Actions span [-1, 1]."""
 
     def __init__(
-        self, spaces: Spaces, width: int, depth: int, encoder: encoders.Encoder | None = None
+        self,
+        spaces: Spaces,
+        width: int,
+        depth: int,
+        encoder: encoders.Encoder | None = None,
+        normalise: bool = False,
     ) -> None:
         super().__init__()
 
@@ -25,7 +30,7 @@ class SquashedPolicy(nn.Module):
                 return encoders.dense(part.shape[0], width)
             return encoders.convolutional(part.shape, width, "small", layer_norm=True)
 
-        self.standardise = encoders.make_normaliser(spaces, standardise=False)
+        self.standardise = encoders.make_normaliser(spaces, normalise)
         self.hide = Hide(spaces) if spaces.critic_obs else None
         self.trunk: nn.Module | None = None
         if encoder is not None or spaces.pixels:

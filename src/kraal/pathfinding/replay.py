@@ -2,18 +2,17 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from kraal.pathfinding.sequences import Batch, Episode, Sample, make_batch
 from kraal.pathfinding.settings import ApexSettings
 from kraal.replay.priorities import PrioritisedSampler
+from kraal.store.replay_files import Page
 
 EPISODE_OVERHEAD = 1000  # bytes, for Python's objects around the arrays
 PAGE_BYTES = 16 * 10**6  # a checkpoint fetches the replay in messages of about this size
-
-Page = Mapping[str, np.ndarray]
 
 
 def episode_bytes(episode: Episode) -> int:

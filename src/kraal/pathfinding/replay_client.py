@@ -11,10 +11,10 @@ import numpy as np
 from kraal import remote
 from kraal.collect.pool import POLL_S, ActorLostError, Member
 from kraal.pathfinding.policy import input_count
-from kraal.pathfinding.replay import Page, Replay
-from kraal.pathfinding.replay_files import ReplayFiles
+from kraal.pathfinding.replay import Replay
 from kraal.pathfinding.sequences import Batch, frame_type
 from kraal.pathfinding.views import HEARD
+from kraal.store.replay_files import Page, ReplayFiles
 from kraal.training import Run
 
 log = logging.getLogger("kraal")

@@ -9,13 +9,18 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
+import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
+from kraal import _minari
 from kraal._numbers import mean
-from kraal.envs import EnvOptions, EnvOutputError, VectorEnv, make_envs
+from kraal.envs import EnvOptions, EnvOutputError, Spaces, VectorEnv, describe, make_envs
+from kraal.envs._nests import from_json
 from kraal.envs._spaces import differences
 from kraal.errors import RunError
 from kraal.models.distributions import FORBIDDEN
+from kraal.policies.episodes import EpisodeLog, FunctionPolicy
 from kraal.policies.policy import Policy
 
 NOTICE_INTERVAL_S = 15.0
@@ -89,23 +94,23 @@ class Recording(Protocol):
 class Evaluation:
     """Games are played one after another, so short ones cannot crowd out long ones."""
 
-    policy: Policy
+    policy: Policy | FunctionPolicy
     options: EnvOptions
     seed: int
     sample: bool = False
     max_steps: int | None = None
     epsilon: float = 0.0  # the chance of a random discrete action, among those allowed
     place: tuple[int, int] = (0, 0)  # the game and the step being played
+    scored_rows: int = 1  # the first rows, whose games count: those of a team, or else one
 
     def __post_init__(self) -> None:
-        network = self.policy._network
-        if self.epsilon and not network.indexed:
+        if self.epsilon and self.policy.spaces.action_type.shape:
             raise RunError(
                 f"epsilon = {self.epsilon:g} would have no effect, since this policy's action is "
                 "not one discrete choice. Leave it out, or use sample."
             )
-        if self.sample and not network.samples:
-            raise RunError("This policy's network gives no distribution. Leave sample out.")
+        if self.sample and not self.policy.samples:
+            raise RunError("This policy gives no distribution. Leave sample out.")
 
     def play(self, count: int, video: Recording | None = None) -> Scores:
         """Play `count` games, and record the first."""
@@ -125,6 +130,7 @@ class Evaluation:
         while len(games) < count:
             seed, render = [self.seed, 0, len(games) + 1], video is not None and not games
             with closing(self._open(seed, render)) as env:
+                self.scored_rows = len(env.obs) if len(env.scores.rewards) == 1 else 1
                 for index in range(len(games), count):
                     game = yield from self._play_one(env, index, None if index else video)
                     games.append(game)
@@ -188,6 +194,57 @@ class Evaluation:
         allowed = outputs["logits"] > FORBIDDEN / 2
         drawn = (allowed + self._rng.random(allowed.shape)).argmax(axis=1)
         return np.where(self._rng.random(len(drawn)) < self.epsilon, drawn, outputs["action"])
+
+
+class Games(NamedTuple):
+    """What `kraal.evaluate` is asked to play."""
+
+    episodes: int
+    seed: int
+    sample: bool
+    max_steps: int | None
+    epsilon: float
+
+
+def play(
+    policy: Policy | Callable[..., object],
+    options: EnvOptions,
+    games: Games,
+    video: Recording | None = None,
+    dataset_id: str | None = None,  # of Minari's, to save the episodes under
+) -> Scores:
+    log = EpisodeLog(keep=dataset_id is not None)
+    try:
+        if dataset_id is not None:
+            _minari.require_new(dataset_id)
+    except ValueError as error:
+        raise RunError(f"save_episodes = {dataset_id!r}: {error}.") from error
+    try:
+        player = (
+            policy if isinstance(policy, Policy) else FunctionPolicy(policy, describe(options), log)
+        )
+    except ValueError as error:
+        raise RunError(f"{options.env_name}: {error}.") from error
+    if dataset_id is not None or player is not policy:
+        options = replace(options, listener=log, clip_rewards=False)
+    evaluation = Evaluation(player, options, *games[1:])
+    scores = evaluation.play(games.episodes, video)
+    if dataset_id is not None:
+        spaces = player.spaces if player.spaces.kinds else describe(options)
+        assert spaces.observation_space is not None and spaces.action_space is not None
+        own = from_json(spaces.observation_space), from_json(spaces.action_space)
+        episodes = log.in_minari_form(spaces, evaluation.scored_rows)
+        _minari.write_dataset(dataset_id, episodes, *own, _registration(options, spaces))
+    return scores
+
+
+def _registration(options: EnvOptions, spaces: Spaces) -> EnvSpec | None:
+    """Return the id's, if that alone makes the environment that was played."""
+    changed = options.env_kwargs or options.wrappers or options.frame_skip or spaces.atari
+    spec = (
+        None if changed or options.max_episode_steps else gymnasium.registry.get(options.env_name)
+    )
+    return spec if spec and isinstance(spec.entry_point, str) else None
 
 
 @contextmanager

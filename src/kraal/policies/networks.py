@@ -31,7 +31,7 @@ class Network(nn.Module):
             self.config["obs_precision"] = spaces.precision
         self.recurrent = hasattr(model, "policy_step") and model.memory is not None
         self.indexed = not spaces.action_type.shape  # an action is one index
-        self.samples = self.indexed or hasattr(model, "action_head")  # it can draw actions
+        self.samples = self.indexed or hasattr(model, "action_head")  # it has a distribution
         wanted = {
             "action": True,
             "unit_action": not self.indexed,

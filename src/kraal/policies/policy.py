@@ -32,6 +32,7 @@ class Policy:
         spaces: How observations and actions are encoded.
         config: The run's settings.
         recurrent: Whether it has a memory, and so remembers from call to call.
+        samples: Whether it can draw its actions. DQN's is always greedy.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class Policy:
         self.spaces: Spaces = network.spaces
         self.config: dict[str, Any] = network.config
         self.recurrent = network.recurrent
+        self.samples = network.samples and not getattr(network.model, "greedy", False)
         self._network, self._env = network, env
         self._live: LiveEnv | None = None
         self._recalls: dict[Hashable, Recall] = {}  # by agent for `act`, and under () for calls
@@ -169,6 +171,8 @@ class Policy:
     ) -> dict[str, np.ndarray]:
         if isinstance(rng, int | np.integer):  # one seed would give every step the same noise
             raise TypeError(f"rng takes a generator. Make one: np.random.default_rng({rng}).")
+        if rng is not None and getattr(self._network.model, "greedy", False):
+            raise ValueError("This policy has values, and no distribution. Leave rng out.")
         inputs = self._network.obs_inputs(batch)
         if not self.recurrent:
             return self._network.run(inputs, rng)

@@ -14,6 +14,7 @@ RECIPES = {
     "impala": "kraal.recipes.impala",
     "ppo": "kraal.recipes.ppo",
     "sac": "kraal.recipes.sac",
+    "dqn": "kraal.recipes.dqn",
     PATH_FINDING: "kraal.pathfinding.recipe",
 }
 

@@ -1,5 +1,6 @@
-"""What the learners of PPO and IMPALA share: setting up an algorithm, and scaling rewards."""
+"""What the learners of PPO and IMPALA share: setting up an algorithm, and the rewards to learn."""
 
+import math
 from typing import TypeVar
 
 import numpy as np
@@ -8,12 +9,13 @@ from kraal._names import is_own_encoder
 from kraal._types import StateDict
 from kraal.algorithms.base import PolicyGradient, build
 from kraal.collect.record import Unroll
-from kraal.learning.advantages import RewardScaler
+from kraal.learning.advantages import RewardScaler, scale_rewards
 from kraal.learning.discount import Discount
+from kraal.learning.novelty import Novelty
 from kraal.models.actor_critic import ActorCritic
 from kraal.models.memory import History
 from kraal.ops.devices import uses_bfloat16
-from kraal.ops.on_torch import upload
+from kraal.ops.on_torch import to_numpy, upload
 from kraal.settings.groups import PolicyGradientSettings
 from kraal.training import Run
 
@@ -31,7 +33,7 @@ def placed(network: ActorCritic, run: Run) -> ActorCritic:
 
 def start_algorithm(base: type[Subclass], network: ActorCritic, run: Run) -> Subclass:
     algorithm = build(base, run.settings.algorithm, placed(network, run), run.settings)
-    algorithm.start(run.device, run.settings.captures_graphs(run.device))
+    algorithm.start(run.device, run.captures_graphs)
     return algorithm
 
 
@@ -44,23 +46,48 @@ def history_of(unroll: Unroll, device: str) -> History | None:
 
 
 class Rewards:
-    """The scale of rewards and the discount, both of which follow the episodes so far."""
+    """The scale of rewards, the discount and any bonus, all of which follow the episodes so far."""
 
-    def __init__(self, settings: PolicyGradientSettings) -> None:
-        self._settings = settings
+    def __init__(self, run: Run) -> None:
+        settings: PolicyGradientSettings = run.settings
+        self._settings, self._spaces, self._metrics = settings, run.spaces, run.metrics
         self.scaler, self._discount = RewardScaler(settings.gamma), Discount(settings.gamma)
+        self._novelty = None
+        if settings.exploration_bonus:
+            size = sum(math.prod(part.shape) for part in run.spaces.inputs)
+            self._novelty = Novelty(size, settings.seed)
 
     @property
     def gamma(self) -> float:
         return self._discount.gamma
 
-    def take_in(self, unroll: Unroll, source: int = 0) -> np.ndarray:  # [T, B]
-        """Return the rewards to learn from. A source's unrolls continue one another."""
+    def observe(self, unroll: Unroll, source: int) -> None:
+        """Fit the discount and the scale. A source's unrolls continue one another."""
         if self._settings.fit_gamma:
             self._discount.observe(unroll.dones, unroll.truncated, unroll.active, source)
         if self._settings.scale_rewards:
-            return self.scaler(unroll.rewards, unroll.dones, unroll.active, source)
-        return unroll.rewards
+            self.scaler.observe(unroll.rewards, unroll.dones, unroll.active, source)
+
+    def take_in(self, unroll: Unroll, source: int = 0) -> np.ndarray:  # [T, B]
+        """`observe` it, and return the rewards to learn from."""
+        self.observe(unroll, source)
+        rewards = unroll.rewards
+        if self._settings.scale_rewards:
+            rewards = scale_rewards(rewards, self.scaler.variance)
+        return rewards if self._novelty is None else rewards + self._bonus(unroll, source)
+
+    def _bonus(self, unroll: Unroll, source: int) -> np.ndarray:
+        """It fades over the run, so that the last policy seeks only the environment's rewards."""
+        assert self._novelty is not None
+        settings, spaces, obs = self._settings, self._spaces, to_numpy(unroll.obs)
+        last = unroll.bootstrap_obs if unroll.bootstrap_obs.size else obs[-1]
+        rows = np.concatenate([obs, last[None]]).reshape(-1, *spaces.obs_shape)
+        parts = spaces.split(rows)[: len(spaces.inputs)]
+        numbers = np.concatenate([part.reshape(len(obs) + 1, unroll.rows, -1) for part in parts], 2)
+        weight = settings.exploration_bonus * max(0, 1 - self._metrics.steps / settings.total_steps)
+        bonus = weight * self._novelty(numbers, unroll.dones, unroll.active, source)
+        self._metrics.add(exploration_bonus=np.abs(bonus).mean())
+        return bonus
 
     def start_from(self, state: StateDict | None) -> None:
         """Take the scale that another run's values were learnt at."""
@@ -68,9 +95,12 @@ class Rewards:
             self.scaler.set_state(state["reward_scaler"], episodes_go_on=False)
 
     def get_state(self) -> StateDict:
-        return {"reward_scaler": self.scaler.get_state(), "discount": self._discount.get_state()}
+        state = {"reward_scaler": self.scaler.get_state(), "discount": self._discount.get_state()}
+        return state if self._novelty is None else state | {"novelty": self._novelty.get_state()}
 
     def set_state(self, state: StateDict) -> None:
         episodes_go_on = self._settings.deterministic
         self.scaler.set_state(state["reward_scaler"], episodes_go_on)
         self._discount.set_state(state["discount"], episodes_go_on)
+        if self._novelty is not None:
+            self._novelty.set_state(state["novelty"], episodes_go_on)

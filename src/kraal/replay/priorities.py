@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from kraal._types import StateDict
+
 FAN_OUT = 64  # NumPy's calls cost more than their arithmetic, so the tree is wide and shallow
 
 
@@ -20,6 +22,10 @@ class SumTree:
     def nbytes(self) -> int:
         return sum(level.nbytes for level in self._levels)
 
+    @property
+    def total(self) -> float:
+        return float(self._levels[-1].sum())
+
     def get(self, slots: np.ndarray) -> np.ndarray:
         return self._levels[0].reshape(-1)[slots]
 
@@ -31,7 +37,7 @@ class SumTree:
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Draw one slot from each of `count` equal parts of the total. None has priority zero."""
-        total = self._levels[-1].sum()
+        total = self.total
         if not total > 0:
             raise ValueError("There is nothing to draw. Set a priority above zero first.")
         mass = (np.arange(count) + rng.random(count)) * (total / count)
@@ -62,7 +68,12 @@ class PrioritisedSampler:
     def nbytes(self) -> int:
         return self._tree.nbytes
 
-    def add(self, priorities: np.ndarray) -> None:  # [N], above zero
+    @property
+    def total(self) -> float:
+        """It is 0 if there is nothing to draw."""
+        return self._tree.total
+
+    def add(self, priorities: np.ndarray) -> None:  # [N]
         """Give these priorities to the next N ids."""
         ids = np.arange(self.next_id, self.next_id + len(priorities))
         self.next_id += len(priorities)
@@ -95,3 +106,12 @@ class PrioritisedSampler:
         ids = self.oldest_id + (slots - self.oldest_id) % self.capacity
         chances = self._tree.get(slots)
         return ids, ((chances / chances.min()) ** -beta).astype(np.float32)
+
+    def get_state(self) -> StateDict:
+        slots = np.arange(self.oldest_id, self.next_id) % self.capacity
+        return {"next_id": self.next_id, "chances": self._tree.get(slots)}
+
+    def set_state(self, state: StateDict) -> None:
+        """For a sampler that has had no ids yet."""
+        self.oldest_id, self.next_id = state["next_id"] - len(state["chances"]), state["next_id"]
+        self._tree.set(np.arange(self.oldest_id, self.next_id) % self.capacity, state["chances"])

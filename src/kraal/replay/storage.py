@@ -17,16 +17,25 @@ class RowStorage:
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self.next_id = 0
+        self.next_id = self._first_id = 0
         self._columns: dict[str, np.ndarray] = {}
 
     def __len__(self) -> int:
-        return min(self.next_id, self.capacity)
+        return min(self.next_id - self._first_id, self.capacity)
 
     @property
     def oldest_id(self) -> int:
         """The rows with ids from this up to `next_id` are here."""
         return self.next_id - len(self)
+
+    @property
+    def row_bytes(self) -> int:
+        """0 until there are rows."""
+        return sum(column[0].nbytes for column in self._columns.values())
+
+    def start_at(self, first_id: int) -> None:
+        """Drop every row, and give the next this id."""
+        self.next_id = self._first_id = first_id
 
     def add(self, rows: Mapping[str, np.ndarray]) -> None:  # each [N, ...]
         """Keep these rows, in place of the oldest if there is no room."""
@@ -40,6 +49,10 @@ class RowStorage:
         """Return copies of the rows with these ids, which must still be here."""
         slots = ids % self.capacity
         return {name: column.take(slots, axis=0) for name, column in self._columns.items()}
+
+    def column(self, name: str, ids: np.ndarray) -> np.ndarray:
+        """Return a copy of one array of those rows."""
+        return self._columns[name].take(ids % self.capacity, axis=0)
 
     def _column_for(self, name: str, values: np.ndarray) -> np.ndarray:
         if name not in self._columns:

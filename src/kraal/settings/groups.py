@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from kraal._names import is_own_encoder
 from kraal._types import Config
@@ -16,6 +16,8 @@ from kraal.settings.run import Problem, RunSettings
 Scheduled = float | Pieces | Code
 
 BUILT_IN_CORES = ("lstm", "gru")
+CLONED_LR = 3e-4
+USUAL_BONUS = 0.05
 LEAST_ENTROPY_SHARE = 0.15  # of the bonus, that is left after its decay
 # A decay takes at least this share of a run, unless the user says how long it takes.
 DECAY_SHARES = {"lr_decay_steps": 1.0, "entropy_decay_steps": 0.25}
@@ -60,6 +62,8 @@ class AlgorithmSettings(RunSettings):
     """Your own subclass of the recipe's class in kraal.algorithms, as module:name."""
     critic_obs: list[str] = Field([])
     """Keys of the observation that only the values see, and that acting does not need."""
+    demonstrations: str | None = Field(None, min_length=1)
+    """The id of a Minari dataset to learn from. In Python, also a dataset or a list of episodes."""
     cuda_graphs: bool | None = None
     """On a GPU, launch an update's kernels all at once. none: unless it runs code of your own."""
 
@@ -138,6 +142,58 @@ class NetworkSettings(RunSettings):
         return self.normalise_steps is None or steps < self.normalise_steps
 
 
+class OptimiserSettings(RunSettings):
+    """For an algorithm with one loss."""
+
+    ADJUSTABLE: ClassVar[frozenset[str]] = frozenset({"lr", "lr_decay_steps"})
+    COMMON: ClassVar[frozenset[str]] = frozenset({"lr"})
+
+    lr: Annotated[Scheduled, schedule()] = 3e-3
+    """The learning rate: a number, [(first update, rate), ...], or a function of the share done."""
+    lr_decay_steps: int | None = Field(300_000, ge=1)
+    """The rate also falls linearly over this many steps, to 5%. none if lr is a function."""
+    optimizer: Annotated[
+        Literal["adam", "rmsprop", "soap"] | Code, code_or("adam", "rmsprop", "soap")
+    ] = "soap"
+    """adam, rmsprop, soap (Adam on decorrelated gradients), or one like torch.optim:AdamW."""
+    optimizer_epsilon: float = Field(1e-5, gt=0)
+    """Added to the denominator of adam, rmsprop and soap."""
+    soap_beta2: float = Field(0.99, gt=0, lt=1)
+    """The share of its mean of squared gradients that soap keeps at each update."""
+    weight_decay: float = Field(0.0, ge=0, le=10)
+    """Each update shrinks weights by this times the learning rate, as in AdamW."""
+    max_grad_norm: float = Field(0.5, gt=0)
+    """Longer gradients are scaled down to this norm."""
+
+    @classmethod
+    def fit_defaults(cls, defaults: dict[str, Any], chosen: Config) -> dict[str, Any]:
+        defaults, total = dict(defaults), chosen.get("total_steps", defaults["total_steps"])
+        for key, share in DECAY_SHARES.items():
+            if defaults.get(key) is not None:
+                defaults[key] = max(defaults[key], int(share * total))
+        if isinstance(chosen.get("lr"), Code):
+            defaults["lr_decay_steps"] = None
+        if isinstance(chosen.get("optimizer"), Code):  # it has its own, if it is to have any
+            defaults["weight_decay"] = 0.0
+        return super().fit_defaults(defaults, chosen)
+
+    @classmethod
+    def fit_stored(cls, stored: dict[str, Any], given: Config) -> dict[str, Any]:
+        """A decay that took its share of the run takes the same share of a longer one."""
+        stored = dict(stored)
+        for key, share in DECAY_SHARES.items():
+            steps = stored.get(key)
+            if steps and steps >= int(share * stored["total_steps"]) and key not in given:
+                stored[key] = max(steps, int(share * given.get("total_steps", 0)))
+        if isinstance(given.get("lr"), Code) and not isinstance(stored["lr"], Code):
+            stored["lr_decay_steps"] = None
+        return super().fit_stored(stored, given)
+
+    def rate(self, steps: int, updates: int) -> float:
+        """Return the learning rate at this point of a run."""
+        return Schedule(self.curve("lr"), self.total_steps, self.lr_decay_steps).at(steps, updates)
+
+
 class Coefficients(NamedTuple):
     """The scheduled settings, at one update."""
 
@@ -146,8 +202,15 @@ class Coefficients(NamedTuple):
     clip_ratio: float | None
 
 
-class PolicyGradientSettings(EpisodeSettings, AlgorithmSettings, NetworkSettings):
-    ADJUSTABLE: ClassVar[frozenset[str]] = frozenset({"lr", "lr_decay_steps"})
+def _bonus_weight(value: bool | float) -> float:
+    if value < 0:
+        raise ValueError("A bonus cannot be negative")
+    return USUAL_BONUS if value is True else float(value)
+
+
+class PolicyGradientSettings(
+    EpisodeSettings, AlgorithmSettings, NetworkSettings, OptimiserSettings
+):
     COMMON: ClassVar[frozenset[str]] = frozenset({"gamma", "lr", "entropy_bonus"})
 
     epochs: int = Field(4, ge=1)
@@ -171,59 +234,31 @@ class PolicyGradientSettings(EpisodeSettings, AlgorithmSettings, NetworkSettings
     entropy_decay_steps: int | None = Field(None, ge=1)
     """The bonus also falls linearly over this many steps, to 15%. none if you set the bonus."""
 
-    lr: Annotated[Scheduled, schedule()] = 3e-3
-    """The learning rate: a number, [(first update, rate), ...], or a function of the share done."""
-    lr_decay_steps: int | None = Field(300_000, ge=1)
-    """The rate also falls linearly over this many steps, to 5%. none if lr is a function."""
-    optimizer: Annotated[
-        Literal["adam", "rmsprop", "soap"] | Code, code_or("adam", "rmsprop", "soap")
-    ] = "soap"
-    """adam, rmsprop, soap (Adam on decorrelated gradients), or one like torch.optim:AdamW."""
-    optimizer_epsilon: float = Field(1e-5, gt=0)
-    """Added to the denominator of adam, rmsprop and soap."""
-    soap_beta2: float = Field(0.99, gt=0, lt=1)
-    """The share of its mean of squared gradients that soap keeps at each update."""
-    weight_decay: float = Field(0.0, ge=0, le=10)
-    """Each update shrinks weights by this times the learning rate, as in AdamW."""
-    max_grad_norm: float = Field(0.5, gt=0)
-    """Longer gradients are scaled down to this norm."""
+    exploration_bonus: Annotated[bool | float, AfterValidator(_bonus_weight)] = 0.0
+    """Reward new observations, for tasks whose own rewards are rare: true, or the bonus's weight."""
 
     @classmethod
     def fit_defaults(cls, defaults: dict[str, Any], chosen: Config) -> dict[str, Any]:
-        defaults, total = dict(defaults), chosen.get("total_steps", defaults["total_steps"])
-        for key, share in DECAY_SHARES.items():
-            if defaults[key] is not None:
-                defaults[key] = max(defaults[key], int(share * total))
+        defaults = dict(defaults)
         if "gamma" in chosen:
             defaults["fit_gamma"] = False
         if "entropy_bonus" in chosen:
             defaults["entropy_decay_steps"] = None
-        if isinstance(chosen.get("lr"), Code):
-            defaults["lr_decay_steps"] = None
-        if isinstance(chosen.get("optimizer"), Code):  # it has its own, if it is to have any
-            defaults["weight_decay"] = 0.0
+        if chosen.get("demonstrations"):  # large steps would undo the cloning
+            defaults["lr"] = min(defaults["lr"], CLONED_LR)
         return super().fit_defaults(defaults, chosen)
 
-    @classmethod
-    def fit_stored(cls, stored: dict[str, Any], given: Config) -> dict[str, Any]:
-        """A decay that took its share of the run takes the same share of a longer one."""
-        stored = dict(stored)
-        for key, share in DECAY_SHARES.items():
-            covered = stored[key] is not None and stored[key] >= int(share * stored["total_steps"])
-            if covered and key not in given:
-                stored[key] = max(stored[key], int(share * given.get("total_steps", 0)))
-        if isinstance(given.get("lr"), Code) and not isinstance(stored["lr"], Code):
-            stored["lr_decay_steps"] = None
-        return super().fit_stored(stored, given)
+    @property
+    def clones(self) -> bool:
+        return self.demonstrations is not None
 
     def coefficients(self, steps: int, updates: int) -> Coefficients:
         """Return the learning rate, the entropy bonus and the clip range at this point of a run."""
         total = self.total_steps
-        lr = Schedule(self.curve("lr"), total, self.lr_decay_steps)
         bonus = Schedule(
             self.curve("entropy_bonus"), total, self.entropy_decay_steps, LEAST_ENTROPY_SHARE
         )
         clip_ratio = None
         if self.clip_ratio is not None:
             clip_ratio = Schedule(self.curve("clip_ratio"), total).at(steps, updates)
-        return Coefficients(lr.at(steps, updates), bonus.at(steps, updates), clip_ratio)
+        return Coefficients(self.rate(steps, updates), bonus.at(steps, updates), clip_ratio)

@@ -99,7 +99,7 @@ class RunSettings(BaseModel):
     """Let each actor's environments see a GPU: shared on one machine, and its own on a cluster."""
     env_num: int = Field(8, ge=1, le=65536)
     """Environments in each actor."""
-    total_steps: int = Field(1_000_000, ge=1)
+    total_steps: int = Field(1_000_000, ge=0)
     """Stop after this many actions."""
     target_reward: float | None = None
     """Stop when the training score, over 20 episodes or more, reaches this. none turns it off."""
@@ -175,6 +175,11 @@ class RunSettings(BaseModel):
     def actors(self) -> int:
         """How many actors the run has."""
         return self.actor_num
+
+    @property
+    def clones(self) -> bool:
+        """Whether the run learns a policy before its first step."""
+        return False
 
     @property
     def code(self) -> dict[str, Code]:

@@ -46,6 +46,7 @@ _POLICY_GRADIENT = {
 _UNSTATED: dict[str, dict[str, Any]] = {
     "apex": {"checkpoint_replay": False},
     "ppo": _POLICY_GRADIENT,
+    "sac": {"normalise_obs": False, "scale_rewards": False},
     "impala": _POLICY_GRADIENT
     | {"epochs": 1, "small_convolutions": False, "scale_rewards": False, "advantage_decay": 0.0},
 }
@@ -200,7 +201,50 @@ def _sac(learner: StateDict, policy: Weights) -> StateDict:
     sac = (
         learner["sac"] if "weights" in learner["sac"] else _sac_from_vectors(learner["sac"], policy)
     )
-    return learner | {"sac": {"own_weights": {}} | sac, "stream": _stream(learner["stream"])}
+    return {
+        "sac": {"own_weights": {}} | sac,
+        "stream": _stream(learner["stream"]),
+        "experience": _experience(learner["replay"], learner["unstored"]),
+        "uncounted": len(learner["unstored"].get("rewards", ())),
+    }
+
+
+def _experience(replay: StateDict, unstored: StateDict) -> StateDict:
+    """A row had both its observations. Now it has the later one, and the id of the other's row."""
+    scale = {"moments": [0.0, 1.0, 0.0], "returns": {}, "largest": 0.0}
+    state: StateDict = {"scale": scale, "replay": {"segments": [], "tails": {}}}
+    rows: StateDict = {}
+    if old := replay["rows"]:
+        oldest = replay["added"] % len(old["rewards"])
+        parts = [{k: v[oldest:] for k, v in old.items()}, {k: v[:oldest] for k, v in old.items()}]
+        rows = _linked_rows([*parts, unstored] if unstored else parts)
+        state["replay"]["segments"] = [[0, rows["obs0"].shape[1], 1]]
+    return state | {"storage": {"replay": {"pages": [], "first_id": 0, "rows": rows}}}
+
+
+def _linked_rows(parts: list[StateDict]) -> StateDict:
+    """Each step is linked to the earlier one that ended in its observation, if there is one."""
+    observations: list[np.ndarray] = []
+    previous: list[int] = []
+    waiting: dict[bytes, int] = {}  # the rows whose episodes go on, by their observations
+    for part in parts:
+        ends = part["terminated"] | part.get("truncated", False)
+        for obs, next_obs, ended in zip(part["obs"], part["next_obs"], ends, strict=True):
+            if (before := waiting.pop(obs.tobytes(), None)) is None:
+                before = len(previous)
+                observations.append(obs)
+                previous.append(-1)
+            if not ended:
+                waiting[next_obs.tobytes()] = len(previous)
+            observations.append(next_obs)
+            previous.append(before)
+    rows = {"previous": np.array(previous)}
+    rows["obs0"] = np.stack(observations).reshape(len(previous), -1).view(np.uint8)
+    for name in ("actions", "rewards", "terminated", "truncated"):
+        values = np.concatenate([part.get(name, part["terminated"] & False) for part in parts])
+        rows[name] = np.zeros((len(previous), *values.shape[1:]), values.dtype)
+        rows[name][rows["previous"] >= 0] = values
+    return rows
 
 
 def _sac_from_vectors(sac: StateDict, policy: Weights) -> StateDict:

@@ -259,7 +259,7 @@ class _Loop:
             as_text(reason),
             self._why_no_score if metrics.score is None else console.score_text(metrics.score),
         )
-        if metrics.made_no_update:
+        if metrics.made_no_update and not self._settings.clones:
             log.warning(
                 "The run made no update, so its policy is untrained. Raise total_steps, or lower "
                 "train_batch_size or learning_starts."

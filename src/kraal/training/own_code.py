@@ -6,7 +6,7 @@ import json
 import os
 import reprlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,6 +20,7 @@ from kraal._names import NAMED_ENCODERS, find_object, is_own_encoder, label
 from kraal._secrets import without_secrets
 from kraal._types import Config
 from kraal.capture import Capture, Captured, Copier, UnpicklableError, fingerprint, portable
+from kraal.collect import demonstrations
 from kraal.envs import EnvOptions
 from kraal.envs._make import find_source
 from kraal.errors import SettingsError
@@ -65,6 +66,9 @@ class OwnCode:
             settings["env_kwargs"] = {k: v if _is_json(v) else _brief(v) for k, v in kwargs.items()}
             if not all(map(_is_json, kwargs.values())):
                 objects["env_kwargs"] = kwargs
+        if not isinstance(shown := settings.get("demonstrations"), str | None):
+            objects["demonstrations"] = shown = [*shown] if isinstance(shown, Iterator) else shown
+            settings["demonstrations"] = demonstrations.name_of(shown)
         return cls(objects), settings
 
     def env_options(self, config: Config) -> dict[str, Any]:

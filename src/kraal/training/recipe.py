@@ -11,6 +11,7 @@ from kraal._turns import Generators
 from kraal._types import Config, StateDict, Weights
 from kraal.collect.env_access import Access, ChangeLog, EnvAccess
 from kraal.collect.pool import ActorPool
+from kraal.collect.record import Unroll
 from kraal.collect.setup import ActorSetup
 from kraal.collect.stop import StopRequest
 from kraal.envs import EnvOptions, Spaces, describe
@@ -27,7 +28,8 @@ class Learner(Protocol):
 
     Between steps, and after one that failed through its actors, it may call the other two.
     To serve `init_from`, add `start_from(weights, state)`. It gets another run's policy, and that
-    run's state if it is of the same recipe, or else None.
+    run's state if it is of the same recipe, or else None. With `demonstrations` among its settings,
+    it needs `take_demonstrations(run)`, which is called once, before a new run's first step.
     """
 
     def step(self) -> None:
@@ -63,6 +65,13 @@ class Run:
     generators: Generators | None = None  # a deterministic run's own
     env_changes: ChangeLog = field(default_factory=ChangeLog)  # made through `progress.envs`
     env_access: Access | None = None
+    demonstrations: list[Unroll] | None = None  # an episode each, until the learner takes them
+
+    @property
+    def captures_graphs(self) -> bool:
+        """On a CPU, convolutions take far longer than the Python between them."""
+        worth_it = self.device != "cpu" or not self.spaces.pixels
+        return worth_it and bool(self.settings.captures_graphs(self.device))
 
     @property
     def config(self) -> dict[str, Any]:
@@ -78,7 +87,7 @@ class Run:
     def detached(self) -> "Run":
         """Return a copy that only describes the run, and keeps none of its parts alive."""
         apart = replace(self, cleanup=ExitStack(), pool=None, metrics=Metrics())
-        return replace(apart, env_changes=ChangeLog(), env_access=None)
+        return replace(apart, env_changes=ChangeLog(), env_access=None, demonstrations=None)
 
     def start_pool(self, cls: type, *args: object) -> ActorPool:
         """Start `actor_num` of `cls(setup, *args)`, and keep them running."""

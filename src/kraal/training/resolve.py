@@ -12,6 +12,8 @@ from kraal._secrets import without_secrets
 from kraal._shell import command
 from kraal._turns import turn
 from kraal._types import Config
+from kraal.collect.demonstrations import encode_episodes
+from kraal.collect.record import Unroll
 from kraal.envs import EnvOptions, Spaces
 from kraal.envs._spaces import differences
 from kraal.errors import RunError, SettingsError
@@ -20,9 +22,10 @@ from kraal.ops import ops_for
 from kraal.remote._local.gpus import visible_devices
 from kraal.settings.checker import Checker
 from kraal.settings.code import Code
+from kraal.settings.groups import AlgorithmSettings
 from kraal.settings.inputs import read_file, read_flags
 from kraal.settings.run import RunSettings
-from kraal.store.folder import Description, Origin, holds_run, read_description
+from kraal.store.folder import POLICY, Description, Origin, holds_run, read_description
 from kraal.trackers._tracker import chosen_tracker, missing_tracker
 from kraal.training import trust
 from kraal.training.footprint import Need, require_room
@@ -44,6 +47,7 @@ class Resolved(NamedTuple):
     needs: list[Need]
     origin: Origin
     held: HeldCode
+    demonstrations: list[Unroll]
 
     @property
     def fingerprint(self) -> dict[str, str]:
@@ -112,6 +116,9 @@ def resolve_arguments(recipe: Recipe, arguments: Config, problems: Sequence[str]
     except ValueError as error:
         check.reject("env_name", settings.env_name, str(error))
     check.together(settings, spaces)
+    if not settings.total_steps and not settings.clones:
+        remedy = "only PPO and IMPALA with demonstrations learn without steps. Give 1 or more"
+        check.reject("total_steps", 0, remedy)
     if spaces is not None:
         _check_actions(check, recipe, settings, spaces)
     if run is not None:
@@ -134,6 +141,8 @@ def resolve_arguments(recipe: Recipe, arguments: Config, problems: Sequence[str]
         raise SettingsError(*check.problems)
 
     env = replace(EnvOptions.from_config(env_config(settings)), known_spaces=spaces)
+    saved = resume is not None and (user_path(resume) / POLICY).exists()
+    shown = [] if saved else _demonstrations(settings, code, spaces, env)
     held.capture.modules.add_sources()  # building the environment may have imported more
     env, encoder, settings = held.env(env), held.encoder(encoder), held.settings(settings)
     needs = list(recipe.memory_needs(settings, spaces))
@@ -141,8 +150,24 @@ def resolve_arguments(recipe: Recipe, arguments: Config, problems: Sequence[str]
     origin = recipe.origin(settings, spaces, encoder) if recipe.origin else Origin()
     if run is not None:
         _require_same_application(run, origin, str(resume))
-    resuming, own_code = run is not None, list(code.objects)
-    return Resolved(settings, spaces, device, resuming, env, encoder, own_code, needs, origin, held)
+    resuming, own_code = run is not None, [key for key in code.objects if key in SETTINGS]
+    return Resolved(
+        settings, spaces, device, resuming, env, encoder, own_code, needs, origin, held, shown
+    )
+
+
+def _demonstrations(
+    settings: RunSettings, code: OwnCode, spaces: Spaces, env: EnvOptions
+) -> list[Unroll]:
+    """A checkpoint holds all that a run needs of them, so they are read only until there is one."""
+    if not isinstance(settings, AlgorithmSettings) or (name := settings.demonstrations) is None:
+        return []
+    try:
+        if "demonstrations" not in code.objects and " episodes " in name:
+            raise ValueError("the run stopped before it had saved them. Give them again")
+        return encode_episodes(code.objects.get("demonstrations", name), spaces, env)
+    except ValueError as error:
+        raise SettingsError(f"demonstrations = {name!r}: {error}") from error
 
 
 def _field_defaults(schema: type[RunSettings]) -> dict[str, Any]:

@@ -96,6 +96,10 @@ def start(
                 set_plain_states(state["plain_rng"])
         elif settings.init_from:
             _start_from(learner, recipe, settings.init_from)
+        if resolved.demonstrations and not state:
+            run.demonstrations = resolved.demonstrations[:]
+            resolved.demonstrations.clear()  # they may be large, and `resolved` outlives this
+            learner.take_demonstrations(run)  # type: ignore[attr-defined]
     first_step = metrics.steps
 
     @functools.cache

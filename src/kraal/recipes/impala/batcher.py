@@ -34,7 +34,7 @@ class Batcher:
     def __init__(self, run: Run, device: str = "cpu") -> None:
         settings: ImpalaSettings = run.settings
         self._settings, self._metrics, self._upload = settings, run.metrics, uploader(device)
-        self.rewards = Rewards(settings)
+        self.rewards = Rewards(run)
         wanted = not run.local if settings.pack_frames is None else settings.pack_frames
         self.pack_frames = wanted and run.spaces.pixels and not run.spaces.parts
         self._rows = settings.train_batch_size // settings.sample_batch_steps

@@ -13,6 +13,7 @@ from kraal.models.weights import copy_weights, load_weights
 from kraal.ops import mode
 from kraal.ops.devices import own_stream
 from kraal.ops.on_torch import upload
+from kraal.recipes.cloning import clone
 from kraal.recipes.impala.actor import Actor, NetworkCopy
 from kraal.recipes.impala.batcher import Batcher
 from kraal.recipes.impala.settings import ImpalaSettings
@@ -108,6 +109,10 @@ class ImpalaLearner:
     def start_from(self, weights: Weights, state: StateDict | None) -> None:
         load_weights(self.network, weights)
         self.batcher.rewards.start_from(state)
+        self._broadcast()
+
+    def take_demonstrations(self, run: Run) -> None:
+        clone(self.network, self.batcher.rewards, run)
         self._broadcast()
 
     def get_state(self) -> StateDict:

@@ -119,6 +119,11 @@ class ImpalaSettings(PolicyGradientSettings):
         for key in self.spread_settings():
             if self.deterministic:
                 yield Problem((key, "deterministic"), "such a run depends on timing. Leave one out")
+        if self.demonstrations and self.learner_num > 1:
+            remedy = (
+                "clone them with one learner and total_steps = 0, and give that run as init_from"
+            )
+            yield Problem(("demonstrations", "learner_num"), remedy)
         least = self.learner_num * self.sample_batch_steps
         if self.learner_num > 1 and self.train_batch_size < least:
             remedy = f"each learner needs an unroll. Use a batch of {least} or more"

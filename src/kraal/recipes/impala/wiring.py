@@ -38,6 +38,8 @@ class ApplicationSettings(ImpalaSettings):
         used = {key: bypassed[key] for key in self.spread_settings()}
         if self.algorithm is not None:
             used["algorithm"] = "atari_agent.py"
+        if self.demonstrations:
+            used["demonstrations"] = "learner.py"
         if self.cuda_graphs:
             used["cuda_graphs"] = "atari_agent.py"
         if self.precision == "bfloat16":

@@ -20,6 +20,7 @@ from kraal.models.encoders import Encoder
 from kraal.models.weights import copy_weights, load_weights
 from kraal.ops import mode
 from kraal.ops.on_torch import upload
+from kraal.recipes.cloning import clone
 from kraal.recipes.policy_gradient import Rewards, history_of, start_algorithm
 from kraal.recipes.ppo.rollout import Rollout
 from kraal.recipes.ppo.settings import PpoSettings
@@ -47,7 +48,7 @@ class PpoLearner:
         # Values with a trunk of their own can wait for one pass over the whole rollout.
         agent = NetworkAgent(network, with_values=network.value_trunk is None)
         self.rollout = Rollout(run, self.envs, agent, self.rng)
-        self.rewards = Rewards(self.settings)
+        self.rewards = Rewards(run)
         self.updates = 0
         self._note_start()
 
@@ -175,6 +176,10 @@ class PpoLearner:
     def start_from(self, weights: Weights, state: StateDict | None) -> None:
         load_weights(self.network, weights)
         self.rewards.start_from(state)
+        self._note_start()
+
+    def take_demonstrations(self, run: Run) -> None:
+        clone(self.network, self.rewards, run)
         self._note_start()
 
     def get_state(self) -> StateDict:

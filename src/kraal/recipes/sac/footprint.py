@@ -6,21 +6,17 @@ import torch
 
 from kraal.algorithms.sac import Sac
 from kraal.envs import Spaces
+from kraal.models.dense_policy import is_dense
+from kraal.recipes.off_policy import replay_needs
 from kraal.recipes.sac.learner import make_policy
-from kraal.recipes.sac.settings import SacSettings, transition_bytes
+from kraal.recipes.sac.settings import SacSettings
 from kraal.training import footprint
 from kraal.training.footprint import Need
 
 
 def memory_needs(settings: SacSettings, spaces: Spaces) -> Iterator[Need]:
-    row, batch = transition_bytes(spaces), settings.train_batch_size
-    yield Need(settings.replay_size * row, "the replay", ("replay_size",))
-    yield Need(batch * row, "a batch", ("train_batch_size",), "device")
-    rollout, keys = footprint.sample_rows(settings, spaces) * row, ("env_num", "sample_batch_steps")
-    yield Need(2 * rollout, "rollouts", keys)
-    yield Need(settings.actor_num * rollout, "rollouts", ("actor_num", *keys), "actors")
-    yield from footprint.actor_needs(settings, spaces, with_torch=True)
-    encoder = settings.encoder
+    batch, encoder = settings.train_batch_size, settings.encoder
+    yield from replay_needs(settings, spaces, with_torch=not is_dense(spaces, encoder))
     if spaces.raw:  # the user's encoder is not built, and counts as nothing
         encoder = None
         spaces = Spaces((1,), spaces.act_dim, spaces.action_low, spaces.action_high)

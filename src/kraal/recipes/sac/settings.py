@@ -1,45 +1,29 @@
 """SAC's settings. The defaults suit a small CPU."""
 
-import math
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
-from kraal._cores import available_memory
 from kraal._types import Config
 from kraal.envs import Spaces
 from kraal.settings.code import Code, code_or, schedule
-from kraal.settings.groups import AlgorithmSettings, EpisodeSettings, Scheduled
+from kraal.settings.groups import Scheduled
+from kraal.settings.replay import ReplaySettings, replay_defaults
 from kraal.settings.run import Problem
 
-REPLAY_BYTES = 4 * 10**9  # by default, large observations get fewer rows than a million
+UNSCALED_ALPHA = 0.2  # a first temperature for rewards as they come
 
 
-class SacSettings(EpisodeSettings, AlgorithmSettings):
+class SacSettings(ReplaySettings):
     ADJUSTABLE: ClassVar[frozenset[str]] = frozenset({"policy_lr", "critic_lr"})
-    COMMON: ClassVar[frozenset[str]] = frozenset(
-        {"gamma", "lr", "hidden_size", "encoder", "updates_per_step", "learning_starts"}
-    )
+    COMMON: ClassVar[frozenset[str]] = frozenset()
 
-    sample_batch_steps: int = Field(50, ge=1, le=1_000_000)
-    """Steps that each environment takes in a rollout."""
-    learning_starts: int = Field(1_000, ge=0)
-    """Steps before the first update. Their actions are random, unless init_from is set."""
     eps_greedy: float = Field(0.0, ge=0, le=1)
     """Chance of a uniformly random action on each step after the warm-up."""
-    replay_size: int = Field(1_000_000, ge=1)
-    """Transitions kept for replay."""
-
-    updates_per_step: float = Field(1.0, gt=0, le=100)
-    """Updates for each transition stored after the warm-up. It may be a fraction."""
-    train_batch_size: int = Field(256, ge=1, le=1_000_000)
-    """Transitions in an update."""
     policy_update_interval: int = Field(2, ge=1)
     """The critics learn in every update, the policy and temperature once in this many."""
-    hidden_size: int = Field(128, ge=1, le=16_384)
-    """Width of the policy and of each critic."""
     hidden_layers: int = Field(2, ge=1, le=64)
     """Hidden layers in the policy and in each critic."""
     critic_size: int | None = Field(None, ge=1, le=16_384)
@@ -60,12 +44,8 @@ class SacSettings(EpisodeSettings, AlgorithmSettings):
     """The learning rate for the policy."""
     critic_lr: Annotated[Scheduled, schedule(positive=True)] = 1e-3
     """The learning rate for the critics and the temperature."""
-    gamma: float = Field(0.99, ge=0, le=1)
-    """Discount."""
-    tau: float = Field(0.005, gt=0, le=1)
-    """How far the target critics move towards the critics in each update."""
 
-    alpha: float = Field(0.2, ge=0)
+    alpha: float = Field(0.01, ge=0)
     """The temperature, which weighs entropy against reward. If it is tuned, its first value."""
     tune_alpha: bool = True
     """Adjust the temperature until the policy has target_entropy."""
@@ -78,6 +58,15 @@ class SacSettings(EpisodeSettings, AlgorithmSettings):
         rate = values.pop("lr", None)
         return values if rate is None else {"policy_lr": rate, "critic_lr": rate} | values
 
+    @classmethod
+    def fit_defaults(cls, defaults: dict[str, Any], chosen: Config) -> dict[str, Any]:
+        """A temperature that the user fixes is meant in the units of the environment's rewards."""
+        if chosen.get("tune_alpha") is False:
+            defaults = defaults | {"scale_rewards": False}
+        if not chosen.get("scale_rewards", defaults["scale_rewards"]):
+            defaults = defaults | {"alpha": max(defaults["alpha"], UNSCALED_ALPHA)}
+        return super().fit_defaults(defaults, chosen)
+
     def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
         yield from super().problems(spaces)
         if self.tune_alpha and self.alpha == 0:
@@ -85,11 +74,6 @@ class SacSettings(EpisodeSettings, AlgorithmSettings):
                 ("alpha", "tune_alpha"),
                 "tuning scales the temperature, so it cannot start at 0. "
                 "Raise alpha, or set tune_alpha to False",
-            )
-        if self.train_batch_size > self.replay_size:
-            yield Problem(
-                ("train_batch_size", "replay_size"),
-                "replay would hold less than one batch. Raise replay_size",
             )
         if spaces is not None and spaces.continuous:
             yield from self._problems_with(spaces)
@@ -110,17 +94,11 @@ class SacSettings(EpisodeSettings, AlgorithmSettings):
             )
 
 
-def transition_bytes(spaces: Spaces) -> int:
-    obs_bytes = math.prod(spaces.obs_shape) * np.dtype(spaces.obs_dtype).itemsize
-    return 2 * obs_bytes + 4 * (spaces.act_dim + 1) + 2
-
-
 def defaults(spaces: Spaces | None) -> Config:
     """Over those that all recipes share. One environment keeps up with any learner on a CPU."""
     values = {"env_name": "Pendulum-v1", "env_num": 1, "total_steps": 100_000}
     if spaces is not None:
-        room = min(REPLAY_BYTES, available_memory() // 3)
-        values["replay_size"] = max(1_000, min(1_000_000, room // transition_bytes(spaces)))
+        values |= replay_defaults(spaces)
     if spaces is not None and spaces.pixels:
         values["train_batch_size"] = 64
     return values
@@ -135,6 +113,8 @@ PRESETS: dict[str, Config] = {
         "policy_lr": 3e-4,
         "critic_lr": 3e-4,
         "alpha": 1.0,
+        "normalise_obs": False,
+        "scale_rewards": False,
         "precision": "float32",
     },
     # CrossQ, with critics that a CPU can afford. The paper's are 2,048 wide.

@@ -4,10 +4,11 @@ import errno
 import logging
 import os
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from kraal.pathfinding.replay import Page
+import numpy as np
+
 from kraal.store.folder import CHECKPOINTS
 from kraal.store.storage import (
     DamagedFileError,
@@ -23,9 +24,12 @@ log = logging.getLogger("kraal")
 SPARE_BYTES = 10**8  # of the disk, which the replay leaves to checkpoints and metrics
 
 
+Page = Mapping[str, np.ndarray]
+
+
 class ReplayFiles:
-    def __init__(self, run_folder: Path) -> None:
-        self._folder = run_folder / CHECKPOINTS / "replay"
+    def __init__(self, run_folder: Path, name: str = "replay") -> None:
+        self._folder = run_folder / CHECKPOINTS / name
         refuse_link(self._folder)
 
     def names(self) -> list[str]:

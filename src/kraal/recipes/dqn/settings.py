@@ -1,0 +1,80 @@
+"""DQN's settings, and their defaults for each kind of environment."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from kraal._types import Config
+from kraal.envs import Spaces
+from kraal.settings.groups import OptimiserSettings
+from kraal.settings.replay import ReplaySettings, replay_defaults
+from kraal.settings.run import Problem
+
+MOST_OUTPUTS = 2048  # many actions get fewer quantiles
+
+
+class DqnSettings(ReplaySettings, OptimiserSettings):
+    ADJUSTABLE: ClassVar[frozenset[str]] = frozenset({"eps_greedy"})
+    COMMON: ClassVar[frozenset[str]] = frozenset({"eps_greedy"})
+
+    eps_greedy: float = Field(0.01, ge=0, le=1)
+    """The lasting share of random actions. Further actors have greater ones, up to 0.4."""
+    eps_decay_steps: int = Field(5_000, ge=1)
+    """After the warm-up, the share of random actions falls to that over this many steps."""
+    first_n_step: int = Field(10, ge=1, le=1000)
+    """n_step starts at this, and shortens over the first 10,000 updates. n_step if you set that."""
+    quantiles: int = Field(16, ge=1, le=256)
+    """Quantiles of the return that the network learns for each action, beside its mean."""
+    priority_alpha: float = Field(0.5, ge=0, le=1)
+    """A step is drawn in proportion to its error to this power. 0: all are as likely."""
+
+    @classmethod
+    def fit_defaults(cls, defaults: dict[str, Any], chosen: Config) -> dict[str, Any]:
+        if "n_step" in chosen:
+            defaults = defaults | {"first_n_step": chosen["n_step"]}
+        return super().fit_defaults(defaults, chosen)
+
+    def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
+        yield from super().problems(spaces)
+        if self.critic_obs:
+            yield Problem(("critic_obs",), "DQN acts by its values, so it needs all. Leave it out")
+
+
+_EVERY_KIND = {
+    "env_num": 1,
+    "total_steps": 100_000,
+    "sample_batch_steps": 16,
+    "learning_starts": 500,
+    "train_batch_size": 128,
+    "updates_per_step": 0.5,
+    "n_step": 3,
+    "tau": 0.03,
+    "lr": 2e-3,
+    "lr_decay_steps": 100_000,
+    "optimizer_epsilon": 1e-8,
+    "weight_decay": 0.1,
+    "max_grad_norm": 10.0,
+}
+_PICTURES = {
+    "env_num": 4,
+    "learning_starts": 2_000,
+    "eps_decay_steps": 10_000,
+    "train_batch_size": 64,
+    "updates_per_step": 1 / 3,
+    "n_step": 5,
+    "lr": 1e-3,
+}
+
+
+def defaults(spaces: Spaces | None) -> Config:
+    if spaces is None:
+        return _EVERY_KIND
+    values = (
+        _EVERY_KIND | replay_defaults(spaces) | (_PICTURES if spaces.pixels else {"device": "cpu"})
+    )
+    values["env_num"] = max(1, values["env_num"] // spaces.rows)
+    values["quantiles"] = max(1, min(16, MOST_OUTPUTS // spaces.act_dim))
+    if spaces.goals:  # steps with other goals have no priorities, and no steps that follow them
+        values |= {"priority_alpha": 0.0, "n_step": 1, "first_n_step": 1}
+    return values | {"scale_rewards": not spaces.atari}  # there they are clipped
