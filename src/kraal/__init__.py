@@ -7,6 +7,7 @@ from kraal import _lazy
 _HOMES = {
     **dict.fromkeys(["connect", "disconnect", "remote_class"], "remote"),
     **dict.fromkeys(["Policy", "Result", "Scores", "evaluate", "load_policy", "train"], "api"),
+    **dict.fromkeys(["GamePolicy", "MatchScores"], "api"),
     **dict.fromkeys(["RunError", "SettingsError"], "errors"),
     "Progress": "training.callbacks",
     **dict.fromkeys(["Comparison", "compare"], "experiments.comparison"),
@@ -17,6 +18,8 @@ __all__ = sorted(_HOMES)
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
+    from kraal.api import GamePolicy as GamePolicy
+    from kraal.api import MatchScores as MatchScores
     from kraal.api import Policy as Policy
     from kraal.api import Result as Result
     from kraal.api import Scores as Scores

@@ -13,7 +13,7 @@ from kraal._names import Withheld, find_object, is_own_encoder
 from kraal._shell import command
 from kraal._turns import spare_numbers
 from kraal._types import Config, Weights
-from kraal.envs import EnvOptions
+from kraal.envs import EnvOptions, Spaces
 from kraal.errors import RunError
 from kraal.models.probe import probe, same_probe
 from kraal.recipes import RECIPES, find_recipe
@@ -53,8 +53,7 @@ class StoredRun:
     def policy(self, best: bool, encoder: Any = None, core: object = None) -> Any:
         # These import PyTorch.
         from kraal.models.own_encoder import encoder_constants, require_same_constants
-        from kraal.policies.networks import build_network
-        from kraal.policies.policy import Policy
+        from kraal.policies.game_policy import build_policy
 
         run, recipe = self.run, self.recipe or find_recipe(self.run.recipe)
         weights = read_best_policy(self.folder) if best else read_policy(self.folder)
@@ -76,13 +75,13 @@ class StoredRun:
         if from_application and encoder is None and run.own_model is None:
             remedy = f"If the run has a model of its own, {APP_REMEDY}."
 
-        def make_model() -> object:
+        def make_model(spaces: Spaces) -> object:
             settings = recipe.schema.stored(config)
             own = self._own_model(settings, encoder) if from_application else None
-            return make(settings, run.spaces, encoder) if own is None else own
+            return make(settings, spaces, encoder) if own is None else own
 
-        network = build_network(make_model, weights, run.spaces, self._shown_config(), remedy)
-        return Policy(network, self.env_options)
+        shown = self._shown_config()
+        return build_policy(make_model, weights, run.spaces, shown, self.env_options, remedy)
 
     def _shown_config(self) -> Config:
         """Return the settings for `policy.config`, from which users build environments."""

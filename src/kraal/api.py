@@ -17,8 +17,12 @@ from kraal._text import as_text
 from kraal._turns import turn
 from kraal._types import Config, Row
 from kraal.envs import EnvOptions
-from kraal.errors import SettingsError, StoppedError
-from kraal.policies.evaluation import Games, Scores, play, usual_epsilon
+from kraal.envs._sides import Rules, describe_game
+from kraal.errors import RunError, SettingsError, StoppedError
+from kraal.policies.evaluation import Games, Recording, Scores, play, usual_epsilon
+from kraal.policies.game_policy import GamePolicy
+from kraal.policies.matches import MatchScores, match_of
+from kraal.policies.players import RANDOM
 from kraal.policies.policy import Policy
 from kraal.policies.video import recording
 from kraal.recipes import find_recipe
@@ -27,10 +31,20 @@ from kraal.training import process
 from kraal.training.callbacks import Callback
 from kraal.training.loop import run_to_end
 from kraal.training.own_code import OwnCode
+from kraal.training.players import find_frozen, find_player, names_code
 from kraal.training.recipe import Recipe
 from kraal.training.resolve import resolve_arguments
 
-__all__ = ["Policy", "Result", "Scores", "evaluate", "load_policy", "train"]
+__all__ = [
+    "GamePolicy",
+    "MatchScores",
+    "Policy",
+    "Result",
+    "Scores",
+    "evaluate",
+    "load_policy",
+    "train",
+]
 
 Folder = str | PathLike[str]
 
@@ -158,6 +172,7 @@ def evaluate(
     video: str | PathLike[str] | None = None,
     fps: int = 30,
     save_episodes: str | None = None,
+    opponent: Policy | Folder | Callable[..., object] | None = None,
 ) -> Scores:
     """Play whole games, one after another, and return their true scores.
 
@@ -177,6 +192,11 @@ def evaluate(
         video: Record the first game in this `.gif` or `.mp4` file.
         fps: Steps a second in the video, up to 50.
         save_episodes: Write the games as the Minari dataset of this id, such as "maze/expert-v0".
+        opponent: In a game, "random", a function, a policy or a run folder. It takes the other
+            seats, while the policy takes each of its own in turn. Self-play's default is "random".
+
+    Returns:
+        For a game, these are `MatchScores`, with wins, draws, losses and intervals.
     """
     if isinstance(policy, Result):
         policy = policy.policy
@@ -199,9 +219,50 @@ def evaluate(
     file = None if video is None else user_path(video)
     with process.borrowed(), turn(), recording(file, fps) as film:
         options = _env_options(policy, given)
-        return play(
-            policy, options, Games(episodes, seed, sample, max_steps, epsilon), film, save_episodes
+        games = Games(episodes, seed, sample, max_steps, epsilon)
+        return play_any(policy, options, games, film, save_episodes, opponent)
+
+
+def play_any(
+    policy: Any,
+    options: EnvOptions,
+    games: Games,
+    video: Recording | None,
+    dataset_id: str | None,
+    opponent: object,
+) -> Scores:
+    """Play one agent's or a team's episodes, or a game's matches."""
+    game = policy.spaces.game if isinstance(policy, Policy) else None
+    if game is None and (opponent is not None or not isinstance(policy, Policy)):
+        try:
+            rules = Rules({}, self_play=None if opponent is None else True, critic_state=False)
+            game = describe_game(options, rules).game
+        except ValueError as error:
+            raise RunError(f"{options.env_name}: {error}.") from error
+    if game is None and opponent is not None:
+        raise RunError(f"{options.env_name} has one agent, and so no opponent. Leave it out.")
+    if game is None:
+        return play(policy, options, games, video, dataset_id)
+    if dataset_id is not None or games.epsilon:
+        raise RunError("save_episodes and epsilon are not for a game's matches. Leave them out.")
+    stored = getattr(policy, "config", {}).get("frozen", {})
+    if opponent is None and game.opposed and not stored:
+        opponent = RANDOM  # against itself, it would score nothing
+    try:
+        if isinstance(opponent, Result):
+            opponent = opponent.policy
+        opponent = None if opponent is None else find_player(opponent, load_policy)
+        # A folder may name code, and that is not run.
+        named = {k: v for k, v in stored.items() if not names_code(v) and not v.startswith("own ")}
+        frozen = getattr(policy, "_frozen", None) or find_frozen(
+            {} if opponent else named, load_policy
         )
+    except ValueError as error:
+        raise RunError(f"opponent: {error}.") from error
+    match = match_of(
+        policy, options, games.seed, opponent, frozen, games.sample, games.max_steps, game
+    )
+    return match.play(games.episodes, video)
 
 
 def _env_options(policy: object, given: dict[str, object]) -> EnvOptions:

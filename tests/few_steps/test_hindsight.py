@@ -90,5 +90,5 @@ def test_sac_reaches_goals_only_with_hindsight(train, her, least, most):
 
 
 def test_it_is_refused_where_there_are_no_goals(train):
-    with pytest.raises(kraal.SettingsError, match="her = True: .*compute_reward"):
+    with pytest.raises(kraal.SettingsError, match=r"her = True: .*compute_reward"):
         train("dqn", Lock, her=True)

@@ -10,7 +10,8 @@ from kraal.algorithms.impala_loss import Batch, ImpalaLoss, LossOptions, estimat
 from kraal.algorithms.peers import Figures
 
 
-class ImpalaOptions(LossOptions, OptimiserOptions, Protocol): ...
+class ImpalaOptions(LossOptions, OptimiserOptions, Protocol):
+    magnet_weight: float
 
 
 class Impala(PolicyGradient[Batch]):
@@ -28,7 +29,19 @@ class Impala(PolicyGradient[Batch]):
         assert estimates.features is not None
         self.features = estimates.features.unflatten(0, batch.rewards.shape)
         terms = self._terms(batch, estimates, self.group.total)
-        return terms.total_loss, {
+        loss, figures = terms.total_loss, {}
+        if batch.magnet is not None:
+            policy, magnet = map(
+                self.network.action_head.distribution,
+                (estimates.outputs, batch.magnet.flatten(0, 1)),
+            )
+            distances = policy.kl(magnet) * batch.active.flatten()
+            distance = distances.mean() if self.settings.mean_losses else distances.sum()
+            loss, figures["magnet_kl"] = (
+                loss + self.settings.magnet_weight * distance,
+                distance.detach(),
+            )
+        return loss, figures | {
             "pi_loss": terms.pi_loss.detach(),
             "vf_loss": terms.vf_loss.detach(),
             "entropy": terms.entropy.detach(),

@@ -38,6 +38,7 @@ class Batch(NamedTuple):
     gamma: float
     entropy_bonus: float
     clip_ratio: float | None  # for PPO's clipped objective, against the policy that acted
+    magnet: Tensor | None = None  # [T, B, P] the outputs of an earlier policy, in self-play
 
 
 class Estimates(NamedTuple):

@@ -13,6 +13,8 @@ from kraal.algorithms.peers import Figures
 from kraal.learning.losses import clipped_surrogate, value_loss
 from kraal.models.memory import History
 
+SIZES = 16
+
 
 class PpoOptions(OptimiserOptions, Protocol):
     """The settings of the same names say what these mean."""
@@ -21,6 +23,7 @@ class PpoOptions(OptimiserOptions, Protocol):
     train_batch_size: int
     clip_value: bool
     vf_loss_coeff: float
+    magnet_weight: float
 
     @property
     def entropy_bonus(self) -> object: ...
@@ -40,6 +43,7 @@ class Batch(NamedTuple):
     history: History | None  # for a network with a memory
     entropy_bonus: float
     clip_ratio: float
+    magnet: Tensor | None = None  # [T, B, P] the outputs of an earlier policy, in self-play
 
     def rows(self, chosen: Tensor) -> "Batch":
         def of(steps: Tensor) -> Tensor:
@@ -61,6 +65,7 @@ class Batch(NamedTuple):
             history,
             self.entropy_bonus,
             self.clip_ratio,
+            None if self.magnet is None else of(self.magnet),
         )
 
 
@@ -73,8 +78,16 @@ class Ppo(PolicyGradient[Batch]):
         """Deal every row out anew for each epoch."""
         steps, rows = batch.values.shape
         count = min(math.ceil(rows * steps / self.settings.train_batch_size), rows)
+        total, most = rows, self.settings.train_batch_size
+        if steps == 1 and rows > 2 * most and rows % count:
+            # Where the number of steps varies, a few are dealt twice. All minibatches then come in
+            # a few sizes, each of which a graph can serve.
+            grain = max(1, most // SIZES)
+            total = count * min(most, grain * math.ceil(rows / count / grain))
         for _ in range(self.settings.epochs):
-            order = torch.as_tensor(rng.permutation(rows), device=batch.values.device)
+            order = torch.as_tensor(
+                np.resize(rng.permutation(rows), total), device=batch.values.device
+            )
             for chosen in order.tensor_split(count):
                 yield batch.rows(chosen)
 
@@ -100,9 +113,14 @@ class Ppo(PolicyGradient[Batch]):
             entropy = mean(policy.entropy())
         loss = pi_loss + settings.vf_loss_coeff * vf_loss - batch.entropy_bonus * entropy
 
+        figures = {}
+        if batch.magnet is not None:
+            distance = mean(policy.kl(network.action_head.distribution(batch.magnet.flatten(0, 1))))
+            loss, figures["magnet_kl"] = loss + settings.magnet_weight * distance, distance.detach()
+
         with torch.no_grad():
             changes = log_ratios.expm1()
-            return loss, {
+            return loss, figures | {
                 "pi_loss": pi_loss.detach(),
                 "vf_loss": vf_loss.detach(),
                 "entropy": entropy.detach(),

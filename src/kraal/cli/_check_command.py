@@ -40,7 +40,7 @@ def check(
     fault that would stop training.
     """
     from kraal.envs._kinds import explain
-    from kraal.envs._trial import try_out
+    from kraal.envs._trial import try_game, try_out
     from kraal.errors import SettingsError
     from kraal.training.resolve import resolve
 
@@ -56,7 +56,12 @@ def check(
                 refusals[name] = error.problems[0]
                 if name == "ppo":  # it takes whatever can be read at all
                     raise click.ClickException(printable(" ".join(error.problems))) from error
-        trial = try_out(fitting["ppo"].env, steps)
+        game = fitting["ppo"].spaces.game
+        trial = (
+            try_game(fitting["ppo"].env, game, steps)
+            if game
+            else try_out(fitting["ppo"].env, steps)
+        )
 
     for line in [*explain(fitting["ppo"].spaces), *trial.facts]:
         _options.echo(line)
@@ -75,6 +80,8 @@ def check(
 
 def _recommend(spaces: "Spaces", trial: "Trial", fitting: Container[str]) -> tuple[str, str]:
     """Return a recipe, with any flag that it needs, and the reason for it."""
+    if spaces.game is not None:
+        return "ppo", "PPO and IMPALA train games, and teams with several policies."
     replay = next((name for name in ("sac", "dqn") if name in fitting), None)
     if replay and spaces.goals:
         return (

@@ -94,12 +94,17 @@ def export(
     core: str | None,
 ) -> None:
     """Write a run's policy as ONNX, and check it with onnxruntime."""
-    from kraal.models._ort import cpu_session
-
     output = output or run_dir / "policy.onnx"
     with one_line_errors():
         policy = kraal.load_policy(run_dir, app, best, encoder=encoder, core=core)
         difference = policy.export(output, named=named)
+    for file in policy.files(output).values() if hasattr(policy, "files") else [output]:
+        _describe_export(file, difference)
+
+
+def _describe_export(output: Path, difference: float) -> None:
+    from kraal.models._ort import cpu_session
+
     echo(f"Wrote {printable(output)}. Its outputs are within {difference:.1e} of the policy's.")
     session = cpu_session(output.read_bytes())
     for title, values in (("Inputs", session.get_inputs()), ("Outputs", session.get_outputs())):

@@ -29,6 +29,7 @@ GAME_FLAGS = (
     "env_kwargs",
     "wrappers",
     "save_episodes",
+    "opponent",
 )
 PATH_FLAGS = ("size", "agents", "density", "map_file", "scen_file", "contest", "baseline")
 
@@ -62,6 +63,9 @@ class Result(NamedTuple):
 )
 @number("--fps", low=1, high=50, help="Steps a second in the video.  [default: 30; apex: 8]")
 @click.option("--save-episodes", "--save_episodes", metavar="ID", help="Write a Minari dataset.")
+@_options.code(
+    "--opponent", metavar="WHO", help="In a game: random, a run folder or module:function."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @_options.app
 @_options.encoder
@@ -136,6 +140,7 @@ def _play_games(
     env_kwargs: dict[str, object] | None = None,
     wrappers: str | None = None,
     save_episodes: str | None = None,
+    opponent: str | None = None,
 ) -> Result:
     from kraal.policies import video as _video
 
@@ -145,7 +150,8 @@ def _play_games(
 
         import torch
 
-        from kraal.policies.evaluation import Games, play, usual_epsilon
+        from kraal.api import play_any
+        from kraal.policies.evaluation import Games, usual_epsilon
 
         torch.set_num_threads(1)  # one observation at a time gives more threads nothing to do
         policy = kraal.load_policy(run_dir, app, best, encoder=encoder, core=core)
@@ -155,7 +161,7 @@ def _play_games(
         options = policy._env({key: value for key, value in named.items() if value is not None})
         epsilon = usual_epsilon(policy) if epsilon is None else epsilon
         games = Games(episodes, seed, sample, max_steps, epsilon)
-        scores = play(policy, options, games, recording, save_episodes)
+        scores = play_any(policy, options, games, recording, save_episodes, opponent)
 
     report = {"env_name": options.env_name, "seed": seed, "sample": sample, "best": best}
     report |= {"epsilon": epsilon} | scores.as_dict()
@@ -176,6 +182,16 @@ def _as_text(report: dict[str, Any]) -> str:
         f"Mean length: {statistics.fmean(report['steps']):,.0f} steps",
     ]
     lines += [f"{key}: {report[key]:.3g}" for key in report if key.startswith("mean_info_")]
+    if interval := report.get("interval"):
+        lines.append(f"95% interval of the mean: {interval[0]:.2f} to {interval[1]:.2f}")
+    if len(report.get("by_policy", ())) > 1:
+        lines += [f"Mean score of {name}: {each:.2f}" for name, each in report["by_policy"].items()]
+    if "wins" in report:
+        low, high = report["win_interval"]
+        counts = {"In all": [report[key] for key in ("wins", "draws", "losses")]}
+        counts |= {f"As {seat}": each for seat, each in report["by_seat"].items()}
+        lines += [f"{who}: {w} won, {d} drawn, {lost} lost" for who, (w, d, lost) in counts.items()]
+        lines.append(f"95% interval of the share of wins: {low:.1%} to {high:.1%}")
     if report["cut_short"]:
         lines.append(
             f"{report['cut_short']} of {count} had not ended after {max(report['steps']):,} steps, "

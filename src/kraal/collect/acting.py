@@ -1,5 +1,6 @@
 """An agent that plays in environments of the same process."""
 
+import time
 from typing import Protocol
 
 import numpy as np
@@ -40,16 +41,31 @@ def unroll(
     """Take this many steps in every row, and return their record and the agent's new state."""
     writer = UnrollWriter(envs.spaces, steps, state)
     for t in range(steps):
-        with stopwatch("inference"):
-            actions, extras, state = agent.act(envs.obs, state, rng)
-        writer.add_actions(t, envs.obs, envs.active, actions, extras)
-        with stopwatch("environment"):
-            step = envs.step(actions)
-        writer.add_outcomes(t, step.rewards, step.dones)
-        for row, obs in step.final_obs.items():
-            writer.add_final_obs(t, row, obs, step.truncated[row])
-        state = agent.observe(state, actions, step.rewards, step.dones)
+        state = take_step(envs, agent, state, writer, t, rng, stopwatch)
     return writer.finish(envs.obs), state
+
+
+def take_step(
+    envs: VectorEnv,
+    agent: Agent,
+    state: np.ndarray,
+    writer: UnrollWriter,
+    t: int,
+    rng: np.random.Generator,
+    stopwatch: Stopwatch,
+) -> np.ndarray:
+    """Take and record step `t` of an unroll, and return the agent's new state."""
+    started = time.perf_counter()
+    actions, extras, state = agent.act(envs.obs, state, rng)
+    writer.add_actions(t, envs.obs, envs.active, actions, extras)
+    chosen = time.perf_counter()
+    step = envs.step(actions)
+    stopwatch.add("inference", chosen - started)
+    stopwatch.add("environment", time.perf_counter() - chosen)
+    writer.add_outcomes(t, step.rewards, step.dones)
+    for row, obs in step.final_obs.items():
+        writer.add_final_obs(t, row, obs, step.truncated[row])
+    return agent.observe(state, actions, step.rewards, step.dones)
 
 
 class Player:

@@ -1,16 +1,24 @@
-"""A worker in lockstep: a process that steps its environments with the actions that it is sent."""
+"""PPO's worker: a process that steps its environments by the actions or weights that it is sent."""
 
 import time
 
 import numpy as np
 
-from kraal._types import Report, StateDict
+from kraal._types import Report, StateDict, Weights
+from kraal.collect.acting import take_step
+from kraal.collect.record import Unroll, UnrollWriter
 from kraal.collect.setup import ActorSetup
 from kraal.collect.shared import Window
+from kraal.collect.stopwatch import Stopwatch
 from kraal.envs import Spaces
+from kraal.models.dense_policy import DenseAgent
+
+PLAY_S = 0.25  # a slow rollout takes several calls, each of which shows that the worker is alive
 
 # The records, the last observations of time-outs, scores, and the seconds taken.
 StepReply = tuple[bytes | None, dict[int, np.ndarray], Report, float]
+# The rollout once it is whole, scores, and the seconds of each activity.
+PlayReply = tuple[Unroll | None, Report, dict[str, float]]
 
 
 def record_type(spaces: Spaces) -> np.dtype:
@@ -20,7 +28,7 @@ def record_type(spaces: Spaces) -> np.dtype:
 
 
 class EnvWorker:
-    """Call `join`, and then `step` again and again.
+    """Call `join`, and then either `step` or `play` again and again.
 
     Records are None in a reply if they are in shared memory. Arrays travel as bytes, since
     pickling a small one takes longer than a cheap environment's step.
@@ -31,6 +39,8 @@ class EnvWorker:
         self._records = np.zeros(len(self._envs.obs), record_type(self._envs.spaces))
         self._action_type = self._envs.spaces.action_type
         self._shared = False
+        self._agent: DenseAgent | None = None
+        self._rng, self._stopwatch = np.random.default_rng(setup.seed), Stopwatch()
 
     def join(self, window: Window | None, state: StateDict | None) -> tuple[bytes | None, bool]:
         """Show the first observations. Also say False if `state` could not be restored."""
@@ -47,6 +57,20 @@ class EnvWorker:
         self._records["reward"], self._records["done"] = step.rewards, step.dones
         timed_out = {index: obs for index, obs in step.final_obs.items() if step.truncated[index]}
         return self._show(), timed_out, self._envs.scores.take(), seconds
+
+    def play(self, weights: Weights | None, noise: np.ndarray | None) -> PlayReply:
+        """Begin a rollout with a dense policy and its noise [T, B, ...], or with None go on."""
+        agent = self._agent = self._agent or DenseAgent(self._envs.spaces)
+        state, pause_at = agent.initial_state(len(self._records)), time.monotonic() + PLAY_S
+        if weights is not None and noise is not None:
+            agent.set_weights(weights)
+            agent.noise, self._times = iter(noise), iter(range(len(noise)))
+            self._writer = UnrollWriter(self._envs.spaces, len(noise), state)
+        for t in self._times:
+            take_step(self._envs, agent, state, self._writer, t, self._rng, self._stopwatch)
+            if time.monotonic() > pause_at:
+                return None, self._envs.scores.take(), self._stopwatch.take()
+        return self._writer.finish(self._envs.obs), self._envs.scores.take(), self._stopwatch.take()
 
     def _show(self) -> bytes | None:
         self._records["obs"], self._records["active"] = self._envs.obs, self._envs.active

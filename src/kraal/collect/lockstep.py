@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from kraal._types import Report, StateDict
+from kraal._types import Report, StateDict, Weights
 from kraal.collect.env_worker import record_type
 from kraal.collect.pool import POLL_S, ActorLostError, ActorPool, Member
+from kraal.collect.record import Unroll
 from kraal.collect.setup import RunParts
 from kraal.collect.shared import SharedArray
 from kraal.collect.stream import warn_not_restored
@@ -21,7 +22,7 @@ from kraal.envs._episodes import join_states
 
 
 class Lockstep:
-    """For each rollout: `assemble` until True, `step` again and again, and `take_reports`.
+    """For each rollout: `assemble` until True, `step` or `play` again and again, and `take_reports`.
 
     A worker that is lost sits the rest of the rollout out, and `live` shows which remain.
     """
@@ -122,26 +123,56 @@ class Lockstep:
             self._seconds["transfer"] += len(replies) * (time.perf_counter() - start - slowest)
         return timed_out
 
+    def play(
+        self, rollouts: dict[int, Unroll], weights: Weights | None, noise: np.ndarray | None
+    ) -> bool:
+        """Have each worker play its rows itself, and add its rollout under its index.
+
+        Give the weights and the noise [T, B, ...] to begin, and then None until this says True.
+        """
+        start, playing = time.perf_counter(), [m for m in self._joined if m.index not in rollouts]
+
+        def arguments(member: Member) -> tuple[object, ...]:
+            return weights, None if noise is None else noise[:, self._rows(member)]
+
+        replies, slowest = self._ask("play", arguments, partial=True, members=playing), 0.0
+        for member, (unroll, scores, seconds) in replies:
+            add_games(self._games[member.index], scores)
+            for activity, spent in seconds.items():
+                self._seconds[activity] += spent
+            slowest = max(slowest, sum(seconds.values()))
+            if unroll is not None:
+                rollouts[member.index] = unroll
+                member.results([], partial=self._deterministic)  # earlier failures are forgiven
+        if len(replies) == len(playing):
+            self._seconds["transfer"] += len(replies) * (time.perf_counter() - start - slowest)
+        return all(member.index in rollouts for member in self._joined)
+
     def _receive(self, member: Member, records: bytes | None) -> None:
         if records is not None:
             rows = np.frombuffer(records, self._records.array.dtype)
             self._records.array[self._rows(member)] = rows
 
     def _ask(
-        self, method: str, arguments: Callable[[Member], tuple[object, ...]], partial: bool
+        self,
+        method: str,
+        arguments: Callable[[Member], tuple[object, ...]],
+        partial: bool,
+        members: Sequence[Member] | None = None,
     ) -> list[tuple[Member, Any]]:
-        """Call every worker at once, and return the answers of those that survive."""
-        calls, replies = [], []
+        """Call these workers or all at once, and return the answers of those that survive."""
+        calls, replies, asked = [], [], self._joined if members is None else members
         with self._stopwatch("transfer"):
-            for member in self._joined:
+            for member in asked:
                 with suppress(ActorLostError):
                     calls.append((member, member.submit(method, *arguments(member))))
         with self._stopwatch("waiting"):
             for member, future in calls:
                 with suppress(ActorLostError):
                     replies.append((member, member.results([future], partial)[0]))
-        if len(replies) < len(self._joined):
-            self._go_on_with([member for member, _ in replies])
+        if len(replies) < len(asked):
+            lost = set(asked) - {member for member, _ in replies}
+            self._go_on_with([member for member in self._joined if member not in lost])
         return replies
 
     def _go_on_with(self, members: Sequence[Member]) -> None:

@@ -20,6 +20,9 @@ class Stopwatch:
         finally:
             self._seconds[activity] += time.perf_counter() - start
 
+    def add(self, activity: str, seconds: float) -> None:
+        self._seconds[activity] += seconds
+
     def take(self) -> dict[str, float]:
         """Return the seconds since the last call."""
         seconds, self._seconds = self._seconds, defaultdict(float)

@@ -48,7 +48,9 @@ class SampleStream:
         queue_size: int = 1,
         metrics_interval: int = 1,  # samples between calls of get_metrics
         prepare: Callable[[Any], Any] = lambda data: data,  # runs beside the learner, in a thread
+        reports: bool = True,  # false if the learner gives `run.metrics` each sample's report itself
     ) -> None:
+        self._reports = reports
         self._metrics, self._method, self._prepare = run.metrics, method, prepare
         self._deterministic = run.settings.deterministic
         self._metrics_interval = 1 if self._deterministic else metrics_interval
@@ -84,7 +86,8 @@ class SampleStream:
                 sample = self._order.take()
             except queue.Empty:
                 return None
-        self._metrics.add_report(sample.report)
+        if self._reports:
+            self._metrics.add_report(sample.report)
         return sample
 
     def _keep_serving(self) -> None:

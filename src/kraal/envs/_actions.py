@@ -34,6 +34,7 @@ class Actions:
         discrete = [factors_of(leaf) for leaf in self._leaves if not isinstance(leaf, spaces.Box)]
         self.factors = tuple(int(size) for sizes, _ in discrete for size in sizes.flat)
         self._starts = np.array([start for _, starts in discrete for start in starts.flat], int)
+        self._offsets = np.cumsum((0, *self.factors))[:-1]  # of each factor, in a mask
         bounds = np.hstack([self._bounds(box) for box in boxes]) if boxes else np.zeros((2, 0))
         self.low, self.high = bounds[0], bounds[1]
         self.whole = np.array([self._is_rounded(box) for box in boxes for _ in box.low.flat], bool)
@@ -115,19 +116,44 @@ class Actions:
             or not ((indices >= 0) & (indices < self.factors) & (indices % 1 == 0)).all()
         ):
             raise outside
-        places = np.cumsum((0, *self.factors))[:-1] + indices.astype(int)
-        if mask is not None and not self.allowed(mask, may_have_ended=True)[places].all():
+        if not self.is_allowed(indices, mask):
             raise EnvOutputError(f"the action {action!r:.80}, which its mask forbids")
         if isinstance(self._space, spaces.Discrete):
             return indices[0].astype(np.int64)
         units = (within - self.centre) / np.where(self.radius > 0, self.radius, 1)
         return np.concatenate([indices, units]).astype(np.float32)
 
+    def is_allowed(self, action: np.ndarray, mask: object) -> bool:
+        """Whether a mask, or None, allows an encoded action."""
+        if mask is None or not self.factors:
+            return True
+        places = self._offsets + action[: len(self.factors)].astype(int)
+        return bool(self.allowed(mask, may_have_ended=True)[places].all())
+
+    def random(self, mask: object, rng: np.random.Generator) -> object:
+        """Return one of the environment's own actions, drawn among those that any mask allows."""
+        scores = rng.random(sum(self.factors))
+        if mask is not None and self.factors:
+            scores += self.allowed(mask)
+        indices = [each.argmax() for each in np.split(scores, self._offsets[1:]) if each.size]
+        if isinstance(self._space, spaces.Discrete):
+            return self.decode(np.array(indices))[0]
+        return self.decode(np.append(indices, rng.uniform(-1, 1, len(self.low)))[None])[0]
+
     def allowed(self, mask: object, may_have_ended: bool = False) -> np.ndarray:  # [sum(factors)]
         """Flatten a mask, which has an entry for each choice of each factor, in any nesting.
 
         An episode's last mask often allows nothing. If it `may_have_ended`, any action will do.
         """
+        if (
+            type(mask) is np.ndarray
+            and mask.ndim == 1
+            and mask.shape == self.factors
+            and mask.dtype.itemsize == 1
+        ):
+            values = mask.tobytes()  # the usual mask, which bytes check several times as fast
+            if 1 in values and not values.strip(b"\0\1"):
+                return mask.astype(bool)
         try:
             flat = _flatten(mask, self._space)
         except (LookupError, TypeError, ValueError) as error:
@@ -140,7 +166,7 @@ class Actions:
         allowed = flat == 1
         if not (allowed | (flat == 0)).all():
             raise EnvOutputError("an action mask with entries other than 1 (allowed) and 0")
-        offered = np.logical_or.reduceat(allowed, np.cumsum((0, *self.factors[:-1])))
+        offered = np.logical_or.reduceat(allowed, self._offsets)
         if not offered.all():
             if may_have_ended:
                 return np.ones_like(allowed)

@@ -16,6 +16,7 @@ from kraal.envs._base import EnvOptions, EnvOutputError, UnusableOutputError
 if TYPE_CHECKING:
     from pettingzoo import ParallelEnv  # type: ignore[import-untyped]
 
+FOR_GAMES = "Use kraal train ppo or kraal train impala"
 NUMBERS, TRUTHS = (float, int, np.floating, np.integer), (bool, np.bool_)
 
 Info = Mapping[str, Any]
@@ -50,18 +51,30 @@ class EnvAdapter(Protocol):
         """Ask the environment's `action_masks` method. None if it has none."""
 
 
+class GameError(ValueError):
+    """Its agents take turns or differ, so they cannot be rows of one array."""
+
+
+def require_possible_agents(env: object) -> list[Any]:
+    try:
+        return list(env.possible_agents)  # type: ignore[attr-defined]
+    except (AttributeError, TypeError) as error:
+        raise ValueError(
+            "it is a PettingZoo environment without possible_agents. List there every agent that "
+            "it may ever have, so that each can be given a policy"
+        ) from error
+
+
 def adapt(env: Any, options: EnvOptions) -> EnvAdapter:
     """Adapt `env`, or raise ValueError if it is no environment that can be trained on."""
     adapter: EnvAdapter
     if isinstance(env, gymnasium.vector.VectorEnv):
         adapter = VectorAdapter(env, options)
     elif hasattr(env, "agent_iter"):
-        raise ValueError(
-            "its agents take turns (PettingZoo's AEC interface). Use its parallel_env, or "
-            "pettingzoo.utils.aec_to_parallel, or build the opponent into a Gymnasium environment"
-        )
-    elif hasattr(env, "possible_agents"):
+        raise GameError(f"its agents take turns (PettingZoo's AEC interface). {FOR_GAMES}")
+    elif hasattr(env, "possible_agents") or callable(getattr(env, "observation_space", None)):
         adapter = PettingZooAdapter(env, options)
+        adapter.require_like_agents()
     else:
         adapter = GymnasiumAdapter(env, options)
     for space in (adapter.observation_space, adapter.action_space):
@@ -112,7 +125,7 @@ def _after_step(result: object) -> tuple[Any, ...]:
     return _unpacked(result, "step", "obs, reward, terminated, truncated, info")
 
 
-def _ask_for_masks(env: object) -> Any:
+def ask_for_masks(env: object) -> Any:
     """Find `action_masks` under any wrappers."""
     while env is not None:
         if (masks := getattr(env, "action_masks", None)) is not None:
@@ -167,7 +180,7 @@ class GymnasiumAdapter:
         return ()
 
     def action_mask(self, row: int) -> object:
-        return _ask_for_masks(self.env)
+        return ask_for_masks(self.env)
 
 
 class PettingZooAdapter:
@@ -179,21 +192,24 @@ class PettingZooAdapter:
         if options.frame_skip or options.life_loss_ends:
             raise ValueError("frame_skip and life_loss_ends serve one agent. Leave them out")
         self.env, self._limit = env, options.max_episode_steps
-        self._agents = list(env.possible_agents)
+        self._agents = require_possible_agents(env)
         self._row = {agent: row for row, agent in enumerate(self._agents)}
         self.rows, self.ended, self._steps = len(self._agents), True, 0
         self._playing: list[str] = []
         self._gone: set[str] = set()  # agents that are done, but still in `env.agents`
         self._latest: tuple[Mapping[str, object], Mapping[str, Info]] = ({}, {})
         self._masks: object = None  # the whole team's, once asked for in a step
-        pairs = [(env.observation_space(each), env.action_space(each)) for each in self._agents]
-        self.observation_space, self.action_space = pairs[0]
-        for agent, pair in zip(self._agents, pairs, strict=True):
-            if pair != pairs[0]:
-                raise ValueError(
-                    f"its agents share one policy, but their spaces differ: {self._agents[0]} has "
-                    f"{pairs[0]}, and {agent} has {pair}. Pad them to agree, as SuperSuit's "
-                    "pad_observations_v0 and pad_action_space_v0 do"
+        self.paid_to_idle: dict[int, float] = {}  # in the last step, by row
+        self.observation_space = env.observation_space(self._agents[0])
+        self.action_space = env.action_space(self._agents[0])
+
+    def require_like_agents(self) -> None:
+        first = self.observation_space, self.action_space
+        for agent in self._agents:
+            if (own := (self.env.observation_space(agent), self.env.action_space(agent))) != first:
+                raise GameError(
+                    f"its agents' spaces differ: {self._agents[0]} has {first}, and {agent} has "
+                    f"{own}. {FOR_GAMES}, which give each kind of agent a policy"
                 )
 
     def reset(self, seed: int | None) -> Sequence[Start]:
@@ -221,7 +237,8 @@ class PettingZooAdapter:
         self._playing = [self._agents[row] for row, *_, over in outcomes if not over]
         self._latest, self._masks = (obs, infos), None
         others = (agent for agent in rewards if agent not in chosen and agent in self._row)
-        self.unclaimed = sum(as_reward(rewards[agent]) for agent in others)
+        self.paid_to_idle = {self._row[agent]: as_reward(rewards[agent]) for agent in others}
+        self.unclaimed = sum(self.paid_to_idle.values())
         self._gone = (self._gone | chosen.keys() - set(self._playing)) & present
         self.ended = late or not present - self._gone
         return outcomes
@@ -242,7 +259,7 @@ class PettingZooAdapter:
 
     def action_mask(self, row: int) -> object:
         if self._masks is None:
-            self._masks = _ask_for_masks(self.env)
+            self._masks = ask_for_masks(self.env)
         masks = self._masks
         return masks.get(self._agents[row]) if isinstance(masks, Mapping) else masks
 
@@ -331,7 +348,7 @@ class VectorAdapter:
 
     def action_mask(self, row: int) -> object:
         if self._masks is None:
-            self._masks = _ask_for_masks(self.env)
+            self._masks = ask_for_masks(self.env)
         call = getattr(self.env.unwrapped, "call", None)
         # A missing method would end an AsyncVectorEnv's workers, so ask first.
         if self._masks is None and call and all(call("has_wrapper_attr", "action_masks")):

@@ -12,6 +12,7 @@ import numpy as np
 
 from kraal._numbers import finite
 from kraal.capture import layers
+from kraal.envs._actions import Actions
 from kraal.envs._adapters import (
     EnvAdapter,
     GymnasiumAdapter,
@@ -28,7 +29,7 @@ from kraal.envs._goals import has_goals
 from kraal.envs._nests import to_json
 from kraal.envs._observations import LARGEST_FLOAT32, LARGEST_USUAL, Observations, Watcher
 from kraal.envs._places import under
-from kraal.envs._spaces import MaskSource, Precision, Spaces
+from kraal.envs._spaces import Kind, MaskSource, Precision, Spaces
 
 log = logging.getLogger("kraal")
 
@@ -119,43 +120,12 @@ class GymnasiumEnvs:
 
     def lay_out(self, precision: Precision) -> tuple[Observations, Spaces]:
         """Return empty rows for observations at this precision, and the spaces that fit them."""
-        options, copy, actions, kinds = self._options, self._copies[0], self._actions, self._kinds
-        space = copy.observation_space
-        chosen = options.obs_kind if isinstance(options.obs_kind, Mapping) else {}
-        observations = Observations(
-            space,
-            kinds,
-            len(self.active),
-            max_side=options.env_dim,
-            raw=options.raw_obs,
-            mask_size=sum(actions.factors) if self._mask_source else 0,
-            precision=precision,
-            standardised=bool(options.normalise_obs),
-            constant=() if options.lenient else kinds.keys() - chosen.keys(),
-            lenient=options.lenient,
-        )
-        if observations.masks is not None:
-            observations.masks[:] = True  # also for rows that have yet to play
-        low, high = (tuple(bound.tolist()) or None for bound in (actions.low, actions.high))
-        spaces = Spaces(
-            obs_shape=observations.shape,
-            act_dim=actions.size,
-            action_low=low,
-            action_high=high,
-            choices=actions.choices,
-            parts=observations.parts,
-            raw=options.raw_obs,
-            precision=precision,
-            critic_obs=under(options.critic_obs, kinds),
-            lenient=options.lenient,
-            observation_space=to_json(space),
-            action_space=to_json(copy.action_space),
-            kinds=kinds,
-            mask_source=self._mask_source,
-            rows=self._rows,
-        )
-        goals = isinstance(copy, GymnasiumAdapter) and has_goals(copy.env, spaces)
-        return observations, replace(spaces, goals=goals)
+        copy = self._copies[0]
+        spaces = copy.observation_space, copy.action_space
+        reading = self._actions, self._kinds, self._mask_source, precision
+        observations, found = lay_out(self._options, *spaces, *reading, len(self.active))
+        goals = isinstance(copy, GymnasiumAdapter) and has_goals(copy.env, found)
+        return observations, replace(found, rows=self._rows, team=self._team, goals=goals)
 
     @property
     def may_be_masked(self) -> bool:
@@ -388,6 +358,51 @@ class GymnasiumEnvs:
         self._changes.close()
         close_all(self.targets)
         self._copies = []
+
+
+def lay_out(
+    options: EnvOptions,
+    space: gymnasium.Space[Any],
+    action_space: gymnasium.Space[Any],
+    actions: Actions,
+    kinds: dict[str, Kind],
+    mask_source: MaskSource | None,
+    precision: Precision,
+    rows: int,
+) -> tuple[Observations, Spaces]:
+    """Return empty rows for observations that are read in this way, and the spaces that fit them."""
+    chosen = options.obs_kind if isinstance(options.obs_kind, Mapping) else {}
+    observations = Observations(
+        space,
+        kinds,
+        rows,
+        max_side=options.env_dim,
+        raw=options.raw_obs,
+        mask_size=sum(actions.factors) if mask_source else 0,
+        precision=precision,
+        standardised=bool(options.normalise_obs),
+        constant=() if options.lenient else kinds.keys() - chosen.keys(),
+        lenient=options.lenient,
+    )
+    if observations.masks is not None:
+        observations.masks[:] = True  # also for rows that have yet to play
+    low, high = (tuple(bound.tolist()) or None for bound in (actions.low, actions.high))
+    return observations, Spaces(
+        obs_shape=observations.shape,
+        act_dim=actions.size,
+        action_low=low,
+        action_high=high,
+        choices=actions.choices,
+        parts=observations.parts,
+        raw=options.raw_obs,
+        precision=precision,
+        critic_obs=under(options.critic_obs, kinds),
+        lenient=options.lenient,
+        observation_space=to_json(space),
+        action_space=to_json(action_space),
+        kinds=kinds,
+        mask_source=mask_source,
+    )
 
 
 def _own_time_limit(env: object) -> int | None:

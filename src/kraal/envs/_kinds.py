@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from kraal.envs._nests import Path, from_json, leaves, name_of
-from kraal.envs._spaces import SPATIAL, STACKED_FRAMES, Kind, Spaces
+from kraal.envs._spaces import SPATIAL, STACKED_FRAMES, Game, Kind, Spaces
 
 SMALLEST_SIDE, SMALLEST_COLOUR_SIDE = 16, 8  # smaller arrays gain nothing from convolutions
 LARGEST_SYMBOL, LARGEST_BOARD = 31, 64  # bytes this low, on so few cells, are codes and not light
@@ -112,6 +112,8 @@ def _check(leaf: Space[object], kind: Kind, name: str) -> None:
 
 def explain(described: Spaces) -> list[str]:
     """Say in a line each how the observation's parts, the actions and any masks are read."""
+    if described.game is not None:
+        return _explain_game(described.game)
     if described.observation_space is None or described.action_space is None:
         return []
     shapes = {part.name: part.shape for part in described.layout}
@@ -148,4 +150,13 @@ def explain(described: Spaces) -> list[str]:
     lines.append(f"An action is {' and '.join(forms)}{masks or ''}.")
     if described.rows > 1:
         lines.append(f"Each copy has {described.rows} agents or environments, with one policy.")
+    return lines
+
+
+def _explain_game(game: Game) -> list[str]:
+    how = "take turns" if game.turns else "move together"
+    lines = [f"Its agents {how}, and {'oppose' if game.opposed else 'do not oppose'} each other."]
+    for side in game.sides:
+        lines.append(f"The policy {side.name} plays {', '.join(side.agents)}.")
+        lines += [f"  {line}" for line in explain(side.spaces)]
     return lines

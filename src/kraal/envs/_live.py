@@ -73,9 +73,19 @@ class LiveEnv:
         for agent in list(self._episodes) if agents is None else agents:
             self._episodes.pop(agent, None)
 
-    def act(self, choose: Choose, obs: object, info: Info | None, reward: Any, mask: Any) -> object:
+    def act(
+        self,
+        choose: Choose,
+        obs: object,
+        info: Info | None,
+        reward: Any,
+        mask: Any,
+        agent: Hashable = None,
+    ) -> object:
         """Act for one agent, for a team by name, or for the rows of a vector environment."""
         space = self._needed_space
+        if agent is not None:
+            return self._act(choose, agent, obs, info, reward, mask)
         if isinstance(obs, Mapping) and not (
             isinstance(space, spaces.Dict) and obs.keys() >= space.keys()
         ):

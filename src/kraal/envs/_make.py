@@ -6,7 +6,7 @@ import importlib
 import inspect
 import sys
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,7 @@ from kraal.envs._gymnasium import GymnasiumEnvs, LateMaskError, close_all
 from kraal.envs._spaces import Spaces
 from kraal.envs._statistics import refuse_statistics
 from kraal.envs._survey import survey
+from kraal.envs._tables import Table, table_for
 from kraal.errors import RunError
 
 
@@ -53,46 +54,17 @@ def make_envs(
     render: bool = False,
 ) -> VectorEnv:
     """Build and reset `count` copies. One seed always gives the same episodes."""
-    options = options.opened()
-    for name in (options.env_name, *options.wrappers):
-        if isinstance(name, Withheld):
-            raise RunError(name.reason)
-    source = find_source(options.env_name) if options.env_source is None else options.env_source
-    rng, kwargs = np.random.default_rng(seed), dict(options.env_kwargs or {})
-    remember_secrets(kwargs)  # an actor's errors may repeat them
-    if hidden := [key for key, value in kwargs.items() if _is_hidden(value)]:
-        raise RunError(
-            f"env_kwargs has {HIDDEN} in {', '.join(hidden)}, in place of a secret. A run keeps "
-            "those in secrets.json, for its owner alone. Give env_kwargs again, with your own."
-        )
-    encoding = find_encoding(options.encoding)
+    options, source, kwargs = _opened(options)
+    rng, encoding = np.random.default_rng(seed), find_encoding(options.encoding)
     if isinstance(source, EnvSpec) and _is_atari(source, kwargs) and not options.wrappers:
         if not options.lenient:
             options = read_arguments(options, kwargs)
         return AtariEnvs(options, encoding, source.kwargs | kwargs, count, rng, restorable)
-    if isinstance(source, EnvSpec) and options.max_episode_steps:
-        source = replace(source, max_episode_steps=None)
-    if render and (isinstance(source, EnvSpec) or _takes(source, "render_mode")):
-        kwargs["render_mode"] = "rgb_array"
-    wrappers = [find_object(each) if isinstance(each, str) else each for each in options.wrappers]
     envs: list[object] = []
 
     def build() -> list[EnvAdapter]:
         envs.clear()
-        folders = []
-        separate = Separator([_maker_of(source), *wrappers], count)
-        for index in range(options.first_env_index, options.first_env_index + count):
-            with staying_here():
-                envs.append(separate(_build(source, kwargs, index)))
-                if render:
-                    _ask_for_pictures(envs[-1])
-                for wrapper in wrappers:
-                    envs[-1] = separate.attributes_of(wrapper(envs[-1]))
-                folders.append(Path.cwd())
-            if options.max_episode_steps:
-                _lift_time_limits(envs[-1])
-            if not options.lenient:
-                refuse_statistics(envs[-1])
+        folders = _build_copies(options, source, kwargs, count, render, envs)
         adapters = [(GoalAdapter if options.hindsight else adapt)(env, options) for env in envs]
         if set(folders) != {Path.cwd()}:
             for adapter, folder in zip(adapters, folders, strict=True):
@@ -105,6 +77,65 @@ def make_envs(
         with suppress(Exception):
             close_all(envs)
         raise
+
+
+def make_tables(
+    options: EnvOptions, count: int, cleanup: ExitStack, render: bool = False
+) -> list[Table]:
+    """Build `count` copies of a PettingZoo environment, which `cleanup` closes."""
+    options, source, kwargs = _opened(options)
+    envs: list[object] = []
+    cleanup.callback(close_all, envs)
+    folders = _build_copies(options, source, kwargs, count, render, envs)
+    placed = [e if f == Path.cwd() else InFolder(e, f) for e, f in zip(envs, folders, strict=True)]
+    return [table_for(env, options) for env in placed]
+
+
+def _opened(options: EnvOptions) -> tuple[EnvOptions, EnvSource, dict[str, Any]]:
+    """Return the options with the user's code at hand, what makes a copy, and its arguments."""
+    options = options.opened()
+    for name in (options.env_name, *options.wrappers):
+        if isinstance(name, Withheld):
+            raise RunError(name.reason)
+    source = find_source(options.env_name) if options.env_source is None else options.env_source
+    kwargs = dict(options.env_kwargs or {})
+    remember_secrets(kwargs)  # an actor's errors may repeat them
+    if hidden := [key for key, value in kwargs.items() if _is_hidden(value)]:
+        raise RunError(
+            f"env_kwargs has {HIDDEN} in {', '.join(hidden)}, in place of a secret. A run keeps "
+            "those in secrets.json, for its owner alone. Give env_kwargs again, with your own."
+        )
+    return options, source, kwargs
+
+
+def _build_copies(
+    options: EnvOptions,
+    source: EnvSource,
+    kwargs: dict[str, Any],
+    count: int,
+    render: bool,
+    envs: list[object],  # each is added as soon as it needs closing
+) -> list[Path]:
+    """Return the working folder that each copy has moved to."""
+    if isinstance(source, EnvSpec) and options.max_episode_steps:
+        source = replace(source, max_episode_steps=None)
+    if render and (isinstance(source, EnvSpec) or _takes(source, "render_mode")):
+        kwargs = kwargs | {"render_mode": "rgb_array"}
+    wrappers = [find_object(each) if isinstance(each, str) else each for each in options.wrappers]
+    separate, folders = Separator([_maker_of(source), *wrappers], count), []
+    for index in range(options.first_env_index, options.first_env_index + count):
+        with staying_here():
+            envs.append(separate(_build(source, kwargs, index)))
+            if render:
+                _ask_for_pictures(envs[-1])
+            for wrapper in wrappers:
+                envs[-1] = separate.attributes_of(wrapper(envs[-1]))
+            folders.append(Path.cwd())
+        if options.max_episode_steps:
+            _lift_time_limits(envs[-1])
+        if not options.lenient:
+            refuse_statistics(envs[-1])
+    return folders
 
 
 def _is_hidden(value: object) -> bool:

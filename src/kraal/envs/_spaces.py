@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -74,6 +75,12 @@ class Spaces:
     kinds: dict[str, Kind] = field(default_factory=dict, compare=False, repr=False)
     mask_source: MaskSource | None = field(default=None, compare=False, repr=False)
     rows: int = field(default=1, compare=False, repr=False)  # agents or sub-environments a copy
+    team: bool = field(default=False, compare=False, repr=False)  # those are PettingZoo's agents
+    # Where agents take turns, oppose each other or have several policies. The other fields are then
+    # those of the first side.
+    game: "Game | None" = field(default=None, repr=False)
+    # The environment's own observation is one key of a Dict, beside its state.
+    wraps_obs: bool = field(default=False, compare=False, repr=False)
     atari: bool = field(default=False, compare=False, repr=False)
     goals: bool = field(default=False, compare=False, repr=False)  # hindsight replay can serve it
     solved_score: float | None = field(default=None, compare=False, repr=False)
@@ -136,8 +143,46 @@ class Spaces:
         return arrays
 
 
+@dataclass(frozen=True)
+class Side:
+    """The agents that share one policy."""
+
+    name: str
+    agents: tuple[str, ...]
+    spaces: Spaces
+
+
+@dataclass(frozen=True)
+class Game:
+    sides: tuple[Side, ...]
+    agents: tuple[str, ...]  # by seat
+    turns: bool  # one agent moves at a time
+    opposed: bool  # what one gains, another loses
+
+    @cached_property
+    def places(self) -> list[tuple[int, int]]:
+        """Each seat's side, and its position among that side's agents."""
+        found = {a: (i, j) for i, side in enumerate(self.sides) for j, a in enumerate(side.agents)}
+        return [found[agent] for agent in self.agents]
+
+    @cached_property
+    def camps(self) -> dict[str, list[int]]:
+        """The seats that win or lose together: each side's or, if there is one side, each agent's."""
+        if len(self.sides) == 1:
+            return {agent: [seat] for seat, agent in enumerate(self.agents)}
+        return {side.name: [*map(self.agents.index, side.agents)] for side in self.sides}
+
+
 def differences(before: Spaces, now: Spaces) -> str:
     """Say how `now` differs for a network that was trained on `before`. Empty if it does not."""
+    if before.game and now.game:
+        old, new = (
+            {s.name: list(s.agents) for s in each.sides} for each in (before.game, now.game)
+        )
+        if old != new:
+            return f"the policies were {old}, and are now {new}"
+        pairs = zip(before.game.sides, now.game.sides, strict=True)
+        return "; ".join(filter(None, (differences(a.spaces, b.spaces) for a, b in pairs)))
 
     def observation(spaces: Spaces) -> str:
         parts = (f"{p.name or p.kind} {p.dtype}{list(p.shape)}" for p in spaces.layout)

@@ -2,14 +2,18 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Space
 
 from kraal.envs._actions import HUGE
 from kraal.envs._base import VectorEnv
 from kraal.envs._gymnasium import GymnasiumEnvs, LateMaskError
+from kraal.envs._kinds import value_at
+from kraal.envs._nests import leaves, name_of
 from kraal.envs._spaces import Precision, Spaces
 
 MOST_STEPS, LONGEST_S = 100, 1.0
@@ -61,28 +65,57 @@ class _Range:
         return np.maximum(abs(self.low), abs(self.high)), self.high - self.low
 
 
+class Ranges:
+    """The values that each Box of an observation has had, by the name of its part."""
+
+    def __init__(self) -> None:
+        self._ranges: dict[str, _Range] = defaultdict(_Range)
+        self._boxes: dict[str, Box] = {}
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._boxes)
+
+    def add(self, name: str, space: Any, values: np.ndarray) -> None:
+        if isinstance(space, Box) and space.low.dtype.itemsize >= 4:
+            self._boxes[name] = space
+            self._ranges[name].add(values)
+
+    def add_observation(self, space: Space[Any], obs: object) -> None:
+        for path, leaf in leaves(space):
+            with suppress(TypeError, ValueError):  # training meets the fault again, and names it
+                self.add(name_of(path), leaf, np.reshape(value_at(obs, path), leaf.shape))
+
+    @property
+    def in_doubt(self) -> bool:
+        return any(_is_wide(box) or _is_extreme(self._ranges[k]) for k, box in self._boxes.items())
+
+    def precision(self, kinds: Mapping[str, str], raw: bool) -> Precision:
+        """Return the one that the vectors need, or raise ValueError if a part would be lost."""
+        needs = set()
+        for name, box in self._boxes.items():
+            vector, seen = kinds[name] == "vector", self._ranges[name]
+            if vector and not raw and _needs_float64(seen, box):
+                needs.add("float64")
+            elif vector and (_is_extreme(seen) or _has_tiny_bounds(box)):
+                needs.add("extreme")
+            if raw or not vector:
+                _require_float32(name, box, seen)
+        return "float64" if "float64" in needs else "extreme" if needs else "usual"
+
+
 def survey(envs: GymnasiumEnvs, standardised: bool) -> Spaces:
     """Return the spaces of `envs`, at the precision that suits them. It may raise LateMaskError.
 
     Steps may be slow or have effects, so it plays on only if an observation may be out of the
     ordinary. Otherwise it takes at most one, since some environments give no mask at a reset.
     """
-    ranges: dict[str, _Range] = defaultdict(_Range)
-    boxes: dict[str, Box] = {}
-
-    def watcher(name: str, space: Any, values: np.ndarray) -> None:
-        if isinstance(space, Box) and space.low.dtype.itemsize >= 4:
-            boxes[name] = space
-            ranges[name].add(values)
-
-    def in_doubt() -> bool:
-        return any(_is_wide(boxes[name]) or _is_extreme(ranges[name]) for name in boxes)
-
-    envs.watch(watcher)
+    ranges = Ranges()
+    envs.watch(ranges.add)
     rng, deadline = np.random.default_rng(0), time.monotonic() + LONGEST_S
     mask_may_come = envs.may_be_masked and not envs.spaces.masked
     for step in range(MOST_STEPS):
-        if not ((step == 0 and mask_may_come) or (in_doubt() and time.monotonic() < deadline)):
+        if not ((step == 0 and mask_may_come) or (ranges.in_doubt and time.monotonic() < deadline)):
             break
         try:
             envs.step(random_actions(envs, rng))
@@ -91,16 +124,7 @@ def survey(envs: GymnasiumEnvs, standardised: bool) -> Spaces:
         except Exception:  # training meets the fault again, and names its step
             break
 
-    needs = set()
-    for name, box in boxes.items():
-        vector = envs.spaces.kinds[name] == "vector"
-        if vector and not envs.spaces.raw and _needs_float64(ranges[name], box):
-            needs.add("float64")
-        elif vector and (_is_extreme(ranges[name]) or _has_tiny_bounds(box)):
-            needs.add("extreme")
-        if envs.spaces.raw or not vector:
-            _require_float32(name, box, ranges[name])
-    precision: Precision = "float64" if "float64" in needs else "extreme" if needs else "usual"
+    precision = ranges.precision(envs.spaces.kinds, envs.spaces.raw)
     return envs.lay_out(precision if standardised else "usual")[1]
 
 

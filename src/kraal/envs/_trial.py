@@ -12,9 +12,12 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from kraal.envs._base import EnvOptions, EnvOutputError, VectorEnv
+from kraal.envs._games import GameEnvs
 from kraal.envs._gymnasium import GymnasiumEnvs
 from kraal.envs._make import make_envs
+from kraal.envs._spaces import Game
 from kraal.envs._survey import random_actions
+from kraal.envs._tables import mask_of
 
 LONGEST_S = 30.0  # a slow simulator gets fewer steps
 REPEATED_S = 5.0  # of play, that is done a second time
@@ -46,6 +49,32 @@ def try_out(options: EnvOptions, steps: int) -> Trial:
                 "One seed gave two different episodes, so a run cannot be repeated exactly. Call "
                 "super().reset(seed=seed), and draw all randomness from self.np_random."
             )
+    return trial
+
+
+def try_game(options: EnvOptions, game: Game, steps: int) -> Trial:
+    trial, rng, returns, started = Trial(), np.random.default_rng(0), [], time.perf_counter()
+    try:
+        with closing(GameEnvs(options, game, 1, 0, restorable=False)) as envs:
+            while envs.steps < steps and time.perf_counter() - started < LONGEST_S:
+                asked = [
+                    (envs.actions(envs.place(0, t.seat)[0]), mask_of(t)) for t in envs.moving[0]
+                ]
+                _, finishes = envs.step(
+                    [[each.encode(each.random(mask, rng)) for each, mask in asked]]
+                )
+                returns += [finish.returns for finish in finishes]
+    except EnvOutputError as error:
+        return Trial(fault=str(error))
+    except Exception as error:  # the user's code may raise anything
+        return Trial(fault=f"The environment raised:\n{''.join(traceback.format_exception(error))}")
+    speed = envs.steps / (time.perf_counter() - started)
+    trial.facts.append(f"{envs.steps:,} random steps ran at {speed:,.0f} steps a second.")
+    if not returns:
+        trial.facts.append("No game ended. If none ever does, set max_episode_steps.")
+        return trial
+    means = (f"{a} {each:.3g}" for a, each in zip(game.agents, np.mean(returns, 0), strict=True))
+    trial.facts.append(f"{len(returns)} games ended, scoring on average: {', '.join(means)}.")
     return trial
 
 

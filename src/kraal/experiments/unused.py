@@ -36,6 +36,10 @@ def _unused(recipe: str, config: Config, spaces: Spaces) -> Iterator[str]:
         yield "clip_pg_rho_threshold"
     if config.get("batch_norm"):
         yield "tau"
+    if off("magnet_weight"):
+        yield "magnet_interval_steps"
+    if spaces.game is not None:
+        yield "fit_gamma"
     if optimizer != "soap":
         yield "soap_beta2"
     if optimizer != "adam":

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kraal._types import Weights
 from kraal.models.distributions import head_of
 from kraal.ops import ops_of
 
@@ -82,3 +83,13 @@ class NetworkAgent:
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return self._ops.to_tensor(array, self._like)
+
+
+class NetworkCopy(NetworkAgent):
+    """An agent on a PyTorch network of its own, which takes the learner's weights now and then."""
+
+    def set_weights(self, weights: Weights) -> None:
+        from kraal.models.weights import load_weights  # Paddle's actors do without PyTorch
+
+        load_weights(self.network, weights)
+        self.refresh()

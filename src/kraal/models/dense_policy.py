@@ -4,7 +4,7 @@ On a few rows it is several times as fast as PyTorch, and an actor that needs no
 fraction of the time. It reads the weights of `ActorCritic`, `QNetwork` and `SquashedPolicy`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -102,6 +102,48 @@ class DensePolicy:
         if self._log_std is None:
             return hidden
         return np.concatenate([hidden, self._log_std[None].repeat(len(obs), 0)], axis=1)
+
+
+class DenseAgent(DensePolicy):
+    """An `Agent` that draws its actions as a `NetworkAgent` on the same weights would.
+
+    Attributes:
+        noise: If it is set, each step takes the next of these in place of drawing.
+    """
+
+    noise: Iterator[np.ndarray] | None = None
+
+    def initial_state(self, rows: int) -> np.ndarray:
+        return np.zeros((rows, 0), np.float32)
+
+    def act(
+        self, obs: np.ndarray, state: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray]:
+        spaces, outputs = self._spaces, self(obs)
+        noise = draw_noise(spaces, (len(obs),), rng) if self.noise is None else next(self.noise)
+        if not spaces.continuous:
+            return best_choices(spaces, outputs + noise), {"behaviour_logits": outputs}, state
+        count, size = sum(spaces.choices), spaces.act_dim
+        actions = outputs[:, count:size] + np.exp(outputs[:, size:]) * noise[:, count:]
+        if count:
+            choices = best_choices(spaces, outputs[:, :count] + noise[:, :count])
+            actions = np.concatenate([choices, actions], axis=1)
+        return actions, {"behaviour_logits": outputs}, state
+
+    def observe(
+        self, state: np.ndarray, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray
+    ) -> np.ndarray:
+        return state
+
+
+def draw_noise(spaces: Spaces, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """Return [*shape, act_dim]: Gumbel's for each logit, and then normal for each mean."""
+    gumbel = rng.gumbel(size=(*shape, sum(spaces.factors))).astype(np.float32)
+    if not spaces.continuous:
+        return gumbel
+    return np.concatenate(
+        [gumbel, rng.standard_normal((*shape, spaces.continuous_dim), np.float32)], -1
+    )
 
 
 def squashed_sample(outputs: np.ndarray, noise: np.ndarray | None) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from kraal._types import Weights
+from kraal.envs._spaces import Game
 from kraal.ops.on_torch import to_numpy
 
 MOST_MISFITS = 12  # in one message
@@ -19,6 +20,18 @@ def copy_weights(network: torch.nn.Module) -> dict[str, np.ndarray]:
 def load_weights(network: torch.nn.Module, weights: Weights) -> None:
     """Copy a snapshot into the network."""
     network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+
+
+def with_side(sides: Mapping[str, Weights], game: Game) -> dict[str, np.ndarray]:
+    """Return the weights of a game's policies together. Of several, each has its name in front."""
+    prefix = "{}/" if len(game.sides) > 1 else ""
+    return {prefix.format(name) + k: v for name, each in sides.items() for k, v in each.items()}
+
+
+def of_side(weights: Weights, name: str, game: Game) -> dict[str, np.ndarray]:
+    """Undo `with_side` for one policy. It is empty for one that has no network."""
+    prefix = f"{name}/" if len(game.sides) > 1 else ""
+    return {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)}
 
 
 def misfits(wanted: Mapping[str, np.ndarray | torch.Tensor], stored: Weights) -> str:

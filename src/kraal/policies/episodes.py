@@ -1,8 +1,6 @@
 """The episodes of an evaluation as the environment itself has them, and a function as a policy."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -17,6 +15,7 @@ from kraal.envs._gymnasium import MASK
 from kraal.envs._nests import from_json
 from kraal.errors import RunError
 from kraal.models.distributions import FORBIDDEN
+from kraal.policies.functions import call_with_what_it_takes
 
 Info = Mapping[str, Any]
 Episode = dict[str, list[Any]]
@@ -103,14 +102,10 @@ def _stacked(values: Sequence[Any], space: Space[Any]) -> Any:
 def asker(function: Callable[..., object], spaces: Spaces) -> Callable[[object, Info], np.ndarray]:
     """Return what asks a function for an action, and encodes it. It gets the info if it takes one."""
     assert spaces.action_space is not None
-    actions, takes_info = Actions(from_json(spaces.action_space)), False
-    with suppress(IndexError, TypeError, ValueError):  # some built-in functions have no signature
-        second = [*inspect.signature(function).parameters.values()][1]
-        positional = second.kind in (second.POSITIONAL_ONLY, second.POSITIONAL_OR_KEYWORD)
-        takes_info = positional and (second.default is second.empty or second.name == "info")
+    actions, call = Actions(from_json(spaces.action_space)), call_with_what_it_takes(function)
 
     def ask(obs: object, info: Info) -> np.ndarray:
-        action = function(obs, info) if takes_info else function(obs)
+        action = call(obs, info)
         try:
             return actions.encode(action, info.get(MASK) if spaces.masked else None, clip=True)
         except EnvOutputError as error:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import gymnasium
 import numpy as np
@@ -22,6 +22,8 @@ from kraal.errors import RunError
 from kraal.models.distributions import FORBIDDEN
 from kraal.policies.episodes import EpisodeLog, FunctionPolicy
 from kraal.policies.policy import Policy
+
+Found = TypeVar("Found")
 
 NOTICE_INTERVAL_S = 15.0
 MAX_STEPS = 30_000  # for a game without a longer time limit of its own. Atari's is 27,000
@@ -114,13 +116,7 @@ class Evaluation:
 
     def play(self, count: int, video: Recording | None = None) -> Scores:
         """Play `count` games, and record the first."""
-        steps = self.stepwise(count, video)
-        with notices(count, lambda: self.place), closing(steps):
-            while True:
-                try:
-                    next(steps)
-                except StopIteration as end:
-                    return end.value
+        return to_the_end(self.stepwise(count, video), count, lambda: self.place)
 
     def stepwise(self, count: int, video: Recording | None = None) -> Generator[None, None, Scores]:
         """The same, with a pause before each step."""
@@ -170,7 +166,7 @@ class Evaluation:
             self.place = index, steps
             yield
             if video is not None:
-                video.add(_picture_of(env))
+                video.add(picture_of(env))
             rng = self._rng if self.sample else None
             outputs = self.policy.outputs(env.obs, rewards, dones, rng=rng)
             try:
@@ -247,6 +243,17 @@ def _registration(options: EnvOptions, spaces: Spaces) -> EnvSpec | None:
     return spec if spec and isinstance(spec.entry_point, str) else None
 
 
+def to_the_end(
+    steps: Generator[None, None, Found], count: int, where: Callable[[], tuple[int, int]]
+) -> Found:
+    with notices(count, where), closing(steps):
+        while True:
+            try:
+                next(steps)
+            except StopIteration as end:
+                return end.value
+
+
 @contextmanager
 def notices(count: int, where: Callable[[], tuple[int, int]]) -> Iterator[None]:
     """Say now and then how far the games are, and when the environment seems to hang."""
@@ -271,9 +278,9 @@ def notices(count: int, where: Callable[[], tuple[int, int]]) -> Iterator[None]:
         watcher.join()  # a daemon thread that frees tensors during exit aborts the process
 
 
-def _picture_of(env: VectorEnv) -> np.ndarray:  # [height, width, 3] uint8
+def picture_of(env: Any) -> np.ndarray:  # [height, width, 3] uint8
     try:
-        frame = env.render()
+        frame = np.asarray(env.render())
     except Exception as error:  # each graphics library has errors of its own
         raise _cannot_render(error) from error
     if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype != np.uint8:

@@ -17,6 +17,8 @@ from kraal.errors import RunError
 from kraal.models.distributions import head_of
 from kraal.models.weights import load_weights, misfits
 
+USUAL_REMEDY = "Use the code and the settings that trained it."
+
 
 class Network(nn.Module):
     """`forward` takes arrays like those of `blank_inputs`, and returns those named in `outputs`.
@@ -123,7 +125,7 @@ def build_network(
     weights: Weights,
     spaces: Spaces,
     config: Config,
-    remedy: str = "Use the code and the settings that trained it.",
+    remedy: str = USUAL_REMEDY,
 ) -> Network:
     with spare_numbers():  # initial weights must not use up the caller's numbers
         try:

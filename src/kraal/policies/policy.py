@@ -52,6 +52,7 @@ class Policy:
         info: Mapping[str, Any] | None = None,
         reward: Any = None,
         *,
+        agent: Hashable = None,
         action_mask: Any = None,
         rng: np.random.Generator | None = None,
     ) -> Any:
@@ -65,6 +66,7 @@ class Policy:
             obs: What the environment's `reset` or `step` returned.
             info: Its info, which may hold the action mask.
             reward: What the previous action earned. A memory with `lstm_last_reward` needs it.
+            agent: Act for this agent alone, as in a game of turns.
             action_mask: The mask, where it comes from the environment's `action_masks()`.
             rng: Draw the action with this, as in training, in place of the likeliest.
         """
@@ -75,7 +77,11 @@ class Policy:
             outputs = self._step((agent,), row, earned, False, rng)
             return outputs.get("unit_action", outputs["action"])
 
-        return self._live.act(choose, obs, info, reward, action_mask)
+        return self._live.act(choose, obs, info, reward, action_mask, agent)
+
+    def for_agent(self, agent: Hashable) -> "Policy":
+        """Return the policy that acts for this agent: itself, unless a run had several."""
+        return self
 
     def reset(self, which: Iterable[Hashable] | None = None) -> None:
         """Forget every episode. The next batch may have another size.

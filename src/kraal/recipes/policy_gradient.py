@@ -1,9 +1,12 @@
 """What the learners of PPO and IMPALA share: setting up an algorithm, and the rewards to learn."""
 
+import copy
 import math
 from typing import TypeVar
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from kraal._names import is_own_encoder
 from kraal._types import StateDict
@@ -14,6 +17,7 @@ from kraal.learning.discount import Discount
 from kraal.learning.novelty import Novelty
 from kraal.models.actor_critic import ActorCritic
 from kraal.models.memory import History
+from kraal.models.weights import copy_weights, load_weights
 from kraal.ops.devices import uses_bfloat16
 from kraal.ops.on_torch import to_numpy, upload
 from kraal.settings.groups import PolicyGradientSettings
@@ -45,6 +49,38 @@ def history_of(unroll: Unroll, device: str) -> History | None:
     return History._make(upload(array, device) for array in arrays)
 
 
+class Magnet:
+    """A copy of the policy, which the loss pulls the policy towards, and which is renewed at times.
+
+    Each stretch between renewals has one equilibrium, to which learning converges, and those lead
+    to the game's own (Sokota et al. 2023, arXiv:2206.05825; Yu et al. 2025, arXiv:2510.18183).
+    """
+
+    def __init__(self, network: ActorCritic, run: Run) -> None:
+        self._network, self._metrics = network, run.metrics
+        self._copy = copy.deepcopy(network) if run.settings.magnet_weight else None
+        self._interval, self._renewals = run.settings.magnet_interval_steps, -1
+
+    @torch.no_grad()
+    def outputs(self, obs: Tensor, history: History | None) -> Tensor | None:  # [T, B, P]
+        if self._copy is None:
+            return None
+        if (due := self._metrics.steps // self._interval) > self._renewals:
+            self._copy.load_state_dict(self._network.state_dict())
+            self._renewals = due
+        rows = obs.flatten(0, 1)
+        outputs = self._copy.policy(rows) if history is None else self._copy(rows, history).outputs
+        return outputs.unflatten(0, obs.shape[:2])
+
+    def get_state(self) -> StateDict:
+        return {} if self._copy is None else {"magnet": [self._renewals, copy_weights(self._copy)]}
+
+    def set_state(self, state: StateDict) -> None:
+        if self._copy is not None:
+            self._renewals, weights = state["magnet"]
+            load_weights(self._copy, weights)
+
+
 class Rewards:
     """The scale of rewards, the discount and any bonus, all of which follow the episodes so far."""
 
@@ -63,9 +99,11 @@ class Rewards:
 
     def observe(self, unroll: Unroll, source: int) -> None:
         """Fit the discount and the scale. A source's unrolls continue one another."""
-        if self._settings.fit_gamma:
+        if self._settings.fit_gamma and "returns" not in unroll.extras:
             self._discount.observe(unroll.dones, unroll.truncated, unroll.active, source)
-        if self._settings.scale_rewards:
+        if self._settings.scale_rewards and "returns" in unroll.extras:  # its rows are a game's
+            self.scaler.add_returns(unroll.extras["returns"].ravel())
+        elif self._settings.scale_rewards:
             self.scaler.observe(unroll.rewards, unroll.dones, unroll.active, source)
 
     def take_in(self, unroll: Unroll, source: int = 0) -> np.ndarray:  # [T, B]

@@ -11,6 +11,7 @@ from kraal.envs import Spaces
 from kraal.envs._places import under
 from kraal.learning.schedules import Schedule
 from kraal.settings.code import Code, Pieces, code_or, schedule
+from kraal.settings.games import GameSettings
 from kraal.settings.run import Problem, RunSettings
 
 Scheduled = float | Pieces | Code
@@ -80,6 +81,7 @@ class AlgorithmSettings(RunSettings):
         return super().fit_defaults(defaults, chosen)
 
     def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
+        yield from super().problems(spaces)
         rate = _own_rate(getattr(self, "optimizer", None))
         key = "policy_lr" if hasattr(self, "policy_lr") else "lr"
         if rate is not None and getattr(self, key) != rate:
@@ -209,7 +211,7 @@ def _bonus_weight(value: bool | float) -> float:
 
 
 class PolicyGradientSettings(
-    EpisodeSettings, AlgorithmSettings, NetworkSettings, OptimiserSettings
+    EpisodeSettings, AlgorithmSettings, NetworkSettings, OptimiserSettings, GameSettings
 ):
     COMMON: ClassVar[frozenset[str]] = frozenset({"gamma", "lr", "entropy_bonus"})
 

@@ -74,9 +74,11 @@ class Description:
 def write_description(folder: Path, description: Description) -> None:
     content = TypeAdapter(Description).dump_python(description)
     content["config"] = _set_secrets_aside(folder, content["config"])
-    for bound in ("action_low", "action_high"):  # strict JSON has no infinity
-        if values := content["spaces"][bound]:
-            content["spaces"][bound] = [v if np.isfinite(v) else str(v) for v in values]
+    sides = (content["spaces"]["game"] or {}).get("sides", ())
+    for spaces in (content["spaces"], *(side["spaces"] for side in sides)):
+        for bound in ("action_low", "action_high"):  # strict JSON has no infinity
+            if values := spaces[bound]:
+                spaces[bound] = [v if np.isfinite(v) else str(v) for v in values]
     text = json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False)
     write_atomically(folder / CONFIG, lambda path: path.write_text(text + "\n"))
 

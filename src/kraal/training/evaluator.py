@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING, Any
 from kraal import remote
 from kraal._types import Row, Weights
 from kraal.collect.pool import POLL_S, ActorLostError, Member
+from kraal.envs import Spaces
 from kraal.errors import RunError
 from kraal.remote import _pickling, _session
 from kraal.remote._engine import Blueprint, Engine, pack_call
 from kraal.training.recipe import Recipe, Run
 
 if TYPE_CHECKING:
-    from kraal.policies.evaluation import Scores
+    from kraal.policies.evaluation import Evaluation, Scores
+    from kraal.policies.matches import Match
 
 SEED_OFFSET = 2**63  # so that the games are neither an actor's nor those that `evaluate` plays
 CLOSE_S = 1.0  # for the environment of an interrupted evaluation
@@ -34,13 +36,15 @@ def build_policy(recipe: Recipe, run: Run, weights: Weights) -> Any:
 
 
 def _policy_of(make: MakeNetwork, run: Run, weights: Weights) -> Any:
-    from kraal.policies.networks import build_network  # these import PyTorch
-    from kraal.policies.policy import Policy
+    from kraal.policies import game_policy  # it imports PyTorch
 
-    network = build_network(
-        lambda: make(run.settings, run.spaces, run.encoder), weights, run.spaces, run.config
-    )
-    return Policy(network, run.env)
+    def make_model(spaces: Spaces) -> object:
+        return make(run.settings, spaces, run.encoder)
+
+    policy = game_policy.build_policy(make_model, weights, run.spaces, run.config, run.env)
+    if isinstance(policy, game_policy.GamePolicy):
+        policy._frozen = run.frozen
+    return policy
 
 
 class EvaluationActor:
@@ -57,7 +61,16 @@ class EvaluationActor:
         assert self._run.env is not None
         options = replace(self._run.env, first_env_index=1 + settings.actors * settings.env_num)
         seed, epsilon = SEED_OFFSET + settings.seed, self._module.usual_epsilon(policy)
-        self._evaluation = self._module.Evaluation(policy, options, seed, epsilon=epsilon)
+        self._evaluation: Evaluation | Match
+        if (game := policy.spaces.game) is None:
+            self._evaluation = self._module.Evaluation(policy, options, seed, epsilon=epsilon)
+        else:
+            from kraal.policies.matches import match_of
+
+            opponent = (
+                next(iter(self._run.opponents.values())) if settings.is_self_play(game) else None
+            )
+            self._evaluation = match_of(policy, options, seed, opponent, self._run.frozen)
         self._games = self._evaluation.stepwise(settings.eval_episodes)
 
     def play_on(self) -> tuple[tuple[int, int], Row | None]:
@@ -82,6 +95,8 @@ def _as_row(scores: "Scores") -> Row:
         "eval_mean_reward": scores.mean,
         "eval_mean_steps": sum(scores.steps) / scores.episodes,
     }
+    if len(by_policy := getattr(scores, "by_policy", {})) > 1:
+        row |= {f"eval_mean_reward_{name}": score for name, score in by_policy.items()}
     if scores.cut_short:
         row["eval_cut_short"] = scores.cut_short
     return row | {f"eval_mean_info_{key}": value for key, value in scores.info.items()}

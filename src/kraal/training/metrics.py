@@ -14,7 +14,7 @@ from kraal.collect.pool import ActorPool
 from kraal.collect.stopwatch import Stopwatch
 from kraal.errors import DivergedError
 from kraal.training.bottleneck import TimeUse
-from kraal.training.score import REWARDS, STEPS, Figure, ScoreWindow
+from kraal.training.score import RATES, REWARDS, STEPS, Figure, ScoreWindow
 
 log = logging.getLogger("kraal")
 
@@ -37,6 +37,7 @@ class Metrics:
     def __init__(self) -> None:
         self.steps = 0
         self.episodes = 0
+        self.rating: float | None = None  # in self-play
         self.evaluation_owed = False  # one was due or under way, and has not been made
         self.stopwatch = Stopwatch()  # the learner's "waiting", "learning" and so on
         self.interval_use, self.total_use = TimeUse(), TimeUse()
@@ -95,6 +96,16 @@ class Metrics:
         return None if figure is None else figure.mean
 
     @property
+    def merit(self) -> float | None:
+        """What chooses the best policy. A rating still rises when every fixed opponent is beaten."""
+        return self.score if self.rating is None else self.rating
+
+    @property
+    def trust(self) -> int:
+        """1 if `merit` rests on enough games, and otherwise 0."""
+        return int(self.window.is_full)
+
+    @property
     def steps_since_row(self) -> int:
         return self.steps - self._row_steps
 
@@ -115,7 +126,7 @@ class Metrics:
         """Close the current interval."""
         now = time.monotonic()
         for name, count in self._counts.items():
-            if name in MINIMISED and not math.isfinite(total := float(self._sums[name])):
+            if name.startswith(MINIMISED) and not math.isfinite(total := float(self._sums[name])):
                 raise DivergedError(f"The loss is {total} ({name})")
             known = finite(self._sums[name])
             self._means[name] = self._sums[name] if known is None else known / count
@@ -132,7 +143,10 @@ class Metrics:
             figure = self.window.figure(name)
             row |= {f"{part}_{name}": figure and getattr(figure, part) for part in Figure._fields}
         for name in self.window.names():
-            row[_as_name(f"mean_{name}")] = (figure := self.window.figure(name)) and figure.mean
+            key = name if RATES.fullmatch(name) else f"mean_{name}"
+            row[_as_name(key)] = (figure := self.window.figure(name)) and figure.mean
+        if self.rating is not None:
+            row["rating"] = self.rating
         row["actors_alive"] = pool.alive if pool else 0
         row["actor_restarts"] = self._restarts(pool)
         row |= self.interval_use.columns()

@@ -26,6 +26,7 @@ from kraal.envs._make import find_source
 from kraal.errors import SettingsError
 from kraal.settings.code import Code
 from kraal.settings.run import RunSettings
+from kraal.training.players import as_setting
 
 # Python's name for each argument that may be an object, and the setting that holds its label.
 SETTINGS = {
@@ -33,6 +34,8 @@ SETTINGS = {
     "encoder": "encoder",
     "wrappers": "wrappers",
     "env_kwargs": "env_kwargs",
+    "frozen": "frozen",
+    "opponents": "opponents",
 }
 
 
@@ -69,6 +72,12 @@ class OwnCode:
         if not isinstance(shown := settings.get("demonstrations"), str | None):
             objects["demonstrations"] = shown = [*shown] if isinstance(shown, Iterator) else shown
             settings["demonstrations"] = demonstrations.name_of(shown)
+        for key, players in _players_among(settings):
+            named = isinstance(players, Mapping)
+            texts = [*map(as_setting, players.values() if named else players)]
+            settings[key] = dict(zip(players, texts, strict=True)) if named else texts
+            if any(text.startswith("own ") for text in texts):
+                objects[key] = players
         return cls(objects), settings
 
     def env_options(self, config: Config) -> dict[str, Any]:
@@ -96,6 +105,9 @@ class OwnCode:
             found["env_kwargs"] = {k: v for k, v in kwargs.items() if not _is_json(v)}
         if is_own_encoder(encoder):
             found["encoder"] = encoder
+        for key, players in _players_among(self.objects):
+            each = players.values() if isinstance(players, Mapping) else players
+            found[key] = [getattr(player, "_network", player) for player in each]
         return found
 
     def capture(self, settings: RunSettings, encoder: object) -> "HeldCode":
@@ -151,6 +163,16 @@ class HeldCode:
         if (core := settings.code.get("core")) is None:
             return settings
         return settings.model_copy(update={"core": Code(core.name, Captured(self.capture, "core"))})
+
+
+def _players_among(arguments: Config) -> Iterator[tuple[str, Any]]:
+    """Yield `frozen` as a dict and `opponents` as a list, unless they are a flag's text."""
+    if isinstance(frozen := arguments.get("frozen"), Mapping):
+        yield "frozen", frozen
+    elif isinstance(frozen, list | tuple):
+        yield "frozen", dict.fromkeys(frozen, True)
+    if not isinstance(opponents := arguments.get("opponents"), str | None):
+        yield "opponents", list(opponents) if isinstance(opponents, list | tuple) else [opponents]
 
 
 def _by_name_if_usual(wrapper: object) -> object:

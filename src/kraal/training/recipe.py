@@ -15,6 +15,7 @@ from kraal.collect.record import Unroll
 from kraal.collect.setup import ActorSetup
 from kraal.collect.stop import StopRequest
 from kraal.envs import EnvOptions, Spaces, describe
+from kraal.errors import RunError
 from kraal.remote._session import spawn_on_gpu
 from kraal.settings.code import Code
 from kraal.settings.run import RunSettings
@@ -66,6 +67,9 @@ class Run:
     env_changes: ChangeLog = field(default_factory=ChangeLog)  # made through `progress.envs`
     env_access: Access | None = None
     demonstrations: list[Unroll] | None = None  # an episode each, until the learner takes them
+    # A game's players that do not learn, each as "random", a function or a policy.
+    frozen: Mapping[str, object] = field(default_factory=dict)  # by side; or INITIAL
+    opponents: Mapping[str, object] = field(default_factory=dict)  # by their names in metrics
 
     @property
     def captures_graphs(self) -> bool:
@@ -135,8 +139,12 @@ class Run:
         return self.pool
 
 
-def _describe(config: Config) -> Spaces:
+def describe_one_policy(config: Config) -> Spaces:
     return describe(EnvOptions.from_config(config))
+
+
+def _no_players(folder: Path) -> Any:
+    raise RunError("This recipe plays against no run folder.")
 
 
 @dataclass(frozen=True)
@@ -149,12 +157,14 @@ class Recipe:
     actions: tuple[str, ...]  # "discrete", "continuous" or both; with both, one action may mix them
     learner_advice: str  # what to change when updates hold the run back
     presets: Mapping[str, Config] = field(default_factory=dict)
-    describe: Callable[[Config], Spaces] = _describe  # ValueError for a bad env_name
+    describe: Callable[[Config], Spaces] = describe_one_policy  # ValueError for a bad env_name
     # From settings, spaces and the user's encoder or None, to a torch module that the learner's
     # `policy_weights` fit. Called on observations, it scores each discrete action, or gives the
     # continuous ones within [-1, 1]. Without it, a run has no policy to evaluate.
     policy_network: Callable[[Any, Spaces, Any], Any] | None = None
     takes_encoder: bool = False
+    # For `GameSettings`: from a run folder to a policy that plays in this run's games.
+    load_player: Callable[[Path], Any] = _no_players
     # In place of `policy_network`: from a config and weights to a policy of another kind.
     own_policy: Callable[[Config, Weights], Any] | None = None
     # From settings and spaces. A run whose needs cannot fit is refused before it starts.

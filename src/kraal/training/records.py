@@ -126,8 +126,8 @@ class Records:
 
     @property
     def _training_rank(self) -> Rank | None:
-        score = self._metrics.score
-        return None if score is None else Rank(int(self._metrics.window.is_full), score)
+        merit = self._metrics.merit
+        return None if merit is None else Rank(self._metrics.trust, merit)
 
     def _evaluate(self) -> Row:
         """Return the figures. They are owed until a line has them, and a stop leaves none."""
@@ -185,9 +185,7 @@ class Records:
             if after_failure:  # a critic or an optimiser may have diverged before the policy
                 require_no_nan(state["learner"])
             policy = self._learner.policy_weights()
-            self._checkpoints.save(
-                metrics.steps, metrics.score, state, policy, int(metrics.window.is_full)
-            )
+            self._checkpoints.save(metrics.steps, metrics.merit, state, policy, metrics.trust)
             self.saved, self._saving = True, False
 
     def save_after(self, error: BaseException, in_step: bool) -> None:

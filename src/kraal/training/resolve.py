@@ -1,5 +1,6 @@
 """From defaults, preset, file and flags to checked settings, with every error reported at once."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from kraal.ops import ops_for
 from kraal.remote._local.gpus import visible_devices
 from kraal.settings.checker import Checker
 from kraal.settings.code import Code
+from kraal.settings.games import GameSettings
 from kraal.settings.groups import AlgorithmSettings
 from kraal.settings.inputs import read_file, read_flags
 from kraal.settings.run import RunSettings
@@ -30,6 +32,7 @@ from kraal.trackers._tracker import chosen_tracker, missing_tracker
 from kraal.training import trust
 from kraal.training.footprint import Need, require_room
 from kraal.training.own_code import SETTINGS, HeldCode, OwnCode
+from kraal.training.players import find_frozen, find_opponents
 from kraal.training.recipe import Recipe
 
 # Those that may change an environment's spaces.
@@ -48,6 +51,8 @@ class Resolved(NamedTuple):
     origin: Origin
     held: HeldCode
     demonstrations: list[Unroll]
+    frozen: dict[str, object]
+    opponents: dict[str, object]
 
     @property
     def fingerprint(self) -> dict[str, str]:
@@ -143,6 +148,7 @@ def resolve_arguments(recipe: Recipe, arguments: Config, problems: Sequence[str]
     env = replace(EnvOptions.from_config(env_config(settings)), known_spaces=spaces)
     saved = resume is not None and (user_path(resume) / POLICY).exists()
     shown = [] if saved else _demonstrations(settings, code, spaces, env)
+    players = _players(recipe, settings, code)
     held.capture.modules.add_sources()  # building the environment may have imported more
     env, encoder, settings = held.env(env), held.encoder(encoder), held.settings(settings)
     needs = list(recipe.memory_needs(settings, spaces))
@@ -152,7 +158,18 @@ def resolve_arguments(recipe: Recipe, arguments: Config, problems: Sequence[str]
         _require_same_application(run, origin, str(resume))
     resuming, own_code = run is not None, [key for key in code.objects if key in SETTINGS]
     return Resolved(
-        settings, spaces, device, resuming, env, encoder, own_code, needs, origin, held, shown
+        settings,
+        spaces,
+        device,
+        resuming,
+        env,
+        encoder,
+        own_code,
+        needs,
+        origin,
+        held,
+        shown,
+        *players,
     )
 
 
@@ -168,6 +185,20 @@ def _demonstrations(
         return encode_episodes(code.objects.get("demonstrations", name), spaces, env)
     except ValueError as error:
         raise SettingsError(f"demonstrations = {name!r}: {error}") from error
+
+
+def _players(
+    recipe: Recipe, settings: RunSettings, code: OwnCode
+) -> tuple[dict[str, object], dict[str, object]]:
+    if not isinstance(settings, GameSettings):
+        return {}, {}
+    found = []
+    for key, find in (("frozen", find_frozen), ("opponents", find_opponents)):
+        try:
+            found.append(find(code.objects.get(key, getattr(settings, key)), recipe.load_player))
+        except ValueError as error:
+            raise SettingsError(f"{key} = {getattr(settings, key)!r}: {error}") from error
+    return found[0], found[1]
 
 
 def _field_defaults(schema: type[RunSettings]) -> dict[str, Any]:
@@ -240,6 +271,7 @@ def _require_trust(recipe: Recipe, run: Description, stored: Config, folder: str
             continue
         plain = value.name if is_code else value
         if not any(own.get(key) == plain for own in recipes_own):
+            plain = json.dumps(plain) if isinstance(plain, dict) else plain
             flags += [f"--{key}", ",".join(plain) if isinstance(plain, list) else plain]
     if flags:
         raise SettingsError(
@@ -320,7 +352,7 @@ def _spaces_to_start_from(check: Checker, recipe: Recipe, config: Config, spaces
         check.reject("init_from", config["init_from"], str(error))
         return spaces
     enough = spaces.precision == "usual" or source.precision == "float64"
-    if enough and source.precision != spaces.precision:
+    if enough and source.precision != spaces.precision and spaces.game is None:
         known = replace(spaces, precision=source.precision)
         spaces = recipe.describe({**config, "known_spaces": known})
     if changes := differences(source, spaces):

@@ -7,6 +7,7 @@ with a weight that they cannot change, and an actor counts only once each copy h
 """
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -16,8 +17,11 @@ from kraal._numbers import finite, mean
 from kraal._types import Report, StateDict
 
 EPISODE_WINDOW = 20  # episodes in a score, or one from each copy if there are more copies
+GAME_WINDOW = 200  # in self-play, where one game says little
 MOST_DEPTH = 100  # episodes of one copy, where a report does not name the copies
 REWARDS, STEPS = "episode_rewards", "episode_steps"
+RATES = re.compile(r"(win|draw|loss)_rate_.*", re.DOTALL)  # of a game's outcomes
+FIGURES = re.compile(rf"{STEPS}|{REWARDS}(_.*)?|info_.*|{RATES.pattern}", re.DOTALL)
 # Actors that start within this many rounds of reports have started together, and one that is
 # silent for as many is gone.
 ROUNDS = 8
@@ -43,7 +47,7 @@ class _Actor:
     unlabelled_steps: float | None = None  # in the episodes that have ended
     depth: int = 1
 
-    def add(self, report: Report) -> None:
+    def add(self, report: Report, window: int) -> None:
         count, owners = len(report[REWARDS]), report.get("episode_copies", ())
         size = int(report.get("copies", 1))
         if len(owners) != count or max(owners) >= size:
@@ -57,14 +61,14 @@ class _Actor:
         for position, copy in enumerate(owners):
             played[copy].append(position)
         columns = _columns(report, count)
-        kept = math.ceil(EPISODE_WINDOW / size) if self.unlabelled_steps is None else MOST_DEPTH
+        kept = math.ceil(window / size) if self.unlabelled_steps is None else MOST_DEPTH
         for copy, positions in played.items():
             episodes = [_episode(columns, position) for position in positions[-kept:]]
             self.copies[copy] = (self.copies[copy] + episodes)[-kept:]
         if self.unlabelled_steps is not None:
             lengths = [each.get(STEPS, 1.0) for episodes in self.copies for each in episodes]
             self.depth = max(1, round(max(lengths) / max(mean(lengths), 1)))
-            kept = max(self.depth, math.ceil(EPISODE_WINDOW / size))
+            kept = max(self.depth, math.ceil(window / size))
             self.copies = [episodes[-kept:] for episodes in self.copies]
 
 
@@ -72,7 +76,7 @@ def _columns(report: Report, count: int) -> dict[str, Sequence[object]]:
     """A list that does not have a value for each episode gives its mean to them all."""
     columns: dict[str, Sequence[object]] = {}
     for name, values in report.items():
-        if name in (REWARDS, STEPS) or str(name).startswith("info_"):
+        if FIGURES.fullmatch(str(name)):
             listed = _as_list(values)
             if len(listed) == count:
                 columns[name] = listed
@@ -98,7 +102,8 @@ class ScoreWindow:
     afresh, and the score from before stands in for as many episodes as the window then lacks.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, length: int = EPISODE_WINDOW) -> None:
+        self._length = length
         self._actors: dict[str, _Actor] = {}  # in the order of their starts
         self._reports = 0
         self._steps_at_start = 0
@@ -122,7 +127,7 @@ class ScoreWindow:
         actor = self._actors[name]
         actor.heard_at = self._reports
         if len(report.get(REWARDS, ())):
-            actor.add(report)
+            actor.add(report, self._length)
             self._window = None
         round_is_over = self._reports % len(self._actors) == 0
         if round_is_over:
@@ -130,7 +135,7 @@ class ScoreWindow:
             self._forget([name for name, each in self._actors.items() if each.heard_at < oldest])
         if round_is_over or not actor.counted:
             self._admit(steps, int(report.get("actors", 1)))
-        if self._earlier_size and len(self._episodes_and_weights()) >= EPISODE_WINDOW:
+        if self._earlier_size and len(self._episodes_and_weights()) >= self._length:
             self._earlier, self._earlier_size, self._carried = {}, 0, 0
 
     def _admit(self, steps: int, expected: int) -> None:
@@ -170,7 +175,7 @@ class ScoreWindow:
         self._window = None
         if lost := max(0, size - len(self._episodes_and_weights())):
             self._earlier = {name: figure for name, figure in figures.items() if figure}
-            self._earlier_size = min(EPISODE_WINDOW, self._earlier_size + lost)
+            self._earlier_size = min(self._length, self._earlier_size + lost)
             # Without this, actors that keep failing might never fill a window.
             self._carried = 0 if was_full else self._carried + lost
 
@@ -178,7 +183,7 @@ class ScoreWindow:
         if self._window is None:
             counted = [actor for actor in self._actors.values() if actor.counted]
             copies = [(episodes, actor.depth) for actor in counted for episodes in actor.copies]
-            each_share, spare = divmod(EPISODE_WINDOW, len(copies) or 1)
+            each_share, spare = divmod(self._length, len(copies) or 1)
             self._window = []
             for index, (episodes, depth) in enumerate(copies):
                 share = max(1, each_share + (index < spare))
@@ -190,11 +195,11 @@ class ScoreWindow:
     def size(self) -> int:
         """How many episodes the score rests on, without those that stand in for missing ones."""
         fresh = len(self._episodes_and_weights())
-        return fresh and max(fresh, min(EPISODE_WINDOW, fresh + self._carried))
+        return fresh and max(fresh, min(self._length, fresh + self._carried))
 
     @property
     def is_full(self) -> bool:
-        return self.size >= EPISODE_WINDOW
+        return self.size >= self._length
 
     def names(self) -> list[str]:
         """Name the figures that the episodes have, besides rewards and lengths."""
@@ -209,7 +214,7 @@ class ScoreWindow:
             return earlier
         weights = [weight for episode, weight in window if name in episode]
         fresh = Figure(mean(values, weights), min(values), max(values))
-        lacking = min(self._earlier_size, EPISODE_WINDOW - len(window))
+        lacking = min(self._earlier_size, self._length - len(window))
         if earlier is None or lacking <= 0:
             return fresh
         both = mean([fresh.mean, earlier.mean], [len(window), lacking])

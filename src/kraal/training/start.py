@@ -17,6 +17,7 @@ from kraal.collect.stop import StopRequest
 from kraal.envs._kinds import explain
 from kraal.errors import RunError, SettingsError
 from kraal.ops import ops_for
+from kraal.settings.games import GameSettings
 from kraal.store import folder
 from kraal.store.checkpoints import Checkpoints, NoCheckpointError
 from kraal.store.history import History
@@ -24,6 +25,7 @@ from kraal.training import trust
 from kraal.training.metrics import Metrics
 from kraal.training.recipe import Learner, Recipe, Run
 from kraal.training.resolve import Resolved
+from kraal.training.score import GAME_WINDOW, ScoreWindow
 
 log = logging.getLogger("kraal")
 
@@ -53,6 +55,8 @@ def start(
     recipe: Recipe, resolved: Resolved, local: bool, stop: StopRequest, cleanup: ExitStack
 ) -> Started:
     settings, metrics = resolved.settings, Metrics()
+    if isinstance(settings, GameSettings) and settings.is_self_play(resolved.spaces.game):
+        metrics.window = ScoreWindow(GAME_WINDOW)
     try:
         path, require_claim = _claim(recipe, resolved, cleanup)
     except OSError as error:
@@ -80,6 +84,7 @@ def start(
     resume_count = state["resume_count"] + 1 if state else 0
     run = Run(settings, resolved.spaces, resolved.device, metrics, local, resume_count, cleanup)
     run.env, run.encoder, run.stop = resolved.env, resolved.encoder, stop
+    run.frozen, run.opponents = resolved.frozen, resolved.opponents
     run.folder, run.env_changes = path, ChangeLog(**(state or {}).get("env_changes", {}))
     if settings.deterministic:
         generators = own_generators(settings.seed, settings.learner_threads)
@@ -183,6 +188,8 @@ def _start_from(learner: Learner, recipe: Recipe, source: str) -> None:
         )
     except RunError as error:
         raise SettingsError(f"{setting}: {error}") from error
+    sides = {key.partition("/")[0] for key in learner.policy_weights() if "/" in key}
+    weights = {k: v for k, v in weights.items() if "/" not in k or k.partition("/")[0] in sides}
     _require_fit(learner, weights, setting)
     with suppress(NoCheckpointError):  # the policy alone will do
         state = Checkpoints(path, 0).load(recipe.name) if same_recipe else None

@@ -10,6 +10,7 @@ import gymnasium
 from kraal._types import Config
 from kraal.remote import ClusterError
 from kraal.remote._ray import home
+from kraal.training.players import names_code
 
 ALREADY_LOADED = ("", "ale_py", "gymnasium")
 THIS_MACHINE = ("auto", "local", "localhost", "127.0.0.1")
@@ -38,6 +39,10 @@ def needs_trust(key: str, value: object) -> bool:
         return env_names_code(str(value))
     if key == "wrappers":
         return any(wrapper_names_code(str(name)) for name in value or ())  # type: ignore[attr-defined]
+    if key in ("frozen", "opponents") and isinstance(value, dict | list):
+        return any(
+            names_code(str(each)) for each in (value.values() if isinstance(value, dict) else value)
+        )
     if key == "master_address":  # a cluster's answers are unpickled
         return str(value).partition(":")[0] not in THIS_MACHINE
     return key == "encoder" and ":" in str(value)

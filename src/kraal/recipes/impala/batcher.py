@@ -53,8 +53,12 @@ class Batcher:
         """Take in a sample that `prepare` has unpacked."""
         unroll: Unroll = sample.data
         self._metrics.steps += int(unroll.active.sum())
-        unroll.extras["scaled_rewards"] = self.rewards.take_in(unroll, sample.actor)
         unroll.per_row.setdefault("policy_version", np.full(unroll.rows, sample.version))
+        self.add_unroll(unroll, sample.actor)
+
+    def add_unroll(self, unroll: Unroll, source: int) -> None:
+        """The same, without counting its steps. A source's unrolls continue one another."""
+        unroll.extras["scaled_rewards"] = self.rewards.take_in(unroll, source)
         if self._metrics.steps > self._settings.learning_starts:
             self._pending.append(unroll)
 
@@ -76,7 +80,8 @@ class Batcher:
             parts.append(first.cut(0, min(missing, first.rows)))
             missing -= parts[-1].rows
         batches = [join(parts)]
-        self._metrics.add(policy_lag=updates - batches[0].per_row["policy_version"].mean())
+        if (versions := batches[0].per_row.get("policy_version")) is not None:
+            self._metrics.add(policy_lag=updates - versions.mean())
         self._replay.append(batches[0])
         if self._replay:
             rng = np.random.default_rng([self._settings.seed, updates])

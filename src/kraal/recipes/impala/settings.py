@@ -11,6 +11,7 @@ from kraal.envs import Spaces
 from kraal.models.convolutions import Design
 from kraal.recipes.impala.scaling import scaled
 from kraal.settings.code import Pieces
+from kraal.settings.games import game_defaults
 from kraal.settings.groups import PolicyGradientSettings
 from kraal.settings.run import Problem
 
@@ -124,6 +125,8 @@ class ImpalaSettings(PolicyGradientSettings):
                 "clone them with one learner and total_steps = 0, and give that run as init_from"
             )
             yield Problem(("demonstrations", "learner_num"), remedy)
+        for key in self.spread_settings() if spaces and spaces.game else ():
+            yield Problem((key,), "a game's actors act for one learner. Leave it out")
         least = self.learner_num * self.sample_batch_steps
         if self.learner_num > 1 and self.train_batch_size < least:
             remedy = f"each learner needs an unroll. Use a batch of {least} or more"
@@ -187,6 +190,12 @@ def defaults(spaces: Spaces | None) -> Config:
     if spaces.pixels:
         obs_bytes = sum(part.nbytes for part in spaces.layout)
         values["replay_size"] = min(values["replay_size"], REPLAY_BYTES // obs_bytes)
+    if spaces.game is not None:
+        return (
+            values
+            | game_defaults(spaces.game)
+            | {"cores": None, "train_batch_size": 512, "epochs": 2}
+        )
     return values | {"env_num": max(1, values["env_num"] // spaces.rows)}
 
 

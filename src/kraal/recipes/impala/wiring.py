@@ -22,6 +22,7 @@ from kraal.settings.code import Code
 from kraal.settings.run import Problem
 from kraal.store.folder import Origin
 from kraal.training import Learner, Recipe, Run
+from kraal.training.recipe import describe_one_policy
 
 MakeModel = Callable[[Config, Spaces, Encoder | None], Any]
 
@@ -38,8 +39,9 @@ class ApplicationSettings(ImpalaSettings):
         used = {key: bypassed[key] for key in self.spread_settings()}
         if self.algorithm is not None:
             used["algorithm"] = "atari_agent.py"
-        if self.demonstrations:
-            used["demonstrations"] = "learner.py"
+        for key in ("demonstrations", "policies", "self_play", "magnet_weight", "critic_state"):
+            if getattr(self, key):
+                used[key] = "learner.py"
         if self.cuda_graphs:
             used["cuda_graphs"] = "atari_agent.py"
         if self.precision == "bfloat16":
@@ -107,6 +109,7 @@ def application(
         RECIPE,
         schema=create_model("Settings", __base__=ApplicationSettings, **added),
         make_learner=learner,
+        describe=describe_one_policy,
         policy_network=network,
         edits=edits,
         origin=origin,

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from kraal._names import is_own_encoder
 from kraal.envs import Spaces
-from kraal.recipes.ppo.learner import make_network
 from kraal.recipes.ppo.settings import PpoSettings
+from kraal.recipes.ppo.trainer import make_network
 from kraal.training import footprint
 from kraal.training.footprint import Need
 

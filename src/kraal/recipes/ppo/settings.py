@@ -1,7 +1,7 @@
 """PPO's settings, and their defaults for each kind of environment."""
 
 from collections.abc import Iterator
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -9,6 +9,7 @@ from kraal._cores import available_cores
 from kraal._types import Config
 from kraal.envs import Spaces
 from kraal.models.convolutions import Design
+from kraal.settings.games import game_defaults
 from kraal.settings.groups import PolicyGradientSettings
 from kraal.settings.run import Problem
 
@@ -47,6 +48,16 @@ def _spread(rows: int, most_actors: int, spaces: Spaces | None = None) -> dict[s
 
 
 def defaults(spaces: Spaces | None) -> Config:
+    values = _for_kind(spaces)
+    if spaces is None or spaces.game is None:
+        return values
+    agents = len(spaces.game.agents)
+    rows = 64 if spaces.game.opposed and not spaces.pixels else 16
+    values |= _spread(max(1, rows // agents), most_actors=8) | game_defaults(spaces.game)
+    return values | ({"train_batch_size": 512, "epochs": 2} if spaces.game.opposed else {})
+
+
+def _for_kind(spaces: Spaces | None) -> dict[str, Any]:
     """Dense networks this small gain nothing from a GPU, so only pictures look for one."""
     if spaces is not None and spaces.pixels:
         return _spread(16, 8, spaces) | {
