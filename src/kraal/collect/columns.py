@@ -75,8 +75,12 @@ class Columns:
         final_obs = np.array(self._full_final_obs, bootstrap_obs.dtype)
         self._full, self._full_final_obs = [], []
         return Unroll(
-            extras={name: steps.pop(name) for name in ("behaviour_logits", "returns")},
-            **steps,
+            extras={name: steps[name] for name in ("behaviour_logits", "returns")},
+            obs=steps["obs"],
+            actions=steps["actions"],
+            rewards=steps["rewards"],
+            dones=steps["dones"],
+            truncated=steps["truncated"],
             active=np.ones_like(steps["dones"]),
             reset=steps["truncated"],
             final_obs=final_obs.reshape(-1, *bootstrap_obs.shape[1:]),

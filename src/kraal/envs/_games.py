@@ -188,7 +188,7 @@ class GameEnvs:
 
     def get_state(self) -> dict[str, object]:
         """Like that of `GymnasiumEnvs`, it leaves out the moves that the last state had."""
-        state = {
+        state: dict[str, object] = {
             "seeds": list(self._seeds),
             "actions": [
                 np.concatenate([np.zeros(0), *map(np.ravel, each)]) for each in self._history
@@ -197,11 +197,10 @@ class GameEnvs:
             "obs": [seats.observations.obs.copy() for seats in self._seats],
             "steps": self.steps,
             "rng": self._rng.bit_generator.state,
-            CONTINUED: list(self._continued),
         }
+        if any(self._continued):
+            state[CONTINUED] = list(self._continued)
         self._history, self._continued = [[] for _ in self.tables], [True] * len(self.tables)
-        if not any(state[CONTINUED]):  # type: ignore[call-overload]
-            del state[CONTINUED]
         return state
 
     def set_state(self, state: Mapping[str, Any]) -> bool:

@@ -121,9 +121,16 @@ class GymnasiumEnvs:
     def lay_out(self, precision: Precision) -> tuple[Observations, Spaces]:
         """Return empty rows for observations at this precision, and the spaces that fit them."""
         copy = self._copies[0]
-        spaces = copy.observation_space, copy.action_space
-        reading = self._actions, self._kinds, self._mask_source, precision
-        observations, found = lay_out(self._options, *spaces, *reading, len(self.active))
+        observations, found = lay_out(
+            self._options,
+            copy.observation_space,
+            copy.action_space,
+            self._actions,
+            self._kinds,
+            self._mask_source,
+            precision,
+            len(self.active),
+        )
         goals = isinstance(copy, GymnasiumAdapter) and has_goals(copy.env, found)
         return observations, replace(found, rows=self._rows, team=self._team, goals=goals)
 

@@ -60,7 +60,7 @@ def make_envs(
         if not options.lenient:
             options = read_arguments(options, kwargs)
         return AtariEnvs(options, encoding, source.kwargs | kwargs, count, rng, restorable)
-    envs: list[object] = []
+    envs: list[Any] = []
 
     def build() -> list[EnvAdapter]:
         envs.clear()

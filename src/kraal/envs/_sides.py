@@ -211,6 +211,6 @@ def _explore(table: Table, options: EnvOptions, rules: Rules, team: Spaces | Non
         own = _side_spaces(table, turn, options, ranges[seats[0]], state)
         sides.append(Side(name, tuple(agents[seat] for seat in seats), own))
     game = Game(tuple(sides), tuple(agents), turns, opposed)
-    if known is not None and known.game == replace(game, opposed=known.game.opposed):
+    if known and known.game and known.game == replace(game, opposed=known.game.opposed):
         return known  # a run keeps what it found at its start
     return replace(sides[0].spaces, game=game)

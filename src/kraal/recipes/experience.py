@@ -153,7 +153,7 @@ class Experience:
         demonstrated = shown and self._demonstrations_replay(shown["capacity"])
         for name, pages in self._pages.items():
             pages.set_state(state["storage"][name])
-        if demonstrated:
+        if shown and demonstrated:
             demonstrated.set_state(shown)
         self.replay.set_state(state["replay"])
         self.scale.set_state(state["scale"], self._settings.deterministic)

@@ -41,7 +41,7 @@ class DqnSettings(ReplaySettings, OptimiserSettings):
             yield Problem(("critic_obs",), "DQN acts by its values, so it needs all. Leave it out")
 
 
-_EVERY_KIND = {
+_EVERY_KIND: dict[str, Any] = {
     "env_num": 1,
     "total_steps": 100_000,
     "sample_batch_steps": 16,

@@ -100,7 +100,7 @@ class GameActor:
 
     def sample(self) -> Played:
         """Play until each agent has made about `sample_batch_steps` moves."""
-        game, envs, moves, results = self._brief.game, self._envs, 0, []
+        game, envs, moves, results = self._brief.game, self._envs, 0, list[Result]()
         steps = self._setup.settings.sample_batch_steps * (len(game.agents) if game.turns else 1)
         for _ in range(steps):
             with self._stopwatch("inference"):

@@ -1,0 +1,1 @@
+from tests.api.conftest import train  # noqa: F401
