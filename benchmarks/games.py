@@ -111,7 +111,10 @@ def judge_poker(name, result):
     table = TabularPolicy(game)
     obs = np.zeros((len(table.states), *spaces.obs_shape), spaces.obs_dtype)
     vectors, masks = spaces.split(obs)
-    vectors[:], masks[:] = [each.observation_tensor() for each in table.states], table.legal_actions_mask
+    vectors[:], masks[:] = (
+        [each.observation_tensor() for each in table.states],
+        table.legal_actions_mask,
+    )
     logits = result.policy.outputs(obs)["logits"].astype(np.float64)
     chances = np.exp(logits - logits.max(1, keepdims=True))
     table.action_probability_array = chances / chances.sum(1, keepdims=True)
@@ -132,7 +135,9 @@ def judge_against_chance(result):
     opponent = "random" if result.policy.game.opposed else None
     trained = kraal.evaluate(result, episodes=200, opponent=opponent).by_policy
     random = kraal.evaluate(chance, env, episodes=200, opponent=opponent).by_policy
-    return "; ".join(f"{name} {each:.1f}, at random {random[name]:.1f}" for name, each in trained.items())
+    return "; ".join(
+        f"{name} {each:.1f}, at random {random[name]:.1f}" for name, each in trained.items()
+    )
 
 
 partial = functools.partial

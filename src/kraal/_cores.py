@@ -9,10 +9,17 @@ import proclimits
 _MEGABYTE = 2**20
 
 
+def own_cpus() -> set[int]:
+    """Return the numbers of the processors that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
 def available_cores() -> int:
     """Count the cores that this process may use, within its affinity, cgroups and Slurm job."""
     limits = [
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
+        len(own_cpus()),
         proclimits.get_cpu_limit(),
         _slurm("CPUS_ON_NODE"),
         _slurm("CPUS_PER_TASK"),

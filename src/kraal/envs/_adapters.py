@@ -1,17 +1,14 @@
-"""One copy of an environment, of any of three interfaces, as rows that each play episodes."""
+"""One copy of a Gymnasium or a PettingZoo environment, as rows that each play episodes."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from copy import deepcopy
 from typing import TYPE_CHECKING, Any, Protocol
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode
-from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
-from kraal.envs._base import EnvOptions, EnvOutputError, UnusableOutputError
+from kraal.envs._base import EnvOptions, EnvOutputError
 
 if TYPE_CHECKING:
     from pettingzoo import ParallelEnv  # type: ignore[import-untyped]
@@ -65,27 +62,6 @@ def require_possible_agents(env: object) -> list[Any]:
         ) from error
 
 
-def adapt(env: Any, options: EnvOptions) -> EnvAdapter:
-    """Adapt `env`, or raise ValueError if it is no environment that can be trained on."""
-    adapter: EnvAdapter
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        adapter = VectorAdapter(env, options)
-    elif hasattr(env, "agent_iter"):
-        raise GameError(f"its agents take turns (PettingZoo's AEC interface). {FOR_GAMES}")
-    elif hasattr(env, "possible_agents") or callable(getattr(env, "observation_space", None)):
-        adapter = PettingZooAdapter(env, options)
-        adapter.require_like_agents()
-    else:
-        adapter = GymnasiumAdapter(env, options)
-    for space in (adapter.observation_space, adapter.action_space):
-        if not isinstance(space, gymnasium.Space):
-            raise ValueError(
-                f"its space {space} is a {type(space).__module__}.{type(space).__name__}. "
-                "Use gymnasium.spaces; the package shimmy converts an environment of old Gym"
-            )
-    return adapter
-
-
 def as_reward(value: object) -> float:
     number = math.nan
     if isinstance(value, NUMBERS):
@@ -116,12 +92,12 @@ def _unpacked(result: object, method: str, names: str) -> tuple[Any, ...]:
     return (*result[:-1], result[-1] or {})
 
 
-def _after_reset(result: object) -> tuple[Any, Info]:
+def after_reset(result: object) -> tuple[Any, Info]:
     obs, info = _unpacked(result, "reset", "obs, info")
     return obs, info
 
 
-def _after_step(result: object) -> tuple[Any, ...]:
+def after_step(result: object) -> tuple[Any, ...]:
     return _unpacked(result, "step", "obs, reward, terminated, truncated, info")
 
 
@@ -151,7 +127,7 @@ class GymnasiumAdapter:
         self.ended, self._lives, self._steps = True, 0, 0
 
     def reset(self, seed: int | None) -> Sequence[Start]:
-        obs, info = _after_reset(self.env.reset(seed=seed))
+        obs, info = after_reset(self.env.reset(seed=seed))
         self.ended, self._lives, self._steps = False, info.get("lives", 0), 0
         return [(0, obs, info)]
 
@@ -161,7 +137,7 @@ class GymnasiumAdapter:
         for _ in self._frames:
             result = self.env.step(actions[0])
             if type(result) is not tuple or len(result) != 5 or type(result[4]) is not dict:
-                result = _after_step(result)
+                result = after_step(result)
             obs, reward, terminated, truncated, info = result
             total += reward if type(reward) is float and reward - reward == 0 else as_reward(reward)
             if terminated is not False or truncated is not False:
@@ -213,7 +189,7 @@ class PettingZooAdapter:
                 )
 
     def reset(self, seed: int | None) -> Sequence[Start]:
-        self._latest = _after_reset(self.env.reset(seed=seed))
+        self._latest = after_reset(self.env.reset(seed=seed))
         self.ended, self._playing, self._gone, self._steps = False, [], set(), 0
         self._masks = None
         if not self.env.agents:
@@ -222,7 +198,7 @@ class PettingZooAdapter:
 
     def step(self, actions: Sequence[object]) -> Sequence[Outcome]:
         chosen = {agent: actions[self._row[agent]] for agent in self._playing}
-        obs, rewards, terminations, truncations, infos = _after_step(self.env.step(chosen))
+        obs, rewards, terminations, truncations, infos = after_step(self.env.step(chosen))
         self._steps += 1
         late, present, outcomes = self._steps == self._limit, set(self.env.agents), []
         for agent in chosen:
@@ -262,110 +238,3 @@ class PettingZooAdapter:
             self._masks = ask_for_masks(self.env)
         masks = self._masks
         return masks.get(self._agents[row]) if isinstance(masks, Mapping) else masks
-
-
-class VectorAdapter:
-    """A Gymnasium vector environment, under the autoreset mode that it declares. It never ends."""
-
-    ended, staggered, unclaimed = False, True, 0.0
-
-    def __init__(self, env: gymnasium.vector.VectorEnv, options: EnvOptions) -> None:
-        if options.frame_skip or options.life_loss_ends or options.max_episode_steps:
-            raise ValueError(
-                "a vector environment ends its own episodes. "
-                "Leave out frame_skip, life_loss_ends and max_episode_steps"
-            )
-        self.env, self.rows = env, int(env.num_envs)
-        self.observation_space = env.single_observation_space
-        self.action_space = env.single_action_space
-        self._batched = gymnasium.vector.utils.batch_space(self.observation_space, self.rows)
-        # Gymnasium's SyncVectorEnv keeps its mode in a dict that others of its kind overwrite.
-        declared = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
-        if declared is None and options.lenient:
-            declared = AutoresetMode.NEXT_STEP
-        self._mode = None if declared is None else AutoresetMode(declared)
-        self._over = np.zeros(self.rows, bool)
-        self._starts: list[Start] = []
-        self._masks: Sequence[object] | None = None
-
-    def _rows(self, obs: object, infos: Info) -> Iterator[Start]:
-        self._masks = None
-        for row, each in enumerate(iterate(self._batched, obs)):
-            yield row, each, info_of_row(infos, row) if infos else {}
-
-    def reset(self, seed: int | None) -> Sequence[Start]:
-        self._over[:], self._starts = False, []
-        return list(self._rows(*_after_reset(self.env.reset(seed=seed))))
-
-    def step(self, actions: Sequence[object]) -> Sequence[Outcome]:
-        empty: Any = create_empty_array(self.action_space, self.rows)
-        obs, *columns, infos = _after_step(
-            self.env.step(concatenate(self.action_space, actions, empty))
-        )
-        rewards, terminations, truncations = (np.asarray(column).tolist() for column in columns)
-        outcomes, self._starts = [], []
-        for row, each, info in self._rows(obs, infos):
-            if self._over[row]:  # this step was its reset
-                self._starts.append((row, each, info))
-                self._over[row] = False
-                continue
-            terminated, truncated = as_flag(terminations[row]), as_flag(truncations[row])
-            over = terminated or truncated
-            if over and self._resets_at_once(info):
-                if "final_obs" not in info and not terminated:
-                    raise EnvOutputError('a time-out without the info "final_obs" of SAME_STEP')
-                self._starts.append((row, each, info))
-                each, info = info.get("final_obs", each), info.get("final_info", {})
-            elif over:
-                self._over[row], each = True, deepcopy(each)
-            reward = as_reward(rewards[row])
-            outcomes.append((row, each, info, reward, terminated, truncated, over))
-        return outcomes
-
-    def _resets_at_once(self, last_info: Info) -> bool:
-        """Whether a row whose episode ends with this info has started its next one already."""
-        if self._mode is None and "final_obs" in last_info:
-            self._mode = AutoresetMode.SAME_STEP
-        if self._mode is None:
-            raise UnusableOutputError(
-                "the end of an episode, and it does not declare how it resets. Set its "
-                'metadata["autoreset_mode"] to a gymnasium.vector.AutoresetMode: SAME_STEP if that '
-                "step's observation starts the next episode, or NEXT_STEP if the next step's does"
-            )
-        if self._mode is AutoresetMode.NEXT_STEP and "final_obs" in last_info:
-            raise UnusableOutputError(
-                'the info "final_obs", as if it had reset already, though its autoreset_mode is '
-                "NEXT_STEP. Declare AutoresetMode.SAME_STEP, or leave that key out"
-            )
-        return self._mode is AutoresetMode.SAME_STEP
-
-    def restart(self) -> Sequence[Start]:
-        if self._mode is AutoresetMode.DISABLED and self._over.any():
-            over, self._over = self._over, np.zeros(self.rows, bool)
-            rows = self._rows(*_after_reset(self.env.reset(options={"reset_mask": over.copy()})))
-            return [start for start in rows if over[start[0]]]
-        return self._starts
-
-    def action_mask(self, row: int) -> object:
-        if self._masks is None:
-            self._masks = ask_for_masks(self.env)
-        call = getattr(self.env.unwrapped, "call", None)
-        # A missing method would end an AsyncVectorEnv's workers, so ask first.
-        if self._masks is None and call and all(call("has_wrapper_attr", "action_masks")):
-            self._masks = call("action_masks")
-        return None if self._masks is None else self._masks[row]
-
-
-def info_of_row(infos: Info, row: int) -> Info:
-    """One row of a vector environment's info, in which `_key` says which rows have `key`."""
-    info: dict[str, object] = {}
-    for key, values in infos.items():
-        present = infos.get(f"_{key}")
-        if str(key).startswith("_") or (present is not None and not present[row]):
-            continue
-        if isinstance(values, Mapping):
-            info[key] = info_of_row(values, row)
-        else:
-            with suppress(LookupError, TypeError):  # a figure of the whole batch
-                info[key] = values[row]
-    return info

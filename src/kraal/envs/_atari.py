@@ -281,8 +281,8 @@ class AtariEnvs:
             "taken": self.steps,
             "held": list(self._held),
             "obs": self.obs.copy(),
-            "rewards": list(self.scores.rewards),
-            "steps": list(self.scores.steps),
+            "rewards": self.scores.rewards.tolist(),
+            "steps": self.scores.steps.tolist(),
             "rng": self._rng.bit_generator.state,
         }
 
@@ -300,7 +300,7 @@ class AtariEnvs:
             return False
         self._held = list(state["held"])
         self.obs[:] = state["obs"]
-        self.scores.rewards, self.scores.steps = list(state["rewards"]), list(state["steps"])
+        self.scores.rewards[:], self.scores.steps[:] = state["rewards"], state["steps"]
         return True
 
     def render(self) -> np.ndarray:

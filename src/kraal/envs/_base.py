@@ -102,8 +102,8 @@ class Scoreboard:
     """True scores and lengths of whole games, whatever clipping and life loss do to learning."""
 
     def __init__(self, size: int) -> None:
-        self.rewards = [0.0] * size
-        self.steps = [0] * size
+        self.rewards = np.zeros(size)
+        self.steps = np.zeros(size, np.int64)
         self._finished: list[tuple[int, float, int, Notes]] = []
         self._notes: dict[int, Notes] = {}  # of the games that go on
 
@@ -112,8 +112,15 @@ class Scoreboard:
         self.steps[index] += 1
         if game_over:
             notes = self._notes.pop(index, {})
-            self._finished.append((index, self.rewards[index], self.steps[index], notes))
+            self._finished.append(
+                (index, float(self.rewards[index]), int(self.steps[index]), notes)
+            )
             self.rewards[index], self.steps[index] = 0.0, 0
+
+    def add_many(self, rows: slice, rewards: np.ndarray, stepped: np.ndarray) -> None:
+        """Add a step to those of these rows that have `stepped`. None of their games is over."""
+        self.rewards[rows] += rewards
+        self.steps[rows] += stepped
 
     def note(self, key: str, value: float, playing: int | None = None) -> None:
         """Give a figure to the game that has just ended, or to that of the team `playing`."""

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -19,7 +20,6 @@ from kraal.envs._adapters import (
     Info,
     PettingZooAdapter,
     Start,
-    VectorAdapter,
 )
 from kraal.envs._base import EnvOptions, EnvOutputError, Scoreboard, Step, UnusableOutputError
 from kraal.envs._changes import Changes
@@ -30,6 +30,7 @@ from kraal.envs._nests import to_json
 from kraal.envs._observations import LARGEST_FLOAT32, LARGEST_USUAL, Observations, Watcher
 from kraal.envs._places import under
 from kraal.envs._spaces import Kind, MaskSource, Precision, Spaces
+from kraal.envs._vector_adapter import VectorAdapter
 
 log = logging.getLogger("kraal")
 
@@ -182,6 +183,10 @@ class GymnasiumEnvs:
         largest, asks, listener = self._largest_reward, self._asks_for_masks, self._options.listener
         for start, index in enumerate(indices):
             self._index, copy, total = index, self._copies[index], 0.0
+            if rows > 1 and isinstance(copy, VectorAdapter) and not (masked or asks or listener):
+                copy.bulk = partial(
+                    self._take_in_bulk, slice(index * rows, (index + 1) * rows), step
+                )
             outcomes = copy.step(actions[start * rows : (start + 1) * rows])
             for place, obs, info, reward, terminated, truncated, over in outcomes:
                 row = index * rows + place
@@ -215,6 +220,24 @@ class GymnasiumEnvs:
                 self._begin(copy.restart())
             elif copy.ended and reset:
                 self._begin(self._reset_copy())
+
+    def _take_in_bulk(
+        self,
+        rows: slice,
+        step: Step,
+        obs: object,
+        rewards: np.ndarray,
+        infos: Info,
+        usual: np.ndarray,
+    ) -> bool:
+        """Do for many rows what `_play` does for one, unless one of them needs its checks."""
+        if MASK in infos or not abs(rewards).max() <= self._largest_reward:
+            return False
+        if not self._observations.write_many(rows, obs):
+            return False
+        step.rewards[rows] = rewards = rewards * usual
+        self.scores.add_many(rows, rewards, usual)
+        return True
 
     def _reset_copy(self, seed: int | None = None) -> Sequence[Start]:
         index = self._index

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
-from kraal.envs._adapters import Info, info_of_row
+from kraal.envs._adapters import Info
 from kraal.envs._base import EnvOptions, EnvOutputError
 from kraal.envs._gymnasium import MASK
 from kraal.envs._kinds import MASK_SOURCES, value_at
@@ -18,6 +18,7 @@ from kraal.envs._nests import from_json, leaves
 from kraal.envs._observations import Observations
 from kraal.envs._places import without_keys
 from kraal.envs._spaces import Spaces
+from kraal.envs._vector_adapter import info_of_row
 
 # From an agent, its encoded observation and its last reward, to an action. Both are batches of 1.
 Choose = Callable[[Hashable, np.ndarray, float | None], np.ndarray]

@@ -25,7 +25,13 @@ from gymnasium.envs.registration import (
 from kraal._names import Withheld, find_object
 from kraal._secrets import HIDDEN, remember_secrets
 from kraal.capture import Separator, layers
-from kraal.envs._adapters import EnvAdapter, adapt
+from kraal.envs._adapters import (
+    FOR_GAMES,
+    EnvAdapter,
+    GameError,
+    GymnasiumAdapter,
+    PettingZooAdapter,
+)
 from kraal.envs._atari import AtariEnvs, read_arguments
 from kraal.envs._base import EnvOptions, EnvSource, VectorEnv
 from kraal.envs._encoding import Encoding
@@ -37,6 +43,7 @@ from kraal.envs._spaces import Spaces
 from kraal.envs._statistics import refuse_statistics
 from kraal.envs._survey import survey
 from kraal.envs._tables import Table, table_for
+from kraal.envs._vector_adapter import VectorAdapter
 from kraal.errors import RunError
 
 
@@ -77,6 +84,27 @@ def make_envs(
         with suppress(Exception):
             close_all(envs)
         raise
+
+
+def adapt(env: Any, options: EnvOptions) -> EnvAdapter:
+    """Adapt `env`, or raise ValueError if it is no environment that can be trained on."""
+    adapter: EnvAdapter
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        adapter = VectorAdapter(env, options)
+    elif hasattr(env, "agent_iter"):
+        raise GameError(f"its agents take turns (PettingZoo's AEC interface). {FOR_GAMES}")
+    elif hasattr(env, "possible_agents") or callable(getattr(env, "observation_space", None)):
+        adapter = PettingZooAdapter(env, options)
+        adapter.require_like_agents()
+    else:
+        adapter = GymnasiumAdapter(env, options)
+    for space in (adapter.observation_space, adapter.action_space):
+        if not isinstance(space, gymnasium.Space):
+            raise ValueError(
+                f"its space {space} is a {type(space).__module__}.{type(space).__name__}. "
+                "Use gymnasium.spaces; the package shimmy converts an environment of old Gym"
+            )
+    return adapter
 
 
 def make_tables(

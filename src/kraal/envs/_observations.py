@@ -229,6 +229,14 @@ class Observations:
         except (LookupError, TypeError, ValueError) as error:
             raise EnvOutputError(f"an observation outside {self._space} ({error!r})") from error
 
+    def write_many(self, rows: slice, obs: object) -> bool:
+        """Take a batch whose rows need no encoding, or say False."""
+        plain = type(obs) is np.ndarray and obs.dtype.kind == "f" and self._as_is is not None
+        if not plain or np.shape(obs) != self.obs[rows].shape:  # type: ignore[call-overload]
+            return False
+        self.obs[rows] = obs
+        return True
+
     def faulty_row(self, rows: slice = slice(None)) -> tuple[int, EnvOutputError] | None:
         """Return the first of these rows that has NaN, or would overflow, and the error for it."""
         for array, largest in self._floats:

@@ -110,7 +110,7 @@ class RunSettings(BaseModel):
     device: Annotated[str, AfterValidator(_device)] = "auto"
     """The learner's device: cpu, cuda, cuda:N, or auto for a GPU if one can be used."""
     learner_threads: int = Field(1, ge=1, le=1024)
-    """CPU threads for the learner's updates."""
+    """CPU threads for the learner's updates. It uses fewer while other programs take the cores."""
     master_address: Annotated[str, AfterValidator(_addresses.resolve)] = "auto"
     """local, a cluster's host:port, or auto for this machine's cluster if it has one."""
     actor_timeout_s: float = Field(120.0, gt=0, le=10**9)
@@ -142,7 +142,8 @@ class RunSettings(BaseModel):
     @classmethod
     def fit_defaults(cls, defaults: dict[str, Any], chosen: Config) -> dict[str, Any]:
         """Adapt the defaults to what the user has chosen."""
-        return defaults
+        # It could not give a thread up, and one that waits for a core holds up all the others.
+        return defaults | {"learner_threads": 1} if chosen.get("deterministic") else defaults
 
     @classmethod
     def fit_stored(cls, stored: dict[str, Any], given: Config) -> dict[str, Any]:

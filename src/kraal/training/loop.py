@@ -37,6 +37,7 @@ from kraal.training.recipe import Recipe
 from kraal.training.records import Records
 from kraal.training.resolve import Resolved, resolve
 from kraal.training.start import Started, start
+from kraal.training.threads import ThreadShare
 
 log = logging.getLogger("kraal")
 
@@ -173,7 +174,10 @@ class _Loop:
         checkpoint_due = _Timer(settings.checkpoint_interval_s)
         diagnosis_due, stall_due = _Timer(DIAGNOSIS_INTERVAL_S), _Timer(STALL_NOTICE_S)
         status_due = _Timer(STATUS_INTERVAL_S)
+        # Sums depend on the number of threads, so a deterministic run keeps its own.
+        share = ThreadShare(1 if settings.deterministic else settings.learner_threads)
         while not self._reason_to_end():
+            share.adjust()
             steps = metrics.steps
             self._step()
             self._line.tick()

@@ -13,6 +13,8 @@ from kraal.settings.games import game_defaults
 from kraal.settings.groups import PolicyGradientSettings
 from kraal.settings.run import Problem
 
+MANY_ROWS = 64  # in one copy of the environment
+
 
 class PpoSettings(PolicyGradientSettings):
     COMMON: ClassVar[frozenset[str]] = frozenset({"sample_batch_steps", "epochs"})
@@ -50,11 +52,28 @@ def _spread(rows: int, most_actors: int, spaces: Spaces | None = None) -> dict[s
 def defaults(spaces: Spaces | None) -> Config:
     values = _for_kind(spaces)
     if spaces is None or spaces.game is None:
-        return values
+        return (
+            values if spaces is None or spaces.pixels else values | many_rows(spaces.rows, values)
+        )
     agents = len(spaces.game.agents)
     rows = 64 if spaces.game.opposed and not spaces.pixels else 16
     values |= _spread(max(1, rows // agents), most_actors=8) | game_defaults(spaces.game)
     return values | ({"train_batch_size": 512, "epochs": 2} if spaces.game.opposed else {})
+
+
+def many_rows(rows: int, usual: Config) -> dict[str, Any]:
+    """Hundreds of rows give many steps for little, so each gets less work, in larger updates."""
+    if rows < MANY_ROWS:
+        return {}
+    steps = max(16, 2048 // rows)
+    total = usual.get("total_steps", 1_000_000) * min(rows, 1024) // 64
+    return {
+        "sample_batch_steps": steps,
+        "train_batch_size": min(4096, rows * steps // 4),
+        "epochs": 2 if rows < 4 * MANY_ROWS else 1,
+        "total_steps": total,
+        "lr_decay_steps": total,
+    }
 
 
 def _for_kind(spaces: Spaces | None) -> dict[str, Any]:

@@ -117,6 +117,8 @@ PRESETS: dict[str, Config] = {
         "scale_rewards": False,
         "precision": "float32",
     },
+    # For the best score from few steps, at a cost that a CPU can bear.
+    "few-steps": {"batch_norm": True, "optimizer": "soap", "policy_update_interval": 3},
     # CrossQ, with critics that a CPU can afford. The paper's are 2,048 wide.
     "crossq": {
         "batch_norm": True,
