@@ -22,6 +22,7 @@ CASES = {
     "train.py": ["train.py"],
     "impala": [*TRAIN, "impala", PONG],
     "ppo": [*TRAIN, "ppo", "--env_name=CartPole-v1"],
+    "impala-cartpole": [*TRAIN, "impala", "--env_name=CartPole-v1"],
     "ppo-pong": [*TRAIN, "ppo", PONG],
     "sac": [*TRAIN, "sac", "--env_name=Pendulum-v1"],
 }

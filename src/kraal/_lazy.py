@@ -1,10 +1,24 @@
 """Package attributes that are imported on first use."""
 
+import gc
 import importlib
 import importlib.util
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
+
+
+@contextmanager
+def no_collecting() -> Iterator[None]:
+    """A framework's import would spend a fifth of its time looking for garbage."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def installed(module: str) -> bool:
@@ -16,7 +30,8 @@ def load(package: str, name: str, homes: Mapping[str, str]) -> Any:
     """Return `name` from the submodule that `homes` gives for it, or the submodule of that name."""
     if name in homes:
         home, _, other_name = homes[name].partition(":")  # a relative module, and its name there
-        module = importlib.import_module(home if home.startswith(".") else f".{home}", package)
+        with no_collecting():
+            module = importlib.import_module(home if home.startswith(".") else f".{home}", package)
         return getattr(module, other_name or name)
     if name.isidentifier() and not name.startswith("_") and installed(f"{package}.{name}"):
         return importlib.import_module(f"{package}.{name}")

@@ -5,12 +5,13 @@ typed with PyTorch's tensors, and uses only the methods that Paddle's have too.
 """
 
 import functools
-import gc
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Protocol
+
+from kraal._lazy import no_collecting
 
 FRAMEWORKS = ("torch", "paddle")
 
@@ -19,13 +20,8 @@ def ops_for(framework: str) -> ModuleType:
     """Return the module of operations for "torch" or "paddle"."""
     if framework not in FRAMEWORKS:
         raise ValueError(f"Unknown framework {framework!r}. Use 'torch' or 'paddle'.")
-    collecting = gc.isenabled()
-    gc.disable()  # a framework's import would spend a fifth of its time looking for garbage
-    try:
+    with no_collecting():
         return importlib.import_module(f"{__name__}.on_{framework}")
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def framework_of(value: object) -> str | None:

@@ -12,7 +12,6 @@ from pathlib import Path
 from pydantic_core import from_json
 
 from kraal._types import Row
-from kraal.store.events import EventWriter
 from kraal.store.folder import METRICS
 from kraal.store.storage import drop_link, write_atomically
 
@@ -78,6 +77,8 @@ class History:
                 shutil.copyfileobj(file, undone)
                 undone.write(b"\n")
         self._replace_from(line.stop, b"")
+        from kraal.store.events import EventWriter  # slow to import, and actors start meanwhile
+
         self._events = EventWriter(folder)
         self._events.forget_from(steps + 1)
 
