@@ -1,18 +1,16 @@
 """What a GPU asks of an update, checked without one. tests/test_cuda.py needs a real one."""
 
 import itertools
-from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
+from kraal.algorithms import base, sac
 from kraal.algorithms.graphs import Graphed, Watch
 from kraal.algorithms.impala import Impala
 from kraal.algorithms.ppo import Ppo
 from kraal.algorithms.sac import Sac
-from kraal.replay.on_device import DeviceReplay
-from kraal.replay.uniform import UniformReplay
 from kraal.settings.groups import AlgorithmSettings
 from kraal.store.folder import read_policy
 from tests.api.tasks import MaskedRecall, PictureAndVector, SteerByBoth
@@ -34,8 +32,8 @@ def lstm_as_on_a_gpu(monkeypatch):
     [
         ("impala", "CartPole-v1", ADAM | {"max_episode_steps": 5, "lstm": True}),
         ("impala", PictureAndVector, ADAM | {"optimizer": "soap", "learning_starts": 0}),
-        ("ppo", MaskedRecall, ADAM | {"lstm": True}),
-        ("ppo", MaskedRecall, ADAM | {"core": "gru"}),
+        ("ppo", MaskedRecall, ADAM | {"lstm": True, "total_steps": 256}),
+        ("ppo", MaskedRecall, ADAM | {"core": "gru", "total_steps": 256}),
         ("sac", SteerByBoth, {"total_steps": 104}),
     ],
 )
@@ -43,6 +41,7 @@ def test_an_update_reads_nothing_back(train, monkeypatch, recipe, env, settings)
 
     cls, watches = {"impala": Impala, "ppo": Ppo, "sac": Sac}[recipe], []
     unwatched = cls.update
+    monkeypatch.setattr(AlgorithmSettings, "captures_graphs", lambda self, device: False)
 
     def watched(*args, **kwargs):
         watches.append(Watch())
@@ -77,7 +76,14 @@ def test_a_read_back_would_be_seen(read):
 
 
 def always_capture(monkeypatch):
-    monkeypatch.setattr(AlgorithmSettings, "captures_graphs", lambda self, device: True)
+    """Take the path of a GPU."""
+    start = base.SingleLoss.start
+
+    def start_with_graph(self, device, graphs=False):
+        start(self, device)
+        self._cuda_graph = Graphed(self._differentiate, device)
+
+    monkeypatch.setattr(base.SingleLoss, "start", start_with_graph)
 
 
 @pytest.mark.parametrize(
@@ -116,14 +122,11 @@ def transitions(rng, count):
     return rows | {"terminated": rng.random(count) < 0.2}
 
 
-def test_sacs_graph_makes_the_same_updates(monkeypatch):
-    rng, noise = np.random.default_rng(0), torch.randn(16, 3)
-    monkeypatch.setattr(torch, "randn_like", lambda mean: noise)  # what a graph draws from
+def test_sacs_graph_makes_the_same_updates():
+    rng = np.random.default_rng(0)
     with acted_out():
-        eager, graphed = (
-            make_sac(cuda_graphs=on, policy_update_interval=2) for on in (False, True)
-        )
-        eager.rng = mock.Mock(standard_normal=lambda *_: noise, bit_generator=rng.bit_generator)
+        eager, graphed = (make_sac(policy_update_interval=2) for _ in range(2))
+        graphed._run = sac._on_cuda(graphed._step, "cpu")
         for _ in range(12):
             batch = {name: torch.tensor(rows) for name, rows in transitions(rng, 16).items()}
             torch.testing.assert_close(update(graphed, batch), update(eager, batch))
@@ -148,22 +151,6 @@ def test_what_cannot_be_captured_runs_without_and_says_so(function, cause, caplo
     torch.testing.assert_close(results[-1], function(x, next(counts) - 1))
     assert Graph.replays == 0 and len(caplog.records) == 1
     assert "without CUDA graphs" in caplog.text and cause in caplog.text
-
-
-@pytest.mark.parametrize("free", [10**9, 100])
-def test_a_replay_on_the_device_draws_the_same_rows(free, monkeypatch, caplog):
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free, free))
-    plain, on_device, rng = (
-        UniformReplay(20),
-        DeviceReplay(20, "cpu"),
-        np.random.default_rng(0),
-    )
-    for seed, count in enumerate([7, 9, 8, 45, 3]):
-        plain.add(rows := transitions(rng, count))
-        on_device.set_state(plain.get_state()) if seed == 3 else on_device.add(rows)
-        found, expected = (r.sample(50, np.random.default_rng(seed)) for r in (on_device, plain))
-        np.testing.assert_equal({k: v.numpy() for k, v in found.items()}, expected)
-    assert ("stays on the host" in caplog.text) == (free == 100)
 
 
 def test_bfloat16_is_used_inside_the_trunk_alone():

@@ -37,11 +37,11 @@ class InTurn:
 class Learner(ImpalaLearner):
     """The library's learner and actor, with no process or thread between them."""
 
-    def _start_actors(self, run):
+    def _start_actors(self, run, batcher):
         self.setup = ActorSetup(run.settings, run.env, run.encoder, 0, [run.settings.seed, 1])
-        self.actor = Actor(self.setup, self.batcher.pack_frames)
+        self.actor = Actor(self.setup, batcher.pack_frames)
         torch.manual_seed(run.settings.seed)
-        return InTurn(self.actor, self.batcher.prepare)
+        return InTurn(self.actor, batcher.prepare)
 
     def next_unroll(self):
         self.take_sample()

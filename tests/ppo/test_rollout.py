@@ -125,6 +125,7 @@ def test_the_scale_of_observations_and_rewards_does_not_reach_the_update():
         with learner_for(f"--env_name {name} --env_num 4") as (learner, _):
             network = learner.network
             network.policy_head.weight.data.zero_()  # so that both play the same episodes
+            learner._note_start()
             network.standardise.observe(np.concatenate(collect(learner).obs))
             learner.rollout.begin(learner.rollout.state)
             inputs = network.standardise(torch.tensor(collect(learner).obs))
@@ -145,7 +146,31 @@ def test_frame_skip_reward_clipping_and_life_loss_are_settings():
         assert (learner.metrics.score, learner.metrics.episodes) == (90, 2)
 
 
-def test_a_lost_workers_steps_count_up_to_the_loss_and_bootstrap_there():
+def test_workers_choose_the_actions_that_the_learner_would_however_slow_they_are(monkeypatch):
+    def rollout():
+        with learner_for("--env_name tests.api.tasks:Masked --env_num 2") as (learner, _):
+            return collect(learner)
+
+    monkeypatch.setattr("kraal.collect.env_worker.PLAY_S", 0)
+    by_workers = rollout()
+    monkeypatch.setattr("kraal.recipes.ppo.learner.is_dense", lambda *_: False)
+    by_learner = rollout()
+    np.testing.assert_equal(by_workers.steps, by_learner.steps)
+
+
+def test_a_worker_that_is_lost_while_it_plays_sits_that_rollout_out(monkeypatch):
+    monkeypatch.setattr("kraal.collect.env_worker.PLAY_S", 0)
+    with learner_for(COUNTER) as (learner, members):
+        assert learner.envs.assemble()
+        learner.rollout.extend()
+        members[1]._actor.kill()
+        assert collect(learner).active.tolist() == [[True, True, False, False]] * 5
+        learner.step()
+        assert counts(collect(learner))[0].tolist() == [5, 5, 0, 0]
+
+
+def test_a_lost_workers_steps_count_up_to_the_loss_and_bootstrap_there(monkeypatch):
+    monkeypatch.setattr("kraal.recipes.ppo.learner.is_dense", lambda *_: False)
     with learner_for(f"{COUNTER} --gamma 0.5 --gae_lambda 1") as (learner, members):
         assert learner.envs.assemble()
         for _ in range(2):
@@ -167,7 +192,7 @@ def test_a_worker_without_a_slot_is_not_waited_for_unless_the_run_is_determinist
         with learner_for(f"{COUNTER} {flags}") as (learner, members):
             members[0]._actor.ready = members[0]._actor.placed = lambda *_: False
             learner.step()
-            while learner.rollout.length:
+            while learner.rollout.begun:
                 learner.step()
             assert learner.metrics.steps == steps
             del members[0]._actor.ready

@@ -32,7 +32,7 @@ def unbroken(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(("method", "at"), [("step", 4), ("step", 107), ("get_state", 7)])
+@pytest.mark.parametrize(("method", "at"), [("play", 1), ("play", 8), ("get_state", 7)])
 def test_a_deterministic_run_does_not_notice_a_lost_worker(tmp_path, unbroken, method, at):
     with inline_engine(at_call(at, method, InlineActor.kill)):
         run(tmp_path, f"{SMALL} {STEPS}")
@@ -44,11 +44,13 @@ def test_a_deterministic_run_does_not_notice_a_lost_worker(tmp_path, unbroken, m
 @pytest.mark.parametrize("env_name", ["Pendulum-v1", "PongNoFrameskip-v4"])
 def test_a_run_stopped_within_a_rollout_resumes_exactly(tmp_path, monkeypatch, env_name):
     monkeypatch.setattr(ppo_learner, "SLICE_S", 0)
+    monkeypatch.setattr("kraal.collect.env_worker.PLAY_S", 0)
+    method = "play" if env_name == "Pendulum-v1" else "step"
     flags = f"{SMALL} --env_name {env_name} --actor_num 1 --env_num 1 --total_steps 48"
     flags += " --hidden_size 8"
     with inline_engine():
         run(tmp_path / "unbroken", flags)
-    with inline_engine(at_call(21, "step", lambda _: signal.raise_signal(signal.SIGTERM))):
+    with inline_engine(at_call(21, method, lambda _: signal.raise_signal(signal.SIGTERM))):
         assert run(tmp_path / "broken", flags).steps == 16
         resume(tmp_path / "broken")
     assert_same_weights(tmp_path / "broken", tmp_path / "unbroken")
@@ -110,14 +112,14 @@ def test_a_killed_run_leaves_nothing_and_resumes_exactly(tmp_path, unbroken):
         from kraal.recipes.ppo import RECIPE
         from kraal.training import main
 
-        calls, step = [], Lockstep.step
+        calls, step = [], Lockstep.play
         def fatal(*args, **kwargs):
             calls.append(0)
-            if len(calls) == 70:
+            if len(calls) == 5:
                 print(*(child.pid for child in psutil.Process().children()), file=sys.stderr)
                 os.kill(os.getpid(), 9)
             return step(*args, **kwargs)
-        Lockstep.step = fatal
+        Lockstep.play = fatal
         main(RECIPE)
     """
     command = [sys.executable, "-c", program, *flags, "--run_dir", tmp_path]

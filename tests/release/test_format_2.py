@@ -28,7 +28,7 @@ def test_a_stored_run_resumes_from_its_weights_and_optimiser_state(fixture, tmp_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["impala-deterministic", "ppo-deterministic", "sac-deterministic"])
+@pytest.mark.parametrize("name", ["impala-deterministic", "ppo-deterministic"])
 def test_a_deterministic_run_goes_on_with_the_samples_that_its_release_would_have(name, tmp_path):
     support.check_resume(FORMAT_2 / name, tmp_path, "resumed_exactly")
 

@@ -30,11 +30,22 @@ def resume(folder, **settings):
     return newest(folder)
 
 
+def stored_steps(state):
+    """Return the columns of the rows of a small replay that are steps, and the rows before them."""
+    rows = state["learner"]["experience"]["storage"]["replay"]["rows"]
+    steps, obs = rows["previous"] >= 0, rows["obs0"].view(np.float32)
+    return {
+        "obs": obs[rows["previous"][steps]],
+        "next_obs": obs[steps],
+        "actions": rows["actions"][steps],
+    }
+
+
 def newest(folder):
     return load_state(max(folder.glob("checkpoints/step-*.safetensors")))
 
 
-def make_sac(obs_dim=5, act_dim=3, cuda_graphs=False, **changes):
+def make_sac(obs_dim=5, act_dim=3, graphs=False, **changes):
     options = {
         "train_batch_size": 16,
         "hidden_size": 12,
@@ -45,6 +56,7 @@ def make_sac(obs_dim=5, act_dim=3, cuda_graphs=False, **changes):
         "critic_lr": 0.02,
         "policy_update_interval": 1,
         "alpha": 0.5,
+        "normalise_obs": False,
         "tune_alpha": True,
         "target_entropy": None,
     }
@@ -54,13 +66,14 @@ def make_sac(obs_dim=5, act_dim=3, cuda_graphs=False, **changes):
         settings, Spaces((obs_dim,), act_dim, *[(1,) * act_dim] * 2), None
     )
     sac = Sac(policy, settings)
-    sac.start("cpu", cuda_graphs)
+    sac.start("cpu", graphs)
     return sac
 
 
 def update(sac, rows):
     """Take one update at the rates of its settings."""
-    batch = Batch(**rows, truncated=torch.zeros_like(rows["terminated"]))
+    discounts = sac.settings.gamma * ~rows["terminated"]
+    batch = Batch(**rows, truncated=torch.zeros_like(rows["terminated"]), discounts=discounts)
     return sac.update(batch, sac.settings.policy_lr, sac.settings.critic_lr)
 
 

@@ -15,7 +15,7 @@ from tests.api.support import play
 from tests.api.tasks import Steer
 from tests.cluster.support import ROOT, loopback_cluster, wait_until
 from tests.inline import inline_engine
-from tests.sac.support import TINY, flags, make_sac, newest, resume, run
+from tests.sac.support import TINY, flags, make_sac, newest, resume, run, stored_steps
 
 
 @pytest.fixture
@@ -60,6 +60,7 @@ def test_a_time_out_is_not_an_end_of_value(inline, tmp_path):
         gamma=0.9,
         alpha=0,
         tune_alpha=False,
+        normalise_obs=False,
         tau=0.2,
         critic_lr=0.01,
         policy_update_interval=10,
@@ -84,13 +85,13 @@ def test_transitions_are_stored_and_learnt_from_as_set_across_a_resume(inline, t
         total_steps=200,
     )
     state = resume(tmp_path, total_steps=420, actor_num=1)
-    rows, last = state["learner"]["replay"]["rows"], read_history(tmp_path)[-1]
-    assert len(rows["obs"]) == last["sample_steps"] == 420
+    rows, last = stored_steps(state), read_history(tmp_path)[-1]
+    assert len(rows["obs"]) - state["learner"]["uncounted"] == last["sample_steps"] == 420
     assert last["updates"] == (420 - 120) / 4
     np.testing.assert_equal(rows["next_obs"], rows["obs"] + 1)
-    earlier = first["learner"]["replay"]["rows"]["actions"]
+    earlier = stored_steps(first)["actions"]
     np.testing.assert_equal(rows["actions"][: len(earlier)], earlier)
-    assert len(np.unique(rows["actions"])) == 420  # no two actors or sittings share their noise
+    assert len(np.unique(rows["actions"])) == len(rows["obs"])  # no two actors share their noise
     assert last["mean_episode_rewards"] == 28
     keys = {key for row in read_history(tmp_path) for key in row}
     assert {"learner_learning_share", "learner_waiting_share", "actor_inference_share"} < keys
@@ -122,7 +123,7 @@ from kraal.recipes.sac.learner import SacLearner
 
 def step(self, real=SacLearner.step):
     real(self)
-    if self._metrics.steps > 320:
+    if self.metrics.steps > 320:
         pathlib.Path(sys.argv[-1].partition("=")[2], "stalled").touch()
         time.sleep(300)
 
@@ -140,7 +141,7 @@ def test_a_killed_and_resumed_run_equals_an_unbroken_one(tmp_path, unbroken):
             wait_until(lambda: process.poll() is not None or (tmp_path / "stalled").exists(), 200)
         finally:
             process.kill()
-    assert newest(tmp_path)["learner"]["unstored"]  # it stopped within a rollout
+    assert newest(tmp_path)["learner"]["uncounted"]  # it stopped within a rollout
     resumed = resume(tmp_path, total_steps=600, checkpoint_interval_s=100)
     np.testing.assert_equal(resumed["learner"], unbroken["learner"])
 
@@ -159,17 +160,15 @@ def test_actors_get_the_newer_policy_and_nothing_else(unbroken):
     stream = unbroken["learner"]["stream"]
     for weights, version, (eps_greedy,) in stream["publications"]:
         assert weights.keys() == unbroken["policy"].keys()
-        assert sum(a.size for a in weights.values()) == (3 + 1) * 16 + 17 * 16 + 17 * 2
+        assert sum(a.size for a in weights.values()) == 7 + (3 + 1) * 16 + 17 * 16 + 17 * 2
         assert version > 100
         assert eps_greedy == 0.1
 
 
 def test_warm_up_actions_are_uniform_and_nothing_is_learnt_from_them_yet(inline, tmp_path):
-    state = run(tmp_path, learning_starts=2_000, total_steps=2_000, sample_batch_steps=500)[
-        "learner"
-    ]
-    assert state["sac"]["updates"] == 0
-    counts, _ = np.histogram(state["replay"]["rows"]["actions"], bins=5, range=(-1, 1))
+    state = run(tmp_path, learning_starts=2_000, total_steps=2_000, sample_batch_steps=500)
+    assert state["learner"]["sac"]["updates"] == 0
+    counts, _ = np.histogram(stored_steps(state)["actions"], bins=5, range=(-1, 1))
     assert counts == pytest.approx(400, rel=0.15)
 
 

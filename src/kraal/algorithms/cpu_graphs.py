@@ -22,7 +22,7 @@ from kraal.algorithms.graphs import needs_values
 log = logging.getLogger("kraal")
 aten = torch.ops.aten
 
-WARM_UP_CALLS = 12  # recording takes as long as some tens of calls, so rare shapes go without
+WARM_UP_CALLS = 80  # recording takes about as long, so short runs and rare shapes go without
 MOST_GRAPHS = 16
 # These read only the shape of a tensor that they are given.
 FACTORIES = {

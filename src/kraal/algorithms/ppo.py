@@ -74,14 +74,16 @@ class Ppo(PolicyGradient[Batch]):
 
     settings: PpoOptions
 
-    def minibatches(self, batch: Batch, rng: np.random.Generator) -> Iterator[Batch]:
-        """Deal every row out anew for each epoch."""
+    def minibatches(
+        self, batch: Batch, rng: np.random.Generator, varies: bool = False
+    ) -> Iterator[Batch]:
+        """Deal every row out anew for each epoch. `varies`: other batches have other sizes."""
         steps, rows = batch.values.shape
         count = min(math.ceil(rows * steps / self.settings.train_batch_size), rows)
         total, most = rows, self.settings.train_batch_size
-        if steps == 1 and rows > 2 * most and rows % count:
-            # Where the number of steps varies, a few are dealt twice. All minibatches then come in
-            # a few sizes, each of which a graph can serve.
+        if steps == 1 and varies and count > 1:
+            # The number of steps varies, so a few are dealt twice. All minibatches then come in a
+            # few sizes, each of which a graph can serve.
             grain = max(1, most // SIZES)
             total = count * min(most, grain * math.ceil(rows / count / grain))
         for _ in range(self.settings.epochs):

@@ -15,6 +15,7 @@ from kraal.models.own_encoder import OwnEncoder, own_space, own_trunk
 
 Encoder = OwnEncoder | str  # the user's, or the name of one of Kraal's
 
+OFFSET_SIZE = 4.0  # in deviations of what standardised inputs add to it
 RESIDUAL_CHANNELS = (16, 32, 32)
 
 
@@ -76,10 +77,13 @@ def dense(features: int, width: int, layer_norm: bool = False) -> nn.Sequential:
 
 
 def with_offsets(layers: nn.Sequential) -> nn.Sequential:
-    """Give the first layer biases. Without any, LayerNorm sees only an input's direction."""
+    """Give the first layer large biases, so that the features start as a smooth function.
+
+    Without any, LayerNorm sees only an input's direction, and values overfit their few steps.
+    """
     first = layers[0]
     assert isinstance(first, Dense)
-    nn.init.normal_(first.bias, std=float(first.weight.detach().norm(dim=1).mean()))
+    nn.init.normal_(first.bias, std=OFFSET_SIZE * float(first.weight.detach().norm(dim=1).mean()))
     return layers
 
 

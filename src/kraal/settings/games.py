@@ -30,7 +30,7 @@ class GameSettings(RunSettings):
     opponents: list[str] = Field(["random"], min_length=1)
     """What self-play's score is measured against: random, run folders or module:function."""
     magnet_weight: float = Field(0.0, ge=0)
-    """Weight of the policy's KL from an earlier copy, which keeps self-play from going in circles."""
+    """Weight of the policy's KL from an earlier copy. It steadies self-play and a cloned policy."""
     magnet_interval_steps: int = Field(50_000, ge=1)
     """That copy is renewed after this many steps."""
     critic_state: bool = False

@@ -17,7 +17,7 @@ from kraal.settings.run import Problem, RunSettings
 Scheduled = float | Pieces | Code
 
 BUILT_IN_CORES = ("lstm", "gru")
-CLONED_LR = 3e-4
+CLONED_LR, CLONED_MAGNET_WEIGHT = 3e-4, 0.5
 USUAL_BONUS = 0.05
 LEAST_ENTROPY_SHARE = 0.15  # of the bonus, that is left after its decay
 # A decay takes at least this share of a run, unless the user says how long it takes.
@@ -246,8 +246,9 @@ class PolicyGradientSettings(
             defaults["fit_gamma"] = False
         if "entropy_bonus" in chosen:
             defaults["entropy_decay_steps"] = None
-        if chosen.get("demonstrations"):  # large steps would undo the cloning
-            defaults["lr"] = min(defaults["lr"], CLONED_LR)
+        if chosen.get("demonstrations"):  # large steps and noise would undo the cloning
+            defaults |= {"lr": min(defaults["lr"], CLONED_LR), "entropy_bonus": 0.0}
+            defaults["magnet_weight"] = CLONED_MAGNET_WEIGHT
         return super().fit_defaults(defaults, chosen)
 
     @property

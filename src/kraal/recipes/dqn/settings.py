@@ -18,11 +18,11 @@ class DqnSettings(ReplaySettings, OptimiserSettings):
     ADJUSTABLE: ClassVar[frozenset[str]] = frozenset({"eps_greedy"})
     COMMON: ClassVar[frozenset[str]] = frozenset({"eps_greedy"})
 
-    eps_greedy: float = Field(0.01, ge=0, le=1)
+    eps_greedy: float = Field(0.05, ge=0, le=1)
     """The lasting share of random actions. Further actors have greater ones, up to 0.4."""
     eps_decay_steps: int = Field(5_000, ge=1)
     """After the warm-up, the share of random actions falls to that over this many steps."""
-    first_n_step: int = Field(10, ge=1, le=1000)
+    first_n_step: int = Field(3, ge=1, le=1000)
     """n_step starts at this, and shortens over the first 10,000 updates. n_step if you set that."""
     quantiles: int = Field(16, ge=1, le=256)
     """Quantiles of the return that the network learns for each action, beside its mean."""
@@ -47,10 +47,10 @@ _EVERY_KIND: dict[str, Any] = {
     "sample_batch_steps": 16,
     "learning_starts": 500,
     "train_batch_size": 128,
-    "updates_per_step": 0.5,
+    "updates_per_step": 0.25,
     "n_step": 3,
-    "tau": 0.03,
-    "lr": 2e-3,
+    "tau": 0.1,
+    "lr": 1e-3,
     "lr_decay_steps": 100_000,
     "optimizer_epsilon": 1e-8,
     "weight_decay": 0.1,
@@ -61,9 +61,12 @@ _PICTURES = {
     "learning_starts": 2_000,
     "eps_decay_steps": 10_000,
     "train_batch_size": 64,
-    "updates_per_step": 1 / 3,
+    "eps_greedy": 0.01,
+    "updates_per_step": 1 / 6,
     "n_step": 5,
-    "lr": 1e-3,
+    "first_n_step": 10,
+    "tau": 0.03,
+    "lr": 2e-3,
 }
 
 

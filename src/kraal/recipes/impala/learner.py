@@ -15,25 +15,24 @@ from kraal.recipes.policy_gradient import placed
 from kraal.training import Run, SampleStream
 
 
-def _start_actors(run: Run, batcher: Batcher) -> SampleStream | InferenceStream:
-    settings, prepare = run.settings, batcher.prepare
-    queue_size, interval = settings.sample_queue_max_size, settings.get_remote_metrics_interval
-    if settings.inference == "actors":
-        pool = run.start_pool(Actor, batcher.pack_frames)
-        return SampleStream(run, pool, "sample", queue_size, interval, prepare)
-    pool = run.start_pool(GroupedWorker)
-    agent = NetworkCopy(placed(ActorCritic(run.spaces, settings, run.encoder), run))
-    rng = np.random.default_rng([settings.seed, 0, run.resume_count, run.first_actor])
-    context = own_stream(run.device)
-    return InferenceStream(run, pool, run.spaces, agent, rng, context, queue_size, prepare)
-
-
 class ImpalaLearner(ImpalaTrainer):
     def __init__(self, run: Run) -> None:
         batcher = Batcher(run, run.device)
-        self.stream = _start_actors(run, batcher)
+        self.stream = self._start_actors(run, batcher)
         super().__init__(run, batcher)
         self._broadcast()
+
+    def _start_actors(self, run: Run, batcher: Batcher) -> SampleStream | InferenceStream:
+        settings, prepare = run.settings, batcher.prepare
+        queue_size, interval = settings.sample_queue_max_size, settings.get_remote_metrics_interval
+        if settings.inference == "actors":
+            pool = run.start_pool(Actor, batcher.pack_frames)
+            return SampleStream(run, pool, "sample", queue_size, interval, prepare)
+        pool = run.start_pool(GroupedWorker)
+        agent = NetworkCopy(placed(ActorCritic(run.spaces, settings, run.encoder), run))
+        rng = np.random.default_rng([settings.seed, 0, run.resume_count, run.first_actor])
+        context = own_stream(run.device)
+        return InferenceStream(run, pool, run.spaces, agent, rng, context, queue_size, prepare)
 
     def step(self) -> None:
         self.take_sample()

@@ -40,8 +40,9 @@ class PpoTrainer:
     def train_on(self, unroll: Unroll) -> None:
         now = self.settings.coefficients(self.metrics.steps, self.updates)
         batch = self.prepare(unroll, now)
+        varies = "returns" in unroll.extras or not unroll.active.all()  # the first is a game's
         with mode(self.algorithm, training=True):
-            for minibatch in self.algorithm.minibatches(batch, self.rng):
+            for minibatch in self.algorithm.minibatches(batch, self.rng, varies):
                 self.metrics.add(**self.algorithm.update(minibatch, now.lr))
                 self.updates += 1
         if self.settings.normalising(self.metrics.steps):
