@@ -60,25 +60,23 @@ def peers(options):
 
 
 def last_row(*flags, checkout=ROOT):
-    """Train to the end, and return the first and last lines of metrics and the seconds in all."""
+    """Train to the end, and return the first and the last line of metrics."""
     with scratch() as folder:
         command = [sys.executable, *TRAIN, *flags, *LOCAL, f"--run_dir={folder / 'run'}"]
-        started = time.perf_counter()
         with job(command, folder, checkout=checkout) as running:
             running.wait_for(lambda: running.ended, "it had ended", 1800)
         rows = (folder / "run" / "metrics.jsonl").read_text().splitlines()
-        return json.loads(rows[0]), json.loads(rows[-1]), time.perf_counter() - started
+        return json.loads(rows[0]), json.loads(rows[-1])
 
 
 def rows(options):
     for seed in range(3):
-        first, last, _ = last_row(
+        first, last = last_row(
             "ppo", f"{OWN}many_cartpoles", "--target_reward=475", f"--seed={seed}"
         )
         seconds = last["elapsed_time_s"] - first["elapsed_time_s"]
-        print(
-            f"| seed {seed} | {last['mean_episode_rewards']:.0f} | {last['sample_steps']:,} steps | {seconds:.1f} s |"
-        )
+        score, steps = last["mean_episode_rewards"], last["sample_steps"]
+        print(f"| seed {seed} | {score:.0f} | {steps:,} steps | {seconds:.1f} s |")
 
 
 def updates(options):
@@ -90,9 +88,8 @@ def updates(options):
         ):
             rounds = np.array([speeds([plain, graphed], TURN_S) for _ in range(3)])
         without, with_graphs = np.median(rounds, axis=0)
-        print(
-            f"| {recipe} | {without:.0f} | {with_graphs:.0f} | {np.median(rounds[:, 1] / rounds[:, 0]):.2f} |"
-        )
+        ratio = np.median(rounds[:, 1] / rounds[:, 0])
+        print(f"| {recipe} | {without:.0f} | {with_graphs:.0f} | {ratio:.2f} |")
 
 
 def busy(options):
@@ -140,10 +137,8 @@ def scores(options):
                 last = last_row("ppo", *flags, checkout=checkout)[1]
                 results.append((last["sample_steps"], last["elapsed_time_s"]))
         (steps, time_s), (own_steps, own_s) = (np.mean(each, axis=0) for each in found.values())
-        print(
-            f"| {env} | {steps:,.0f} in {time_s:.1f} s | {own_steps:,.0f} in {own_s:.1f} s | {own_steps / steps:.2f} | {own_s / time_s:.2f} |",
-            flush=True,
-        )
+        cells = f"{steps:,.0f} in {time_s:.1f} s | {own_steps:,.0f} in {own_s:.1f} s"
+        print(f"| {env} | {cells} | {own_steps / steps:.2f} | {own_s / time_s:.2f} |", flush=True)
 
 
 PARTS = {part.__name__: part for part in (peers, rows, updates, busy, start, scores)}

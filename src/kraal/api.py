@@ -202,10 +202,11 @@ def evaluate(
         policy = policy.policy
     if isinstance(policy, str | PathLike):
         policy = load_policy(policy)
-    if not callable(policy):
+    if not callable(policy) or type(policy).__module__.startswith("kraal.pathfinding"):
         raise TypeError(
-            f"evaluate takes a Policy, a function or a run folder, and got a {type(policy).__name__}. "
-            "Score a path-finding policy with kraal.envs.pathfinding.score."
+            "evaluate takes a Policy, a function or a run folder, and got a "
+            f"{type(policy).__name__}. Score a path-finding policy with "
+            "kraal.envs.pathfinding.score."
         )
     if epsilon is None:
         epsilon = usual_epsilon(policy) if isinstance(policy, Policy) else 0.0

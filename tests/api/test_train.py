@@ -307,5 +307,5 @@ def test_two_runs_go_on_at_once_off_the_main_thread(train):
 
 @pytest.mark.slow
 def test_an_algorithm_of_ones_own_learns(tmp_path):
-    printed = python(ROOT / "examples/dqn.py", cwd=tmp_path).stdout
+    printed = python(ROOT / "examples/soft_q.py", cwd=tmp_path).stdout
     assert float(printed.splitlines()[-1].split()[-1]) > 150  # random play scores 22

@@ -76,7 +76,7 @@ def test_flags_and_exit_status_pass_through():
     assert "Did you mean seed?" in result.stderr and "'-12'" in result.stderr
 
 
-@pytest.mark.parametrize("words", [(), ("dqn",), ("--seed", 1), ("--resume",)])
+@pytest.mark.parametrize("words", [(), ("td3",), ("--seed", 1), ("--resume",)])
 def test_a_recipe_is_needed(words):
     result = kraal("train", *words)
     assert result.exit_code == 2 and "impala, ppo, sac" in result.stderr

@@ -28,6 +28,7 @@ MOST_STEPS, MOST_SECONDS = 2_500, 280
 # These need another machine or a service. The tests of clusters and trackers set those up.
 ELSEWHERE = re.compile(r"""master_address|connect\(["'][^"']*:|tracker""")
 EXTRAS = {"HalfCheetah": "mujoco", "LunarLander": "Box2D", "MiniGrid": "minigrid"}
+EXTRAS |= {"save_episodes": "minari", "simple_tag": "mpe2"}
 SHARED = ROOT.parent / "shared/mapf"
 
 
@@ -35,6 +36,7 @@ def follow(page, folder):
     signal.alarm(MOST_SECONDS)
     os.chdir(folder)
     os.environ.pop("PARL_BACKEND", None)
+    os.environ["MINARI_DATASETS_PATH"] = str(folder / "datasets")
     sys.path.insert(0, str(folder))
     sys.addaudithook(_refuse_networks)
     sys.modules["__main__"] = script = types.ModuleType("__main__")
@@ -67,7 +69,12 @@ def _cut_short():
         costly = resolved.spaces.atari or resolved.settings.preset
 
         def stop(progress):
-            if costly or progress.metrics.get("updates") or progress.steps >= MOST_STEPS:
+            if (
+                costly
+                or resolved.spaces.game
+                or progress.metrics.get("updates")
+                or progress.steps >= MOST_STEPS
+            ):
                 progress.stop("the example works")
 
         few = {"actor_num": 1} | ({"env_num": 1} if costly else {})

@@ -38,7 +38,7 @@ class Turns(AECEnv):
 
 
 class Scripted(Turns):
-    """Each move of the script is (mover, rewards, who is out, who has timed out). All see the time."""
+    """Each move of the script is (mover, rewards, who is out, who is late). All see the time."""
 
     def __init__(self, script, players=2):
         self.script, self.possible_agents = script, [f"p{index}" for index in range(players)]
@@ -146,7 +146,7 @@ class Lopsided(OneRound):
 
 
 class Unlike(OneRound):
-    """The pointer names the bit that it sees, and the steerer steers by it. Each is paid its own."""
+    """The pointer names the bit that it sees, and the steerers steer by it. Each has its pay."""
 
     possible_agents = ("pointer", "steerer_0", "steerer_1")
 

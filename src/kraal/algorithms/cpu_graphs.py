@@ -229,7 +229,7 @@ class _Graph:
 
 
 def _flatten(value: object, leaves: list[Tensor | float]) -> Hashable:
-    """Add the tensors and floats of nested tuples to `leaves`, and describe all but their values."""
+    """Add the tensors and floats of nested tuples to `leaves`, and describe all the rest."""
     if isinstance(value, Tensor):
         leaves.append(value)
         return value.shape, value.stride(), value.dtype

@@ -22,7 +22,7 @@ from kraal.envs._episodes import join_states
 
 
 class Lockstep:
-    """For each rollout: `assemble` until True, `step` or `play` again and again, and `take_reports`.
+    """For each rollout: `assemble` until True, `step` or `play` to its end, and `take_reports`.
 
     A worker that is lost sits the rest of the rollout out, and `live` shows which remain.
     """

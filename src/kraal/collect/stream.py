@@ -48,7 +48,7 @@ class SampleStream:
         queue_size: int = 1,
         metrics_interval: int = 1,  # samples between calls of get_metrics
         prepare: Callable[[Any], Any] = lambda data: data,  # runs beside the learner, in a thread
-        reports: bool = True,  # false if the learner gives `run.metrics` each sample's report itself
+        reports: bool = True,  # false if the learner gives `run.metrics` the reports itself
     ) -> None:
         self._reports = reports
         self._metrics, self._method, self._prepare = run.metrics, method, prepare

@@ -24,7 +24,7 @@ class UnusableOutputError(EnvOutputError):
 
 
 class Listener(Protocol):
-    """Is shown each row's episodes as the environment itself has them. It must copy what it keeps."""
+    """Is shown each row's episodes as the environment has them. It must copy what it keeps."""
 
     def start(self, row: int, obs: object, info: Mapping[str, Any]) -> None: ...
 

@@ -400,7 +400,7 @@ def lay_out(
     precision: Precision,
     rows: int,
 ) -> tuple[Observations, Spaces]:
-    """Return empty rows for observations that are read in this way, and the spaces that fit them."""
+    """Return empty rows for observations that are read like this, and the spaces that fit them."""
     chosen = options.obs_kind if isinstance(options.obs_kind, Mapping) else {}
     observations = Observations(
         space,

@@ -167,7 +167,7 @@ class Game:
 
     @cached_property
     def camps(self) -> dict[str, list[int]]:
-        """The seats that win or lose together: each side's or, if there is one side, each agent's."""
+        """The seats that win or lose together: each side's, or with one side each agent's."""
         if len(self.sides) == 1:
             return {agent: [seat] for seat, agent in enumerate(self.agents)}
         return {side.name: [*map(self.agents.index, side.agents)] for side in self.sides}

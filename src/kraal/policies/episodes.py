@@ -67,7 +67,7 @@ class EpisodeLog:
             self._open[row]["masks"].append(deepcopy(info.get(MASK)))
 
     def in_minari_form(self, spaces: Spaces, rows: int) -> list[dict[str, Any]]:
-        """Return the episodes of the first `rows`. One that did not terminate counts as truncated."""
+        """Return the episodes of the first `rows`. One that did not terminate is truncated."""
         assert spaces.observation_space is not None and spaces.action_space is not None
         found = []
         for episode in (each for row, each in self.episodes if row < rows and each["actions"]):
@@ -100,7 +100,7 @@ def _stacked(values: Sequence[Any], space: Space[Any]) -> Any:
 
 
 def asker(function: Callable[..., object], spaces: Spaces) -> Callable[[object, Info], np.ndarray]:
-    """Return what asks a function for an action, and encodes it. It gets the info if it takes one."""
+    """Return what asks a function for an action, and encodes it."""
     assert spaces.action_space is not None
     actions, call = Actions(from_json(spaces.action_space)), call_with_what_it_takes(function)
 

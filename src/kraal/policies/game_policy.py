@@ -89,7 +89,7 @@ class GamePolicy(Policy):
         return super()._step(*args)
 
     def export(self, path: str | PathLike[str], *, named: bool = False) -> float:
-        """Write each policy as `Policy.export` does. Of several, each has its name in its file's."""
+        """Write each policy as `Policy.export` does. Of several, each adds its name to `path`."""
         return max(
             self.policies[name].export(file, named=named) for name, file in self.files(path).items()
         )

@@ -237,7 +237,7 @@ class PolicyGradientSettings(
     """The bonus also falls linearly over this many steps, to 15%. none if you set the bonus."""
 
     exploration_bonus: Annotated[bool | float, AfterValidator(_bonus_weight)] = 0.0
-    """Reward new observations, for tasks whose own rewards are rare: true, or the bonus's weight."""
+    """Reward new observations, for tasks whose own rewards are rare: true, or a weight."""
 
     @classmethod
     def fit_defaults(cls, defaults: dict[str, Any], chosen: Config) -> dict[str, Any]:

@@ -97,7 +97,7 @@ class Metrics:
 
     @property
     def merit(self) -> float | None:
-        """What chooses the best policy. A rating still rises when every fixed opponent is beaten."""
+        """What chooses the best policy. A rating still rises once the opponents are beaten."""
         return self.score if self.rating is None else self.rating
 
     @property

@@ -59,7 +59,7 @@ class Rollout:
 
 
 class WorkersRollout:
-    """The same for a dense policy, which is cheaper to run in each worker than a message is to send.
+    """The same for a dense policy, which costs less in each worker than a message would.
 
     The learner still draws the noise, so the actions do not depend on where they are chosen.
     """

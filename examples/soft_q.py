@@ -1,6 +1,8 @@
-"""An algorithm of your own: double DQN, with Kraal's actors, checkpoints, metrics and callbacks.
+"""An algorithm of your own: soft Q-learning, with Kraal's actors, checkpoints and callbacks.
 
-python examples/dqn.py
+It draws actions by their values, where DQN takes the best (Haarnoja et al. 2017).
+
+python examples/soft_q.py
 """
 
 import copy
@@ -28,7 +30,7 @@ class Settings(RunSettings):
     sample_batch_steps: int = Field(8, ge=1)
     updates_per_sample: int = Field(24, ge=1)
     target_update_interval: int = Field(50, ge=1)
-    exploration_steps: int = Field(4_000, ge=1)
+    temperature: float = Field(0.1, gt=0)
 
 
 def q_network(settings: Settings, spaces: Spaces, encoder: None = None) -> nn.Module:
@@ -50,13 +52,12 @@ class Actor:
         load_weights(self.network, weights)
 
     @torch.no_grad()
-    def sample(self, epsilon: float) -> dict[str, np.ndarray]:
+    def sample(self, temperature: float) -> dict[str, np.ndarray]:
         envs, transitions = self.envs, []
         for _ in range(self.steps):
             obs = envs.obs.copy()
-            greedy = self.network(torch.from_numpy(obs)).argmax(dim=1).numpy()
-            drawn = self.rng.integers(envs.spaces.act_dim, size=len(obs))
-            actions = np.where(self.rng.random(len(obs)) < epsilon, drawn, greedy)
+            q = self.network(torch.from_numpy(obs)).numpy()
+            actions = (q + temperature * self.rng.gumbel(size=q.shape)).argmax(axis=1)
             step = envs.step(actions)
             next_obs = envs.obs.copy()
             for index, last in step.final_obs.items():  # those rows have been reset
@@ -99,8 +100,8 @@ class Learner:
 
     def update(self, obs: Any, actions: Any, rewards: Any, next_obs: Any, ended: Any) -> None:
         with torch.no_grad():
-            best = self.network(next_obs).argmax(dim=1, keepdim=True)
-            future = self.target(next_obs).gather(1, best)[:, 0]
+            temperature = self.settings.temperature
+            future = temperature * (self.target(next_obs) / temperature).logsumexp(dim=1)
             targets = rewards + self.settings.gamma * ~ended * future
         q = self.network(obs).gather(1, actions[:, None])[:, 0]
         loss = nn.functional.mse_loss(q, targets)
@@ -115,9 +116,8 @@ class Learner:
 
     def publish(self) -> None:
         """Offer the actors the weights, and the argument of their next `sample`."""
-        epsilon = max(0.05, 1 - self.metrics.steps / self.settings.exploration_steps)
-        self.stream.publish(self.policy_weights(), self.updates, epsilon)
-        self.metrics.set(epsilon=epsilon, updates=self.updates)
+        self.stream.publish(self.policy_weights(), self.updates, self.settings.temperature)
+        self.metrics.set(updates=self.updates)
 
     def policy_weights(self) -> Mapping[str, np.ndarray]:
         return copy_weights(self.network)
@@ -135,8 +135,8 @@ class Learner:
         self.publish()
 
 
-DQN = Recipe(
-    name="dqn",
+SOFT_Q = Recipe(
+    name="soft-q",
     schema=Settings,
     make_learner=Learner,
     policy_network=q_network,
@@ -152,6 +152,8 @@ def stop_when_good(progress: kraal.Progress) -> None:
 
 
 if __name__ == "__main__":
-    result = kraal.train(DQN, "CartPole-v1", eval_interval_steps=1_000, callbacks=[stop_when_good])
-    best = kraal.load_policy(result.folder, best=True, recipe=DQN)
+    result = kraal.train(
+        SOFT_Q, "CartPole-v1", eval_interval_steps=1_000, callbacks=[stop_when_good]
+    )
+    best = kraal.load_policy(result.folder, best=True, recipe=SOFT_Q)
     print("Mean score:", kraal.evaluate(best).mean)
