@@ -14,6 +14,7 @@ TINY = {
     "impala": COMMON | {"env_name": "CartPole-v1", "train_batch_size": 8, "learning_starts": 0},
     "ppo": COMMON | {"env_name": "CartPole-v1", "epochs": 1},
     "sac": COMMON | {"learning_starts": 20, "train_batch_size": 4, "replay_size": 100},
+    "dqn": COMMON | {"learning_starts": 20, "train_batch_size": 4, "replay_size": 100},
     "apex": {key: value for key, value in COMMON.items() if key != "sample_batch_steps"}
     | {"sample_batch_actions": 10, "learning_starts": 5, "state_size": 4, "max_agents": 2}
     | {"train_batch_sequences": 4, "replay_mb": 1, "optimizer": "adam", "total_steps": 40},

@@ -146,8 +146,8 @@ def test_a_deterministic_run_repeats_whatever_the_clock_and_the_faults(recipe):
     with inline_engine():
         plain = weights(train(recipe, curriculum, deterministic=True))
         assert weights(train(recipe, (), deterministic=True)) != plain
-    work = {"ppo": "step", "impala": "sample", "sac": "rollout"}[recipe]
-    fault = at_call(63 if recipe == "ppo" else 13, work, lambda actor: actor.kill())
+    work = {"ppo": "play", "impala": "sample", "sac": "sample"}[recipe]
+    fault = at_call(13, work, lambda actor: actor.kill())
     with inline_engine(fault) as engine:
         callbacks = [copy_as_if_killed, kill_one, curriculum]
         shaken = train(recipe, callbacks, deterministic=True, log_metrics_interval_s=1e-6)
