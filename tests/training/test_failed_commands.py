@@ -43,7 +43,7 @@ def test_a_resume_names_the_space_that_changed(run, monkeypatch, capsys):
 def test_a_resume_that_takes_no_step_changes_nothing(run, monkeypatch, capsys):
     max(run.glob("checkpoints/step-*")).with_stem("step-000000000099").write_text("damaged")
     before = contents(run)
-    monkeypatch.setattr("kraal.collect.env_worker.EnvWorker.step", lambda *_: 1 / 0)
+    monkeypatch.setattr("kraal.collect.env_worker.EnvWorker.play", lambda *_: 1 / 0)
     assert inline.command("ppo", resume=run, total_steps=99, **ENV) == 1
     assert "ZeroDivisionError" in capsys.readouterr().err
     assert contents(run) == before

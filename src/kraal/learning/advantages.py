@@ -10,7 +10,7 @@ from kraal.learning.moments import Moments, add_batch
 from kraal.learning.vtrace import vtrace
 
 REWARD_CLIP = 10.0
-LARGEST_RETURN = 5.0  # once it is scaled for a replay
+LARGEST_RETURN = 5.0  # once it is scaled for a replay, in deviations
 
 
 def gae(
@@ -115,13 +115,15 @@ class RewardScaler(ReturnMoments):
 
 
 class ReturnScale(ReturnMoments):
-    """Divides replayed rewards by the deviation of the returns, and clips none.
+    """Divides replayed rewards so that the returns have this `deviation`, and clips none.
 
     Rare rewards have a small deviation, so the divisor also keeps every return so far within
     LARGEST_RETURN, as in SimbaV2 (Lee et al. 2025, arXiv:2502.15280).
     """
 
-    _largest = 0.0
+    def __init__(self, gamma: float, deviation: float) -> None:
+        super().__init__(gamma)
+        self._deviation, self._largest = deviation, 0.0
 
     def add_returns(self, returns: np.ndarray) -> None:
         super().add_returns(returns)
@@ -132,7 +134,8 @@ class ReturnScale(ReturnMoments):
 
     @property
     def divisor(self) -> float:
-        return max(self.variance**0.5, self._largest / LARGEST_RETURN) if self._largest else 1.0
+        spread = max(self.variance**0.5, self._largest / LARGEST_RETURN)
+        return spread / self._deviation if self._largest else 1.0
 
     def __call__(self, rewards: np.ndarray) -> np.ndarray:
         return (rewards / np.float64(self.divisor)).astype(rewards.dtype)

@@ -37,13 +37,13 @@ class Draw(NamedTuple):
 class Experience:
     """`priority_alpha` is how much priorities count. At 0, every step is as likely to be drawn."""
 
-    def __init__(self, run: Run, priority_alpha: float = 0.0) -> None:
+    def __init__(self, run: Run, return_deviation: float, priority_alpha: float) -> None:
         self._run, self._settings = run, run.settings
         settings: ReplaySettings = run.settings
         self._pages: dict[str, ReplayPages] = {}
         self.replay = StepReplay(settings.replay_size, run.spaces)
         self._keep("replay", self.replay.rows)
-        self.scale = ReturnScale(settings.gamma)
+        self.scale = ReturnScale(settings.gamma, return_deviation)
         self._hindsight = self._priorities = None
         self._demonstrated: StepReplay | None = None
         if settings.her:

@@ -33,10 +33,11 @@ class OffPolicyLearner(ABC):
         run: Run,
         pool: ActorPool,
         network: QNetwork | SquashedPolicy,
+        return_deviation: float,  # that rewards are scaled to
         priority_alpha: float = 0.0,
     ) -> None:
         self.settings, self.metrics, self.device = run.settings, run.metrics, run.device
-        self.network, self.experience = network, Experience(run, priority_alpha)
+        self.network, self.experience = network, Experience(run, return_deviation, priority_alpha)
         self._stream = SampleStream(run, pool)
         self._uncounted = 0  # steps of the last rollout
 

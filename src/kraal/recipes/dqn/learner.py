@@ -31,7 +31,7 @@ class DqnLearner(OffPolicyLearner):
     def __init__(self, run: Run) -> None:
         settings, pool = run.settings, run.start_actors(Actor)
         network = make_network(settings, run.spaces, run.encoder)
-        super().__init__(run, pool, network, settings.priority_alpha)
+        super().__init__(run, pool, network, 1.0, settings.priority_alpha)
         self.algorithm = build(Dqn, settings.algorithm, network, settings)
         self.algorithm.start(run.device, run.captures_graphs)
         self.rng, self._updates = np.random.default_rng(settings.seed), 0

@@ -14,6 +14,10 @@ from kraal.recipes.sac.actor import Actor
 from kraal.recipes.sac.settings import SacSettings
 from kraal.training import Run
 
+# Each update shakes the critics' outputs by an amount that does not grow with their targets. At a
+# deviation of 1, that drowns the differences between actions.
+RETURN_DEVIATION = 20.0
+
 
 def make_policy(settings: SacSettings, spaces: Spaces, encoder: Encoder | None) -> SquashedPolicy:
     sizes = settings.hidden_size, settings.hidden_layers
@@ -27,7 +31,7 @@ class SacLearner(OffPolicyLearner):
         settings: SacSettings = run.settings
         pool = run.start_actors(Actor, rollout_steps=settings.sample_batch_steps)
         policy = make_policy(settings, run.spaces, run.encoder)
-        super().__init__(run, pool, policy)
+        super().__init__(run, pool, policy, RETURN_DEVIATION)
         self._sac = build(Sac, settings.algorithm, policy, settings)
         self._sac.start(run.device, run.captures_graphs)
         self._policy_lr = Schedule(settings.curve("policy_lr"), settings.total_steps)

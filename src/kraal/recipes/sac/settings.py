@@ -13,8 +13,6 @@ from kraal.settings.groups import Scheduled
 from kraal.settings.replay import ReplaySettings, replay_defaults
 from kraal.settings.run import Problem
 
-UNSCALED_ALPHA = 0.2  # a first temperature for rewards as they come
-
 
 class SacSettings(ReplaySettings):
     ADJUSTABLE: ClassVar[frozenset[str]] = frozenset({"policy_lr", "critic_lr"})
@@ -45,7 +43,7 @@ class SacSettings(ReplaySettings):
     critic_lr: Annotated[Scheduled, schedule(positive=True)] = 1e-3
     """The learning rate for the critics and the temperature."""
 
-    alpha: float = Field(0.01, ge=0)
+    alpha: float = Field(0.2, ge=0)
     """The temperature, which weighs entropy against reward. If it is tuned, its first value."""
     tune_alpha: bool = True
     """Adjust the temperature until the policy has target_entropy."""
@@ -63,8 +61,6 @@ class SacSettings(ReplaySettings):
         """A temperature that the user fixes is meant in the units of the environment's rewards."""
         if chosen.get("tune_alpha") is False:
             defaults = defaults | {"scale_rewards": False}
-        if not chosen.get("scale_rewards", defaults["scale_rewards"]):
-            defaults = defaults | {"alpha": max(defaults["alpha"], UNSCALED_ALPHA)}
         return super().fit_defaults(defaults, chosen)
 
     def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
