@@ -202,9 +202,15 @@ def test_agents_with_differing_spaces_are_refused():
 
 def test_check_reports_the_reading_the_recipes_and_faults():
     report = succeed("check", "tests.api.tasks:MaskedRecall", "--env_kwargs", '{"where": "method"}')
-    for words in ("masked by action_masks()", "steps a second", "fit: ppo, impala.", "Not sac"):
+    for words in ("masked by action_masks()", "steps a second", "fit: ppo, impala, dqn.", "Not sac"):
         assert words in report.stdout
     assert "Warning" not in report.stdout and "kraal train ppo --env_name" in report.stdout
+    for env, advice in [
+        ("tests.few_steps.tasks:FlipBits", "kraal train dqn"),
+        ("tests.few_steps.tasks:Corridor", "kraal train ppo --exploration_bonus"),
+        ("tests.games.games:Nim", "The policy player plays player_0, player_1."),
+    ]:
+        assert advice in succeed("check", env).stdout
     assert "One seed gave two" in succeed("check", "tests.probes:Unseeded-v0").stdout
     for name, words in (("NanObs", "at its step 3"), ("Raises", "the simulator broke")):
         result = kraal("check", f"tests.probes:{name}-v0")

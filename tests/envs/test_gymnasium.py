@@ -41,7 +41,7 @@ def test_an_environment_that_ignores_its_seed_starts_afresh():
     envs = make_envs(EnvOptions("tests.probes:Unseeded"), 2, seed=0, restorable=True)
     envs.step(ZEROS)
     assert not envs.set_state(envs.get_state())
-    assert envs.scores.steps == [0, 0]
+    assert envs.scores.steps.tolist() == [0, 0]
 
 
 @pytest.mark.parametrize(

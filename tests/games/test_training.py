@@ -1,6 +1,8 @@
 """Self-play and several policies, from training to matches."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from kraal.cli import main
 from kraal.learning.ratings import elo_rating, wilson_interval
 from kraal.recipes.games import league
 from kraal.store.folder import read_policy
-from tests.cluster.support import loopback_cluster
+from tests.cluster.support import ROOT, loopback_cluster
 from tests.games import games
 from tests.games.games import Nim, Unlike, perfect_nim
 from tests.inline import inline_engine
@@ -158,6 +160,29 @@ def test_a_self_play_run_that_is_cut_off_ends_with_the_same_weights(
     np.testing.assert_equal(read_policy(broken), read_policy(whole.folder))
     assert resumed.metrics[-1]["rating"] == whole.metrics[-1]["rating"]
     assert whole.metrics[-1]["snapshots"] == 4
+
+
+KILLED = """
+import os, sys
+import kraal
+from tests.games.test_training import KILLED_RUN
+
+def kill(progress):
+    if progress.steps > 9_000:
+        os.kill(os.getpid(), 9)
+
+kraal.train("ppo", **KILLED_RUN, run_dir=sys.argv[1], callbacks=kill, checkpoint_interval_s=0.2)
+"""
+KILLED_RUN = EXACT | {"env": Nim, "total_steps": 11_000, "master_address": "local", "lr": 1e-3}
+
+
+@pytest.mark.slow
+def test_a_self_play_run_that_is_killed_ends_with_the_same_weights(train, tmp_path):
+    killed = subprocess.run([sys.executable, "-c", KILLED, tmp_path / "killed"], cwd=ROOT)
+    assert killed.returncode == -9
+    resumed, whole = train(resume=tmp_path / "killed", env=Nim), train("ppo", **KILLED_RUN)
+    np.testing.assert_equal(read_policy(resumed.folder), read_policy(whole.folder))
+    assert whole.metrics[-1]["snapshots"]
 
 
 @pytest.mark.slow

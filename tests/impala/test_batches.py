@@ -43,6 +43,8 @@ def test_the_applications_actor_returns_the_librarys_unrolls(core):
     actor.set_weights(learner.policy_weights())
     for _ in range(3):
         sample, expected = actor.sample(), to_rows(learner.actor.sample())
+        logits = sample.pop("behaviour_logits"), expected.pop("behaviour_logits")
+        np.testing.assert_allclose(*logits, atol=1e-6)  # the library's actor may act in NumPy
         np.testing.assert_equal({key: each for key, each in sample.items() if each.size}, expected)
 
 

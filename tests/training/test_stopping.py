@@ -89,7 +89,7 @@ def test_an_import_is_never_cut_short(engine, monkeypatch, tmp_path):
 
 
 def test_a_deterministic_run_finishes_its_update(engine, monkeypatch, tmp_path, capsys):
-    monkeypatch.setattr("kraal.recipes.ppo.learner.PpoLearner.learn", slow_update)
+    monkeypatch.setattr("kraal.recipes.ppo.learner.PpoLearner.train_on", slow_update)
     assert inline.command("ppo", run_dir=tmp_path, deterministic=True, **ENDLESS) == 143
     assert saved_steps(tmp_path) == 8
     assert "Still stopping" in "".join(capsys.readouterr())
