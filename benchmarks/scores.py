@@ -115,6 +115,7 @@ class Task(NamedTuple):
     settings: dict[str, Any] | None = None
 
 
+SUCCESS = {"info_metrics": ["is_success"]}  # its steps are too dear for evaluations
 BONUS = {"exploration_bonus": True}
 OFTEN, SELDOM = {"eval_interval_steps": 2_500}, {"eval_interval_steps": 5_000, "eval_episodes": 50}
 
@@ -137,7 +138,7 @@ TASKS = {
     "hopper-sac": Task("sac", "Hopper-v5", 100_000, 2000),
     "pendulum-sac": Task("sac", "Pendulum-v1", 15_000, -200, {"eval_interval_steps": 1_000}),
     "huge-sac": Task("sac", huge_pendulum, 15_000, -2e6, {"eval_interval_steps": 1_000}),
-    "parking-sac": Task("sac", "highway_env:parking-v0", 100_000, 0.9, SELDOM),
+    "parking-sac": Task("sac", "highway_env:parking-v0", 100_000, 0.9, SUCCESS),
     "bits-dqn": Task("dqn", FlipBits, 100_000, 0.9, SELDOM),
     "lander-dqn": Task("dqn", "LunarLander-v3", 50_000, 200, OFTEN),
     "acrobot-dqn": Task("dqn", "Acrobot-v1", 15_000, -110, OFTEN),
@@ -167,7 +168,7 @@ def measure(task: Task, seed: int, folder: Path) -> list[str]:
     settings = {"total_steps": task.steps, "seed": seed, "run_dir": folder, **(task.settings or {})}
     if "demonstrations" in settings:
         settings["demonstrations"] = settings["demonstrations"]()
-    keys = ["mean_episode_rewards"]
+    keys = ["mean_info_is_success" if "info_metrics" in settings else "mean_episode_rewards"]
     if "eval_interval_steps" in settings:
         keys = ["eval_mean_info_is_success", "eval_mean_reward"]
 
@@ -175,7 +176,9 @@ def measure(task: Task, seed: int, folder: Path) -> list[str]:
         return next((row[key] for key in keys if key in row), None)
 
     def stop_at_target(progress):
-        if "eval_mean_reward" in progress.metrics and score_of(progress.metrics) >= task.target:
+        counts = progress.metrics["episodes"] >= 20 or "eval_mean_reward" in progress.metrics
+        score = score_of(progress.metrics) if keys != ["mean_episode_rewards"] else None
+        if counts and score is not None and score >= task.target:
             progress.stop()
 
     with contextlib.redirect_stdout(io.StringIO()):
@@ -194,7 +197,8 @@ def measure(task: Task, seed: int, folder: Path) -> list[str]:
         random = kraal.evaluate(result, episodes=300, epsilon=1).mean
         last += f"; greedy {mean:.4g}, random {random:.4g}"
     elif task.recipe in ("sac", "dqn"):
-        last += f"; greedy {kraal.evaluate(result).mean:.4g}"
+        games = kraal.evaluate(result, episodes=30 if task.settings is SUCCESS else 10)
+        last += f"; greedy {games.mean:.4g} {games.info or ''}"
     return [*reached, last, f"{seconds:.0f} s"]
 
 

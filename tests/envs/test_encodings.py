@@ -202,7 +202,12 @@ def test_agents_with_differing_spaces_are_refused():
 
 def test_check_reports_the_reading_the_recipes_and_faults():
     report = succeed("check", "tests.api.tasks:MaskedRecall", "--env_kwargs", '{"where": "method"}')
-    for words in ("masked by action_masks()", "steps a second", "fit: ppo, impala, dqn.", "Not sac"):
+    for words in (
+        "masked by action_masks()",
+        "steps a second",
+        "fit: ppo, impala, dqn.",
+        "Not sac",
+    ):
         assert words in report.stdout
     assert "Warning" not in report.stdout and "kraal train ppo --env_name" in report.stdout
     for env, advice in [

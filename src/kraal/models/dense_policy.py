@@ -13,7 +13,7 @@ from kraal._types import Weights
 from kraal.envs import Spaces
 from kraal.envs._places import places
 from kraal.models.distributions import FORBIDDEN, LOG_STD_RANGE
-from kraal.models.normalisers import limits
+from kraal.models.normalisers import GENTLE_GAIN, limits
 
 LAYER_NORM_EPSILON = 1e-5  # PyTorch's
 
@@ -85,6 +85,8 @@ class DensePolicy:
         self._mean = weights.get(f"{name}.mean")
         if self._mean is not None:
             self._scale = (weights[f"{name}.variance"] + self._limits.floor) ** -0.5
+        if (flags := weights.get(f"{name}.flags")) is not None:
+            self._scale = GENTLE_GAIN * np.where(flags, 1, self._scale)
 
     def __call__(self, obs: np.ndarray) -> np.ndarray:  # [N, ...] -> [N, P]
         """Return what the network's `policy` would. For a `QNetwork` these are the advantages."""

@@ -15,7 +15,6 @@ from kraal.models.own_encoder import OwnEncoder, own_space, own_trunk
 
 Encoder = OwnEncoder | str  # the user's, or the name of one of Kraal's
 
-OFFSET_SIZE = 4.0  # in deviations of what standardised inputs add to it
 RESIDUAL_CHANNELS = (16, 32, 32)
 
 
@@ -77,13 +76,10 @@ def dense(features: int, width: int, layer_norm: bool = False) -> nn.Sequential:
 
 
 def with_offsets(layers: nn.Sequential) -> nn.Sequential:
-    """Give the first layer large biases, so that the features start as a smooth function.
-
-    Without any, LayerNorm sees only an input's direction, and values overfit their few steps.
-    """
+    """Give the first layer biases. Without any, LayerNorm sees only an input's direction."""
     first = layers[0]
     assert isinstance(first, Dense)
-    nn.init.normal_(first.bias, std=OFFSET_SIZE * float(first.weight.detach().norm(dim=1).mean()))
+    nn.init.normal_(first.bias, std=float(first.weight.detach().norm(dim=1).mean()))
     return layers
 
 
@@ -129,14 +125,16 @@ class Merge(nn.Module):
         return self.join(torch.cat(features, 1))
 
 
-def make_normaliser(spaces: Spaces, standardise: bool) -> Scale | Standardise | EachPart:
+def make_normaliser(
+    spaces: Spaces, standardise: bool, gently: bool = False
+) -> Scale | Standardise | EachPart:
     """Return a module from observations to a trunk's inputs."""
 
     def of(part: Part) -> Scale | Standardise:
         float_vector = part.kind == "vector" and part.dtype == "float32"
         if spaces.raw and not (standardise and float_vector):
             return Scale(1)
-        return normaliser(part, standardise)
+        return normaliser(part, standardise, gently)
 
     if not spaces.parts:
         return of(spaces.layout[0])

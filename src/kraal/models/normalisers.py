@@ -9,6 +9,7 @@ NOISE_LEVELS = 51  # a picture's variance has a floor of one such level, squared
 # What stands for the variance of a value that has never changed, so that a rounding error in it
 # counts for little. It is about 1e-8, and exact in float32.
 UNCHANGED = 3 * 2.0**-28
+GENTLE_GAIN = 0.5
 LEAST_VARIANCE = {"float32": 1e-36, "float64": 1e-300}  # any less counts as none
 
 

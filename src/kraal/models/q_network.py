@@ -37,7 +37,7 @@ class QNetwork(nn.Module):
             return encoders.convolutional(part.shape, width, "small", layer_norm=True)
 
         self.spaces, self.quantiles = spaces, quantiles
-        self.standardise = encoders.make_normaliser(spaces, normalise)
+        self.standardise = encoders.make_normaliser(spaces, normalise, gently=True)
         self.trunk, self.width = encoders.make_trunk(spaces, width, trunk_for, encoder)
         self.policy_head = Dense(self.width, spaces.act_dim, gain=0.01)  # the advantages
         self.value_head = Dense(self.width, 1, gain=0.01)
