@@ -18,6 +18,7 @@ from kraal._turns import turn
 from kraal._types import Config, Row
 from kraal.envs import EnvOptions
 from kraal.envs._sides import Rules, describe_game
+from kraal.envs._spaces import Game
 from kraal.errors import RunError, SettingsError, StoppedError
 from kraal.policies.evaluation import Games, Recording, Scores, play, usual_epsilon
 from kraal.policies.game_policy import GamePolicy
@@ -246,24 +247,27 @@ def play_any(
         return play(policy, options, games, video, dataset_id)
     if dataset_id is not None or games.epsilon:
         raise RunError("save_episodes and epsilon are not for a game's matches. Leave them out.")
-    stored = getattr(policy, "config", {}).get("frozen", {})
-    if opponent is None and game.opposed and not stored:
-        opponent = RANDOM  # against itself, it would score nothing
-    try:
-        if isinstance(opponent, Result):
-            opponent = opponent.policy
-        opponent = None if opponent is None else find_player(opponent, load_policy)
-        # A folder may name code, and that is not run.
-        named = {k: v for k, v in stored.items() if not names_code(v) and not v.startswith("own ")}
-        frozen = getattr(policy, "_frozen", None) or find_frozen(
-            {} if opponent else named, load_policy
-        )
-    except ValueError as error:
-        raise RunError(f"opponent: {error}.") from error
+    opponent, frozen = _others(policy, game, opponent)
     match = match_of(
         policy, options, games.seed, opponent, frozen, games.sample, games.max_steps, game
     )
     return match.play(games.episodes, video)
+
+
+def _others(policy: Any, game: Game, opponent: object) -> tuple[object, Mapping[str, object]]:
+    """Return a match's opponent or, if it has none, the players of the run's frozen sides."""
+    stored = policy.config.get("frozen", {}) if isinstance(policy, Policy) else {}
+    if opponent is None and game.opposed and not stored:
+        opponent = RANDOM  # against itself, it would score nothing
+    try:
+        if opponent is not None:
+            given = opponent.policy if isinstance(opponent, Result) else opponent
+            return find_player(given, load_policy), {}
+        # A folder may name code, and that is not run.
+        named = {k: v for k, v in stored.items() if not names_code(v) and not v.startswith("own ")}
+        return None, getattr(policy, "_frozen", None) or find_frozen(named, load_policy)
+    except ValueError as error:
+        raise RunError(f"opponent: {error}.") from error
 
 
 def _env_options(policy: object, given: dict[str, object]) -> EnvOptions:

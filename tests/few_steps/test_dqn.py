@@ -85,7 +85,7 @@ def test_a_killed_run_ends_with_the_same_weights(train):
     np.testing.assert_equal(read_policy(resumed.folder), read_policy(whole.folder))
 
 
-def test_a_subclass_trains_a_head_of_its_own_and_the_policy_exports(train, tmp_path):
+def test_a_subclass_trains_a_head_of_its_own(train):
     class Predicts(Dqn):
         def __init__(self, network, settings):
             super().__init__(network, settings)
@@ -101,6 +101,14 @@ def test_a_subclass_trains_a_head_of_its_own_and_the_policy_exports(train, tmp_p
     assert errors[-1] < errors[0] / 10
     with pytest.raises(kraal.RunError, match="no distribution"):
         kraal.evaluate(result, sample=True)
+
+
+@pytest.mark.slow
+def test_it_trains_in_real_actors_on_several_choices_and_exports(train, tmp_path):
+    settings = {"actor_num": 2, "env_num": 4, "updates_per_step": 0.2, "eval_interval_steps": 1500}
+    result = train("dqn", tasks.ManyChoices, real=True, total_steps=1500, **settings)
+    assert result.metrics[-1]["eval_mean_reward"] > 0.9  # chance gives 0.2
+    assert result.policy.export(tmp_path / "policy.onnx") < 1e-4
 
 
 def test_each_actor_explores_at_its_own_rate():

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -15,6 +16,27 @@ from kraal.store.replay_files import ReplayFiles
 from kraal.store.replay_pages import ReplayPages
 from tests.api import tasks
 from tests.probes import Counter, Lives
+
+
+def own_stack():
+    return gymnasium.wrappers.FrameStackObservation(Fading(), 3, padding_type="zero")
+
+
+class Fading(Counter):
+    def __init__(self):
+        super().__init__()
+        self.observation_space = gymnasium.spaces.Box(0, 255, (16, 16), np.uint8)
+
+    def observe(self):
+        return np.full((16, 16), 200 - self.t)
+
+    def reset(self, *, seed=None, options=None):
+        obs, info = super().reset(seed=seed)
+        return np.uint8(obs), info
+
+    def step(self, action):
+        obs, *rest = super().step(action)
+        return np.uint8(obs), *rest
 
 
 def player(name, seed, **options):
@@ -48,6 +70,7 @@ def literal(unrolls, row, t, gamma, n_step):
         (Counter, {}),
         (Lives, {"life_loss_ends": True}),
         (tasks.PictureAndVector, {}),
+        (own_stack, {}),
         ("BreakoutNoFrameskip-v4", {"max_episode_steps": 11}),
     ],
 )
@@ -69,6 +92,7 @@ def test_transitions_are_those_that_each_actor_played(env, options, capacity):
                 ours = found.obs[0], found.rewards[0], found.next_obs[0], found.discounts[0]
                 np.testing.assert_equal(ours, literal(played[actor], row, t, 0.5, 4))
                 checked += 1
+    assert replay._depth == {own_stack: 3, Counter: 1, Lives: 1}.get(env, 4)
     assert checked == 58 if capacity == 1000 else 5 < checked < 45
 
 

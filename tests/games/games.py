@@ -89,6 +89,14 @@ class Nim(Turns):
         self.agent_selection = other
 
 
+class UnsignedNim(Nim):
+    """A loss pays 0."""
+
+    def move(self, action):
+        super().move(action)
+        self.rewards = {agent: max(0, each) for agent, each in self.rewards.items()}
+
+
 def perfect_nim(obs):
     return obs["observation"] % 3 or 1
 
@@ -113,6 +121,12 @@ class RecallInTurns(Turns):
             self.rewards = dict.fromkeys(self.agents, float(action == self.bits[self.t - 3]))
         self.terminations = dict.fromkeys(self.agents, self.t == 4)
         self.agent_selection = self.agents[self.t % 2]
+
+
+class EachForItself(RecallInTurns):
+    def move(self, action):
+        super().move(action)
+        self.rewards[self.agent_selection] = 0
 
 
 class OneRound(ParallelEnv):

@@ -4,6 +4,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import pytest
+from mpe2 import simple_speaker_listener_v4, simple_spread_v4, simple_tag_v3
 
 import kraal
 from kraal.collect.setup import ActorSetup
@@ -114,6 +115,10 @@ def test_shimmys_poker_is_played_to_its_end_and_pays_each_once():
     ("env", "sides", "opposed"),
     [
         (games.Nim, ["player"], True),
+        (games.UnsignedNim, ["player"], True),
+        (games.EachForItself, ["player"], False),
+        (simple_tag_v3.parallel_env, ["adversary", "agent"], True),
+        (simple_speaker_listener_v4.env, ["speaker", "listener"], False),
         (games.Lopsided, ["player"], True),
         (games.RecallInTurns, ["player"], False),
         (games.Unlike, ["pointer", "steerer"], False),
@@ -126,8 +131,6 @@ def test_sides_and_whether_they_are_opposed_are_found(env, sides, opposed):
 
 
 def test_one_agent_and_a_team_of_like_ones_are_no_game():
-    from mpe2 import simple_spread_v4
-
     assert described(Copy)[1].game is None
     assert described(simple_spread_v4.parallel_env)[1].game is None
 

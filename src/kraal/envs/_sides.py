@@ -24,6 +24,7 @@ from kraal.envs._tables import OWN, STATE, Table, Turn, mask_of, state_space
 
 MOST_STEPS, MOST_GAMES = 1_000, 40  # of random play, which finds out what kind of game it is
 LONGEST_S = 5.0
+LEAST_GAINS, LEAST_GAMES = 3, 10  # to judge by
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")  # of a policy; it is part of files' and metrics'
 
 
@@ -80,54 +81,55 @@ class _Play(NamedTuple):
     """What random play has shown."""
 
     first_turns: dict[int, Turn]  # by seat
-    returns: np.ndarray  # [games, seats], the last of which may not have ended
+    rewards: np.ndarray  # [steps, seats]
+    returns: np.ndarray  # [games, seats] of those that ended
 
 
 def _play_at_random(
-    table: Table, watch: Callable[[Turn], None], enough: Callable[[np.ndarray], bool]
+    table: Table, watch: Callable[[Turn], None], only_while_zero_sum: bool
 ) -> _Play:
     rng, deadline = np.random.default_rng(0), time.monotonic() + LONGEST_S
     actions = [Actions(table.env.action_space(agent)) for agent in table.agents]
     first_turns: dict[int, Turn] = {}
-    returns: list[list[float]] = []
-    turns: list[Turn] = []
-    for _ in range(MOST_STEPS):
-        if table.ended:
-            if len(returns) == MOST_GAMES:
-                break
-            turns = table.reset(len(returns))
-            returns.append([])
-        moving = [turn for turn in turns if not turn.over]
+    rewards, returns, turns = [], list[list[float]](), table.reset(0)
+    while len(rewards) < MOST_STEPS and len(returns) < MOST_GAMES:
+        moving, before = [turn for turn in turns if not turn.over], np.array(table.returns)
         for turn in moving:
             first_turns.setdefault(turn.seat, turn)
             watch(turn)
         turns = table.step({t.seat: actions[t.seat].random(mask_of(t), rng) for t in moving})
-        returns[-1] = list(table.returns)
-        if time.monotonic() > deadline or enough(np.array(returns)):
+        rewards.append(table.returns - before)
+        if table.ended:
+            returns.append(table.returns)
+            turns = table.reset(len(returns))
+        if time.monotonic() > deadline or (only_while_zero_sum and not _sum_to_zero(rewards[-1])):
             break
-    return _Play(first_turns, np.array(returns))
+    return _Play(first_turns, np.array(rewards), np.reshape(returns, (-1, len(actions))))
 
 
-def _sums_to_zero(returns: np.ndarray) -> bool:
-    return bool(np.allclose(returns.sum(1), 0, atol=1e-6 * abs(returns).max()))
+def _sum_to_zero(rewards: np.ndarray) -> bool:  # [..., seats]
+    return bool(np.allclose(rewards.sum(-1), 0, atol=1e-6 * abs(rewards).max()))
 
 
-def are_opposed(returns: np.ndarray, groups: Sequence[Sequence[int]], by_turns: bool) -> bool:
-    """Judge by games' returns [games, seats] whether what one side gains, another loses."""
-    if returns.shape[1] < 2:
+def _are_opposed(play: _Play, groups: Sequence[Sequence[int]], by_turns: bool) -> bool:
+    """Judge whether what one side gains, another loses."""
+    if play.rewards.shape[1] < 2:
         return False
-    if not returns.any():  # a game of turns that random play seldom decides, such as chess
+    if not play.rewards.any():  # a game of turns that random play seldom decides, such as chess
         return by_turns
-    if _sums_to_zero(returns):
+    if _sum_to_zero(play.rewards) or (play.returns.any() and _sum_to_zero(play.returns)):
         return True
-    if len(groups) == 1:
-        # Players may win 1 and lose 0. Agents that are all paid alike are a team.
-        return by_turns and not np.allclose(returns, returns[:, :1])
-    sides = np.stack([returns[:, seats].mean(1) for seats in groups], 1)
-    standard = (sides - sides.mean(0)) / (sides.std(0) + 1e-12)
-    if by_turns and not np.allclose(returns, returns[:, :1]):
-        return bool(standard.sum(1).var() <= standard.var(0).sum())
-    return len(sides) >= 10 and bool(standard.sum(1).var() < 0.7 * standard.var(0).sum())
+    if len(groups) == 1 and not by_turns:
+        return False
+    camps = groups if len(groups) > 1 else [[seat] for seat in groups[0]]
+    rewards, returns = (np.stack([x[:, seats].mean(1) for seats in camps], 1) for x in play[1:])
+    gains = rewards[rewards.max(1) > 0]
+    if len(gains) >= LEAST_GAINS and (gains.min(1) < 0).all():
+        return True
+    if len(returns) < LEAST_GAMES:
+        return False
+    # A win may pay 1 and a loss 0. Then the total varies far less than the camps' returns do.
+    return bool(returns.sum(1).var() < 0.5 * returns.var(0).sum())
 
 
 def _side_spaces(
@@ -135,10 +137,11 @@ def _side_spaces(
 ) -> Spaces:
     agent, encoding = table.agents[turn.seat], Encoding()
     space, example = table.env.observation_space(agent), turn.obs
-    actions, source = table.env.action_space(agent), None
+    actions = table.env.action_space(agent)
+    mask_source: MaskSource | None = None
     if options.action_masks and Actions(actions).factors and mask_of(turn) is not None:
         in_obs = isinstance(example, Mapping) and MASK in example
-        source = "observation" if in_obs else "info"
+        mask_source = "observation" if in_obs else "info"
     if state is not None:
         wraps = not isinstance(space, gymnasium.spaces.Dict)
         parts = [(OWN, space)] if wraps else [*space.spaces.items()]
@@ -153,7 +156,6 @@ def _side_spaces(
     kinds = encoding.kinds(space, example, wanted)
     precision = seen.precision(dict.fromkeys(seen.names, "vector") | kinds, options.raw_obs)
     precision = "usual" if options.normalise_obs is False else precision
-    mask_source: MaskSource | None = source  # type: ignore[assignment]
     _, spaces = lay_out(options, space, actions, Actions(actions), kinds, mask_source, precision, 1)
     return replace(spaces, wraps_obs=state is not None and wraps)
 
@@ -191,18 +193,19 @@ def _explore(table: Table, options: EnvOptions, rules: Rules, team: Spaces | Non
     like_agents = team is not None and len(groups) == 1 and not rules.critic_state and not known
     if team is not None and like_agents and rules.self_play is False:
         return team
-    ranges = {seat: each for seats in groups.values() for each in [Ranges()] for seat in seats}
+    ranges: dict[int, Ranges] = {}
+    for seats in groups.values():
+        ranges |= dict.fromkeys(seats, Ranges())
 
     def watch(turn: Turn) -> None:
         ranges[turn.seat].add_observation(spaces[turn.seat][0], turn.obs)
 
-    play = _play_at_random(table, watch, lambda returns: like_agents and not _sums_to_zero(returns))
+    play = _play_at_random(table, watch, only_while_zero_sum=like_agents)
     opposed = rules.self_play
     if opposed is None:
-        opposed = are_opposed(play.returns, [*groups.values()], by_turns)
+        opposed = _are_opposed(play, [*groups.values()], by_turns)
     if team is not None and like_agents and not opposed:
         return team
-    table.reset(0)
     state, sides = state_space(table) if rules.critic_state else None, []
     for name, seats in groups.items():
         seen = [play.first_turns[seat] for seat in seats if seat in play.first_turns]

@@ -12,6 +12,7 @@ import torch
 from kraal.algorithms.descent import Optimiser
 from kraal.algorithms.optimisers import make_rule
 from kraal.collect.record import Unroll
+from kraal.collect.stop import StopOverdue
 from kraal.learning.advantages import gae, scale_rewards
 from kraal.learning.losses import value_loss
 from kraal.models.actor_critic import ActorCritic
@@ -74,7 +75,8 @@ def clone(network: ActorCritic, rewards: Rewards, run: Run) -> None:
     state = torch.zeros(len(starts), memory.size if memory else 0, device=run.device)
     notice_at = time.monotonic() + NOTICE_S
     for update in range(updates):
-        run.stop.check()
+        if run.stop.signal:  # the run has not begun, so there is nothing to save
+            raise StopOverdue
         places = rng.integers(count, size=(1, BATCH_STEPS))
         if memory is not None:
             places = (starts + update * UNROLL_STEPS + np.arange(UNROLL_STEPS)[:, None]) % count

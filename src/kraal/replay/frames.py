@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kraal.envs import Spaces
+from kraal.envs import STACKED_FRAMES, Part, Spaces
 
 STACKED = ("picture", "frames")  # the kinds of part that may be stacks
 CHANNELS = (1, 3, 4)  # that one frame may have
+MOST_FRAMES = 16
 
 
 class Segment(NamedTuple):
@@ -30,12 +31,23 @@ def as_bytes(obs: np.ndarray) -> np.ndarray:  # [N, ...] -> [N, bytes]
     return np.ascontiguousarray(obs).reshape(len(obs), np.prod(obs.shape[1:])).view(np.uint8)
 
 
+def _depths(spaces: Spaces, part: Part, changed: bool) -> list[int]:
+    """Return the numbers of frames that a part may have. A still scene would fit any of them."""
+    if spaces.atari or (part.kind == "picture" and not spaces.raw):
+        return [STACKED_FRAMES]
+    if part.kind != "frames" or not changed:
+        return []
+    depths = [part.shape[0] // each for each in CHANNELS if part.shape[0] % each == 0]
+    return [depth for depth in depths if 1 < depth <= MOST_FRAMES]
+
+
 def find_segments(spaces: Spaces, obs: np.ndarray, next_obs: np.ndarray) -> list[Segment]:
     """Divide an observation's bytes. These pairs, each [N, bytes], show which parts are stacks."""
     segments, start, covered = [], 0, 0
     for part in spaces.layout:
-        channels = part.shape[0] if part.kind in STACKED else 1
-        depths = [channels // each for each in CHANNELS if channels % each == 0 and channels > each]
+        depths = _depths(
+            spaces, part, changed=bool((obs != next_obs)[:, start:][:, : part.nbytes].any())
+        )
         stacks = (Segment(start, part.nbytes // depth, depth) for depth in depths)
         if stack := next((each for each in stacks if each.moves_on(obs, next_obs).all()), None):
             segments += [Segment(covered, start - covered, 1), stack]
