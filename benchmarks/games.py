@@ -147,7 +147,7 @@ TASKS = {
     "kuhn": (partial(open_spiel, "kuhn_poker"), 500_000, partial(judge_poker, "kuhn_poker")),
     "leduc": (partial(open_spiel, "leduc_poker"), 1_000_000, partial(judge_poker, "leduc_poker")),
     "speaker": (partial(particles, "simple_speaker_listener_v4"), 300_000, judge_against_chance),
-    "tag": (partial(particles, "simple_tag_v3"), 400_000, judge_against_chance),
+    "tag": (partial(particles, "simple_tag_v4"), 400_000, judge_against_chance),
 }
 
 

@@ -4,7 +4,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import pytest
-from mpe2 import simple_speaker_listener_v4, simple_spread_v4, simple_tag_v3
+from mpe2 import simple_speaker_listener_v4, simple_spread_v4, simple_tag_v4
 
 import kraal
 from kraal.collect.setup import ActorSetup
@@ -117,7 +117,7 @@ def test_shimmys_poker_is_played_to_its_end_and_pays_each_once():
         (games.Nim, ["player"], True),
         (games.UnsignedNim, ["player"], True),
         (games.EachForItself, ["player"], False),
-        (simple_tag_v3.parallel_env, ["adversary", "agent"], True),
+        (simple_tag_v4.parallel_env, ["adversary", "agent"], True),
         (simple_speaker_listener_v4.env, ["speaker", "listener"], False),
         (games.Lopsided, ["player"], True),
         (games.RecallInTurns, ["player"], False),

@@ -123,9 +123,11 @@ def _are_opposed(play: _Play, groups: Sequence[Sequence[int]], by_turns: bool) -
         return False
     camps = groups if len(groups) > 1 else [[seat] for seat in groups[0]]
     rewards, returns = (np.stack([x[:, seats].mean(1) for seats in camps], 1) for x in play[1:])
-    gains = rewards[rewards.max(1) > 0]
-    if len(gains) >= LEAST_GAINS and (gains.min(1) < 0).all():
-        return True
+    gained = rewards.max(1) > 0
+    if gained.sum() >= LEAST_GAINS and not gained.all():
+        losses = rewards[~gained].min(1).mean() - rewards[gained].min(1)  # beyond the usual costs
+        if (losses > 0.5 * rewards[gained].max(1)).all():
+            return True
     if len(returns) < LEAST_GAMES:
         return False
     # A win may pay 1 and a loss 0. Then the total varies far less than the camps' returns do.
