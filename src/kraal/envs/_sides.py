@@ -91,7 +91,9 @@ def _play_at_random(
     rng, deadline = np.random.default_rng(0), time.monotonic() + LONGEST_S
     actions = [Actions(table.env.action_space(agent)) for agent in table.agents]
     first_turns: dict[int, Turn] = {}
-    rewards, returns, turns = [], list[list[float]](), table.reset(0)
+    rewards: list[np.ndarray] = []
+    returns: list[list[float]] = []
+    turns = table.reset(0)
     while len(rewards) < MOST_STEPS and len(returns) < MOST_GAMES:
         moving, before = [turn for turn in turns if not turn.over], np.array(table.returns)
         for turn in moving:

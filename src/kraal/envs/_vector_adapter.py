@@ -64,7 +64,7 @@ class VectorAdapter:
 
     def step(self, actions: Sequence[object]) -> Sequence[Outcome]:
         if isinstance(self.action_space, Box | Discrete):
-            batch = np.array(actions, self.action_space.dtype)
+            batch: Any = np.array(actions, self.action_space.dtype)
         else:
             empty: Any = create_empty_array(self.action_space, self.rows)
             batch = concatenate(self.action_space, actions, empty)

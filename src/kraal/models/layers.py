@@ -121,7 +121,7 @@ class GentlyStandardise(Standardise):
     def observe(self, obs: np.ndarray | Tensor) -> None:
         super().observe(obs)
         values = to_tensor(obs, self.mean)
-        self.flags &= ((values == 0) | (values == 1)).all(0)
+        self.flags.logical_and_(((values == 0) | (values == 1)).all(0))
 
     def scale(self) -> Tensor:
         return GENTLE_GAIN * super().scale().masked_fill(self.flags, 1)

@@ -73,7 +73,7 @@ _PICTURES = {
 def defaults(spaces: Spaces | None) -> Config:
     if spaces is None:
         return _EVERY_KIND
-    values = (
+    values: dict[str, Any] = (
         _EVERY_KIND | replay_defaults(spaces) | (_PICTURES if spaces.pixels else {"device": "cpu"})
     )
     values["env_num"] = max(1, values["env_num"] // spaces.rows)
