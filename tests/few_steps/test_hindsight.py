@@ -89,6 +89,20 @@ def test_sac_reaches_goals_only_with_hindsight(train, her, least, most):
     )
 
 
+class OneGoal(Reach):
+    def reset(self, *, seed=None, options=None):
+        obs, info = super().reset(seed=seed)
+        self.goal = np.full(4, 0.5, np.float32)
+        return obs | {"desired_goal": self.goal}, info
+
+
+def test_other_goals_are_told_apart_though_the_real_one_never_varies(train):
+    policy = train("sac", OneGoal, total_steps=200, learning_starts=199).policy
+    place = np.zeros(4, np.float32)
+    near, far = ({"achieved_goal": place, "desired_goal": place - gap} for gap in (0.2, 0.9))
+    assert not np.allclose(policy.act(near), policy.act(far))
+
+
 def test_it_is_refused_where_there_are_no_goals(train):
     with pytest.raises(kraal.SettingsError, match=r"her = True: .*compute_reward"):
         train("dqn", Lock, her=True)

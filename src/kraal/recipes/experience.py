@@ -8,7 +8,7 @@ import numpy as np
 
 from kraal._types import StateDict
 from kraal.collect.record import Unroll
-from kraal.envs._goals import Relabelled
+from kraal.envs._goals import GOALS_PER_STEP, Relabelled
 from kraal.errors import RunError
 from kraal.learning.advantages import ReturnScale
 from kraal.replay import PrioritisedSampler, RowStorage
@@ -74,19 +74,26 @@ class Experience:
         self._keep("demonstrations", self._demonstrated.rows)
         return self._demonstrated
 
-    def add(self, unroll: Unroll, relabelled: Relabelled | None, actor: int) -> None:
-        first_id = self.replay.rows.next_id
+    def add(self, unroll: Unroll, relabelled: Relabelled | None, actor: int) -> np.ndarray:
+        """Store an unroll, and return the observations to standardise by, [N, ...].
+
+        They include some with other goals, since the real goal may never vary where those do.
+        """
+        first_id, seen = self.replay.rows.next_id, unroll.obs[unroll.active]
         ids = self.replay.add(unroll, actor)
         self.scale.observe(unroll.rewards, unroll.dones, unroll.active, actor)
         if self._hindsight is not None and relabelled is not None:
             self._hindsight.add(ids, relabelled, actor)
             self.scale.cover(relabelled.rewards)
+            if len(others := self._hindsight.newest(len(relabelled.rows))[::GOALS_PER_STEP]):
+                seen = np.concatenate([seen, self._hindsight.transitions(others, 1.0).obs])
         if self._priorities is not None:
             priorities = np.zeros(self.replay.rows.next_id - first_id)
             priorities[ids[unroll.active] - first_id] = self._new_priority
             self._priorities.add(priorities)
         for pages in self._pages.values():
             pages.keep_up()
+        return seen
 
     def draw(self, rng: np.random.Generator, n_step: int, priority_beta: float = 1.0) -> Draw:
         count, gamma = self._settings.train_batch_size, self._settings.gamma
@@ -95,7 +102,8 @@ class Experience:
             ids = _usable(shown.rows, shown.are_steps, int(DEMONSTRATED_SHARE * count), rng)
             others.append(shown.transitions(ids, gamma, n_step))
             count -= len(ids)
-        if (hindsight := self._hindsight) is not None and self._has_hindsight(hindsight):
+        # Other goals come as episodes end, and a small replay may have dropped their steps.
+        if (hindsight := self._hindsight) is not None and len(hindsight.newest(1)):
             ids = _usable(hindsight.rows, hindsight.are_steps, int(HINDSIGHT_SHARE * count), rng)
             others.append(hindsight.transitions(ids, gamma))
             count -= len(ids)
@@ -110,12 +118,6 @@ class Experience:
         if self._settings.scale_rewards:
             drawn = drawn._replace(rewards=self.scale(drawn.rewards))
         return Draw(drawn, weights, ids)
-
-    def _has_hindsight(self, hindsight: Hindsight) -> bool:
-        """Other goals come as episodes end, and a small replay may have dropped their steps."""
-        rows = hindsight.rows
-        newest = np.arange(max(rows.oldest_id, rows.next_id - 1), rows.next_id)
-        return bool(len(newest) and hindsight.are_steps(newest).all())
 
     def _by_priority(
         self, sampler: PrioritisedSampler, count: int, rng: np.random.Generator, beta: float

@@ -80,8 +80,7 @@ class OffPolicyLearner(ABC):
             return False
         unroll, relabelled = sample.data
         with self.metrics.stopwatch("learning"):
-            self.experience.add(unroll, relabelled, sample.actor)
-            self.network.standardise.observe(unroll.obs[unroll.active])
+            self.network.standardise.observe(self.experience.add(unroll, relabelled, sample.actor))
         self._uncounted = int(unroll.active.sum())
         self.metrics.add(policy_lag=self.updates - sample.version)
         if self.settings.scale_rewards:

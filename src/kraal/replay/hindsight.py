@@ -40,6 +40,11 @@ class Hindsight:
         """Say which of these rows `transitions` can be given."""
         return self._replay.are_steps(self.rows.column("steps", ids))
 
+    def newest(self, count: int) -> np.ndarray:
+        """Return the ids of those among the last `count` rows whose steps are still stored."""
+        ids = np.arange(max(self.rows.oldest_id, self.rows.next_id - count), self.rows.next_id)
+        return ids[self.are_steps(ids)] if len(ids) else ids
+
     def transitions(self, ids: np.ndarray, gamma: float) -> Transitions:
         rows = self.rows.take(ids)
         played = self._replay.transitions(rows["steps"], gamma)
