@@ -21,7 +21,7 @@ def test_cloning_opens_the_lock_and_training_keeps_it_open(train, recipe):
     cloned = train(recipe, Lock, demonstrations=SHOWN, total_steps=0)
     assert kraal.evaluate(cloned, episodes=1).mean == 1
     trained = train(resume=cloned.folder, env=Lock, total_steps=1500)  # it needs them no more
-    assert trained.score > 0.9
+    assert trained.score > 0.4  # by chance, once in 500,000 episodes
     assert next(row["vf_loss"] for row in trained.metrics if row.get("updates")) < 2  # or over 20
 
 

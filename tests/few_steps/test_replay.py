@@ -19,7 +19,7 @@ from tests.probes import Counter, Lives
 
 
 def own_stack():
-    return gymnasium.wrappers.FrameStackObservation(Fading(), 3, padding_type="zero")
+    return gymnasium.wrappers.FrameStackObservation(Fading(), 5, padding_type="zero")
 
 
 class Fading(Counter):
@@ -92,7 +92,7 @@ def test_transitions_are_those_that_each_actor_played(env, options, capacity):
                 ours = found.obs[0], found.rewards[0], found.next_obs[0], found.discounts[0]
                 np.testing.assert_equal(ours, literal(played[actor], row, t, 0.5, 4))
                 checked += 1
-    assert replay._depth == {own_stack: 3, Counter: 1, Lives: 1}.get(env, 4)
+    assert replay._depth == {own_stack: 5, Counter: 1, Lives: 1}.get(env, 4)
     assert checked == 58 if capacity == 1000 else 5 < checked < 45
 
 

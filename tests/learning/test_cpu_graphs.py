@@ -56,6 +56,6 @@ def test_what_a_graph_cannot_repeat_runs_as_it_is(function):
 def test_a_graph_changes_state_once_a_call_and_takes_new_floats():
     total = torch.zeros(2)
     graphed = CpuGraphed(lambda x, rate: {"total": total.add_(rate * x).sum()})
-    results = [graphed(torch.ones(2), float(rate))["total"].item() for rate in range(20)]
-    assert results == [rate * (rate + 1) for rate in range(20)]
+    results = [graphed(torch.ones(2), float(rate))["total"].item() for rate in range(100)]
+    assert results == [rate * (rate + 1) for rate in range(100)]
     assert graphed.graphs

@@ -11,6 +11,7 @@ from kraal.learning.vtrace import vtrace
 
 REWARD_CLIP = 10.0
 LARGEST_RETURN = 5.0  # once it is scaled for a replay, in deviations
+MOST_REWARD_DEVIATION = 3.0  # likewise; it binds in short episodes, whose returns are few rewards
 
 
 def gae(
@@ -124,6 +125,14 @@ class ReturnScale(ReturnMoments):
     def __init__(self, gamma: float, deviation: float) -> None:
         super().__init__(gamma)
         self._deviation, self._largest = deviation, 0.0
+        self._rewards = ReturnMoments(gamma=0)
+
+    def observe(
+        self, rewards: np.ndarray, dones: np.ndarray, real: np.ndarray, source: int = 0
+    ) -> None:
+        super().observe(rewards, dones, real, source)
+        if real.any():
+            self._rewards.add_returns(rewards[real].astype(np.float64))
 
     def add_returns(self, returns: np.ndarray) -> None:
         super().add_returns(returns)
@@ -134,15 +143,21 @@ class ReturnScale(ReturnMoments):
 
     @property
     def divisor(self) -> float:
+        if not self._largest:
+            return 1.0
         spread = max(self.variance**0.5, self._largest / LARGEST_RETURN)
-        return spread / self._deviation if self._largest else 1.0
+        return max(spread / self._deviation, self._rewards.variance**0.5 / MOST_REWARD_DEVIATION)
 
     def __call__(self, rewards: np.ndarray) -> np.ndarray:
         return (rewards / np.float64(self.divisor)).astype(rewards.dtype)
 
     def get_state(self) -> StateDict:
-        return super().get_state() | {"largest": self._largest}
+        return super().get_state() | {
+            "largest": self._largest,
+            "rewards": self._rewards.get_state(),
+        }
 
     def set_state(self, state: StateDict, episodes_go_on: bool) -> None:
         super().set_state(state, episodes_go_on)
         self._largest = state["largest"]
+        self._rewards.set_state(state["rewards"], episodes_go_on)

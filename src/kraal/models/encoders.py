@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from kraal.envs import Part, Spaces
 from kraal.envs._nests import nest
 from kraal.models.convolutions import CHANNELS, Design, windows
+from kraal.models.gentle_inputs import GentlyStandardise
 from kraal.models.layers import Conv, Dense, Flatten, Scale, Standardise, normaliser
+from kraal.models.normalisers import limits
 from kraal.models.own_encoder import OwnEncoder, own_space, own_trunk
 
 Encoder = OwnEncoder | str  # the user's, or the name of one of Kraal's
@@ -134,7 +136,10 @@ def make_normaliser(
         float_vector = part.kind == "vector" and part.dtype == "float32"
         if spaces.raw and not (standardise and float_vector):
             return Scale(1)
-        return normaliser(part, standardise, gently)
+        usual = normaliser(part, standardise)
+        if gently and part.kind == "vector" and isinstance(usual, Standardise):
+            return GentlyStandardise(part.shape, limits(part))
+        return usual
 
     if not spaces.parts:
         return of(spaces.layout[0])

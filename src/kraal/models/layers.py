@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from kraal.envs import Part
 from kraal.learning.moments import Moments
-from kraal.models.normalisers import GENTLE_GAIN, Limits, limits, observed
+from kraal.models.normalisers import Limits, limits, observed
 from kraal.ops.on_torch import as_float, to_tensor
 
 # These serve as they are.
@@ -108,28 +108,8 @@ class Standardise(nn.Module):
         return centred.mul_(self.scale()).clip_(-self.clip, self.clip)
 
 
-class GentlyStandardise(Standardise):
-    """For values, which sharp inputs make overfit. It halves all, and magnifies no flag.
-
-    A flag is a number that has only been 0 or 1. Standardised, a rare one would drown the others.
-    """
-
-    def __init__(self, shape: tuple[int, ...], limits: Limits) -> None:
-        super().__init__(shape, limits)
-        self.flags = nn.Buffer(torch.ones(shape, dtype=torch.bool))
-
-    def observe(self, obs: np.ndarray | Tensor) -> None:
-        super().observe(obs)
-        values = to_tensor(obs, self.mean)
-        self.flags.logical_and_(((values == 0) | (values == 1)).all(0))
-
-    def scale(self) -> Tensor:
-        return GENTLE_GAIN * super().scale().masked_fill(self.flags, 1)
-
-
-def normaliser(part: Part, standardise: bool, gently: bool = False) -> Scale | Standardise:
+def normaliser(part: Part, standardise: bool) -> Scale | Standardise:
     found = limits(part)
     if standardise or found.dtype == "float64":  # no network can read such values as they are
-        kind = GentlyStandardise if gently and part.kind == "vector" else Standardise
-        return kind(part.shape, found)
+        return Standardise(part.shape, found)
     return Scale(found.span)

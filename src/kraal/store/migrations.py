@@ -211,7 +211,8 @@ def _sac(learner: StateDict, policy: Weights) -> StateDict:
 
 def _experience(replay: StateDict, unstored: StateDict) -> StateDict:
     """A row had both its observations. Now it has the later one, and the id of the other's row."""
-    scale = {"moments": [0.0, 1.0, 0.0], "returns": {}, "largest": 0.0}
+    unseen = {"moments": [0.0, 1.0, 0.0], "returns": {}}
+    scale = unseen | {"largest": 0.0, "rewards": unseen}
     state: StateDict = {"scale": scale, "replay": {"segments": [], "tails": {}}}
     rows: StateDict = {}
     if old := replay["rows"]:
