@@ -69,7 +69,7 @@ class WorkersRollout:
     ) -> None:
         self._envs, self._weights, self._rng = envs, weights, rng
         self._spaces, self._steps = run.spaces, run.settings.sample_batch_steps
-        self._workers = run.settings.actor_num
+        self._workers, self._stopwatch = run.settings.actor_num, run.metrics.stopwatch
         self.begin(np.zeros((len(envs.live), 0), np.float32))
 
     def begin(self, state: np.ndarray) -> None:
@@ -80,7 +80,8 @@ class WorkersRollout:
         weights = noise = None
         if not self.begun:
             weights = dict(self._weights())
-            noise = draw_noise(self._spaces, (self._steps, len(self.state)), self._rng)
+            with self._stopwatch("inference"):
+                noise = draw_noise(self._spaces, (self._steps, len(self.state)), self._rng)
         self.begun = True
         self.complete = self._envs.play(self._rollouts, weights, noise)
 
