@@ -109,7 +109,7 @@ def test_the_replay_is_on_disk_once_and_gives_way_to_checkpoints(tmp_path, monke
     with inline_engine():
         train(scripted(save_as_it_turns_over), flags(**TINY, replay_episodes=80, run_dir=tmp_path))
         train(scripted(check_priorities), flags(resume=tmp_path))
-        monkeypatch.setattr("kraal.pathfinding.replay_files.SPARE_BYTES", 10**18)
+        monkeypatch.setattr("kraal.store.replay_files.SPARE_BYTES", 10**18)
         steps = train(
             scripted(lambda apex, run: more_updates(apex, 1)), flags(resume=tmp_path)
         ).steps

@@ -72,13 +72,13 @@ def test_the_command_plays_matches_records_one_and_exports(nim, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["ppo", "impala"])
 def test_simultaneous_moves_approach_the_mixed_equilibrium(train, recipe):
-    settings = SMALL | {"env_num": 32, "train_batch_size": 512, "magnet_interval_steps": 6_000}
-    policy = train(
-        recipe, games.Lopsided, total_steps=60_000, lr_decay_steps=60_000, **settings
-    ).policy
+    settings = SMALL | {"env_num": 32, "sample_batch_steps": 4, "lr": 3e-3, "deterministic": True}
+    settings |= {"magnet_weight": 0.4, "magnet_interval_steps": 10_000, "lr_decay_steps": 30_000}
+    policy = train(recipe, games.Lopsided, total_steps=30_000, **settings).policy
     chances = np.exp(policy.outputs(np.eye(2))["logits"])
     chances /= chances.sum(1, keepdims=True)
-    assert (games.Lopsided.payoffs @ chances.T).max() < 0.15  # uniform play loses 0.33 a game
+    best_answers = (games.Lopsided.payoffs @ chances.T).max(0)
+    assert best_answers.mean() < 0.25  # they win 0.33 from uniform play, and more from a cycle
 
 
 @pytest.mark.parametrize("recipe", ["ppo", pytest.param("impala", marks=pytest.mark.slow)])

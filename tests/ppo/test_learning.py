@@ -64,7 +64,7 @@ def test_a_core_recalls_a_cue_and_a_policy_without_one_cannot(core):
     flags = f"--env_name tests.probes:CueRecall-v0 --core {core} --lstm_last_action false"
     flags += " --actor_num 1 --env_num 32 --sample_batch_steps 10 --train_batch_size 320"
     with learner_for(f"{flags} --epochs 2 --hidden_size 32 --lr 8e-3") as (learner, _):
-        train_to(learner, 16_000)
+        train_to(learner, 22_000)
         scores = []
         for _ in range(7):
             unroll = collect(learner)

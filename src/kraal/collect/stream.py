@@ -182,7 +182,8 @@ class _Feeder:
         self._local, self._sizes = local, sizes
         self._member, self._sender, self._method = member, sender, method
         self._with_state, self._metrics_interval = with_state, metrics_interval
-        self._restarts, self._version = -1, -1
+        self._restarts = -1
+        self._weights: Weights | None = None  # statistics may change where the version does not
         self._samples = 0
         self._restarted = False  # its episodes have begun afresh since its last report
         self._busy_s, self._reported_at = 0.0, 0.0
@@ -193,13 +194,13 @@ class _Feeder:
         started = time.perf_counter()
         calls: dict[str, tuple[object, ...]] = {}
         if member.restarts != self._restarts:
-            self._restarts, self._version = member.restarts, -1
+            self._restarts, self._weights = member.restarts, None
             self._busy_s, self._reported_at = 0.0, started
             self._restarted = assignment.actor_state is None
             if assignment.actor_state is not None:
                 calls["set_state"] = (assignment.actor_state,)
-        if publication.version != self._version:
-            self._version = publication.version
+        if publication.weights is not self._weights:
+            self._weights = publication.weights
             calls["set_weights"] = (self._sender.share(publication, member.machine),)
         calls[self._method] = publication.args
         self._samples += 1

@@ -46,7 +46,7 @@ def _relu(inputs: np.ndarray) -> np.ndarray:
 
 def _layers(weights: Weights) -> list[Layer]:
     def pair(name: str) -> tuple[np.ndarray, np.ndarray]:
-        return np.array(weights[f"{name}.weight"].T, order="C"), np.array(weights[f"{name}.bias"])
+        return np.ascontiguousarray(weights[f"{name}.weight"].T), weights[f"{name}.bias"]
 
     layers: list[Layer] = []
     if "layers.0.weight" in weights:
@@ -80,6 +80,7 @@ class DensePolicy:
             self._hidden[place.columns] = place.name in spaces.critic_obs
 
     def set_weights(self, weights: Weights) -> None:
+        weights = {name: np.array(each) for name, each in weights.items()}  # theirs may change
         self._layers, self._log_std = _layers(weights), weights.get("log_std")
         name = "standardise.each.0" if self._spaces.parts else "standardise"
         self._mean = weights.get(f"{name}.mean")

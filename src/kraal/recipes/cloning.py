@@ -25,6 +25,7 @@ from kraal.training import Run
 log = logging.getLogger("kraal")
 
 EPOCHS, LEAST_UPDATES, MOST_UPDATES = 25, 200, 10_000
+LEAST_WITH_MEMORY = 600  # it is long in finding what to keep
 BATCH_STEPS, UNROLL_STEPS = 256, 32  # the second is for a memory
 LR, WEIGHT_DECAY = 3e-3, 0.1
 LEAST_STD = 0.1  # of continuous actions, which would otherwise stop exploring
@@ -60,7 +61,8 @@ def clone(network: ActorCritic, rewards: Rewards, run: Run) -> None:
     steps = {name: np.concatenate([each.steps[name][:, 0] for each in episodes]) for name in names}
     steps["targets"] = _targets(episodes, rewards, settings.scale_rewards)
     count, rng = len(steps["dones"]), np.random.default_rng(settings.seed)
-    updates = int(np.clip(EPOCHS * count / BATCH_STEPS, LEAST_UPDATES, MOST_UPDATES))
+    least = LEAST_UPDATES if network.memory is None else LEAST_WITH_MEMORY
+    updates = int(np.clip(EPOCHS * count / BATCH_STEPS, least, MOST_UPDATES))
     log.info(
         "Cloning %d episodes of %s steps in all, in %d updates.",
         len(episodes),
