@@ -16,7 +16,7 @@ from tests.probes import CueRecall
 SHOWN = played(Lock(), opens_the_lock, 3)
 
 
-@pytest.mark.parametrize("recipe", ["ppo", "impala"])
+@pytest.mark.parametrize("recipe", ["ppo", pytest.param("impala", marks=pytest.mark.slow)])
 def test_cloning_opens_the_lock_and_training_keeps_it_open(train, recipe):
     cloned = train(recipe, Lock, demonstrations=SHOWN, total_steps=0)
     assert kraal.evaluate(cloned, episodes=1).mean == 1
@@ -40,6 +40,7 @@ def test_dqn_opens_the_lock_from_batches_that_are_half_demonstrations(train):
     assert kraal.evaluate(result, episodes=1).mean == 1  # by chance, once in 500,000 episodes
 
 
+@pytest.mark.slow
 def test_other_episodes_make_another_experiment(train):
     def name(episodes):
         folder = train("dqn", Lock, demonstrations=episodes, total_steps=1).folder

@@ -65,6 +65,7 @@ def test_it_learns_with_masks_pictures_and_dicts(train, task):
     assert play(result.policy, env()) > 0.9
 
 
+@pytest.mark.slow
 def test_a_killed_run_ends_with_the_same_weights(train):
     settings = {"deterministic": True, "actor_num": 2, "replay_size": 150, "lr_decay_steps": 300}
     settings |= {

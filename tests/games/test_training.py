@@ -105,6 +105,7 @@ def test_each_policy_is_exported(train, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_one_side_trains_against_a_given_other(train, nim):
     def timid(obs):
         return 1
