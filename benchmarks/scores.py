@@ -116,6 +116,7 @@ class Task(NamedTuple):
 
 
 SUCCESS = {"info_metrics": ["is_success"]}  # its steps are too dear for evaluations
+FEW_STEPS = {"preset": "few-steps", "eval_interval_steps": 10_000}
 BONUS = {"exploration_bonus": True}
 OFTEN, SELDOM = {"eval_interval_steps": 2_500}, {"eval_interval_steps": 5_000, "eval_episodes": 50}
 
@@ -134,6 +135,8 @@ TASKS = {
     "connect-ppo": Task("ppo", ConnectFour, 50_000, 0.9),
     "cheetah-ppo": Task("ppo", "HalfCheetah-v5", 300_000, 3300),
     "cheetah-sac": Task("sac", "HalfCheetah-v5", 100_000, 6200),
+    "cheetah-few": Task("sac", "HalfCheetah-v5", 100_000, 7000, FEW_STEPS),
+    "hopper-few": Task("sac", "Hopper-v5", 100_000, 2000, FEW_STEPS),
     "cheetah-crossq": Task("sac", "HalfCheetah-v5", 100_000, 6200, {"preset": "crossq"}),
     "hopper-sac": Task("sac", "Hopper-v5", 100_000, 2000),
     "pendulum-sac": Task("sac", "Pendulum-v1", 15_000, -200, {"eval_interval_steps": 1_000}),

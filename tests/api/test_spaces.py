@@ -55,6 +55,7 @@ def test_masks_hold_with_a_memory_and_factored_actions(train, recipe, where):
             result.policy.act(np.zeros(2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["ppo", "impala"])
 def test_a_team_shares_a_policy_though_agents_leave(train, recipe):
     result = train(recipe, tasks.Leavers, total_steps=3_000, env_num=6)

@@ -100,6 +100,7 @@ def test_the_config_may_name_a_preset(app):
     assert (settings.sample_batch_steps, settings.gamma) == (50, 0.75)
 
 
+@pytest.mark.slow
 def test_a_run_of_an_edited_learner_resumes_only_with_an_edited_one(app, stock):
     app.append("learner.py", KEEP_BATCHES)
     rows = app.train().metrics

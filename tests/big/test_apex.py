@@ -43,6 +43,7 @@ def test_a_stored_replay_gives_the_same_batches(changes, tmp_path, monkeypatch):
     np.testing.assert_allclose(after.weights, before.weights, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_resume_goes_on_with_the_replay_and_a_lost_one_costs_no_checkpoint(tmp_path):
     def fill(apex, run):
         while apex._replay.stored < 3000:

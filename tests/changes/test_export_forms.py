@@ -98,6 +98,7 @@ def test_pictures_are_shrunk_and_stacked_in_the_graph(train, tmp_path, monkeypat
         assert np.abs(frames.astype(int) - stack).max() <= 1
 
 
+@pytest.mark.slow
 def test_the_flat_form_prints_and_stores_a_layout_that_is_true(
     train, tmp_path, monkeypatch, capsys
 ):

@@ -171,6 +171,7 @@ def test_an_exported_lstm_follows_the_actor(pong_lstm, tmp_path):
         export.check(graph, Flat(other))
 
 
+@pytest.mark.slow
 def test_an_exported_continuous_policy_gives_the_environments_scale(sac_run):
     succeed("export", sac_run)
     session = onnxruntime.InferenceSession(sac_run / "policy.onnx")

@@ -39,7 +39,8 @@ def test_the_quantile_loss_and_its_gradient_are_the_papers():
 
 
 def test_it_finds_a_reward_at_the_end_of_several_right_actions(train):
-    result = train("dqn", partial(Lock, 3), total_steps=600, eps_greedy=0.5, deterministic=True)
+    settings = {"eps_greedy": 0.5, "n_step": 1, "deterministic": True}
+    result = train("dqn", partial(Lock, 3), total_steps=600, **settings)
     assert kraal.evaluate(result, episodes=1).mean == 1
     assert values(result, [1, 0, 0, 0]).max() == pytest.approx(0.99**2, abs=0.3)
 

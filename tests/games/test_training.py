@@ -147,9 +147,8 @@ def quick_league(monkeypatch):
     monkeypatch.setattr(league, "MOST_SNAPSHOTS", 4)
 
 
-@pytest.mark.parametrize(
-    ("recipe", "core"), [("ppo", None), pytest.param("impala", "gru", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("recipe", "core"), [("ppo", None), ("impala", "gru")])
 def test_a_self_play_run_that_is_cut_off_ends_with_the_same_weights(
     train, quick_league, recipe, core
 ):

@@ -42,6 +42,7 @@ def test_a_killed_and_resumed_run_equals_an_unbroken_one(settings, tmp_path):
     assert ends[0]["mean_episode_rewards"] == ends[1]["mean_episode_rewards"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("core", ["none", "gru"])
 def test_the_library_resumes_exactly(core, tmp_path, monkeypatch):
     def train(**settings):

@@ -73,6 +73,7 @@ def test_a_non_finite_loss_stops_the_run_with_the_cause(tmp_path, monkeypatch):
     assert saved_steps(tmp_path) == 0
 
 
+@pytest.mark.slow
 def test_a_picture_run_keeps_a_network_that_is_not_the_default(tmp_path):
     chosen = {"small_convolutions": False, "onnx_inference": False, "optimizer": "adam"}
     small = {"actor_num": 1, "env_num": 2, "train_batch_size": 40, "learning_starts": 0}

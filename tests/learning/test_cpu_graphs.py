@@ -11,6 +11,7 @@ from tests.api import tasks
 from tests.api.conftest import train  # noqa: F401
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "env", "settings"),
     [

@@ -42,6 +42,7 @@ def test_import_starts_nothing_and_changes_nothing(tmp_path):
     run(tmp_path, source, XPARL_igonre_core="1")
 
 
+@pytest.mark.slow
 @needs_paddle
 def test_each_file_gets_the_framework_that_it_uses(tmp_path):
     files = {

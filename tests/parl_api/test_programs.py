@@ -92,6 +92,7 @@ def engine(request):
             yield cluster.address, cluster.variables
 
 
+@pytest.mark.slow
 def test_parls_actor_samples_takes_weights_and_reports(app_with_parls_actor, engine):
     address, variables = engine
     # Each engine and each framework once. Paddle shows that a cluster's actors get the variable.

@@ -93,6 +93,7 @@ def train(recipe, callbacks, env=Levels, **settings):
     return kraal.train(recipe, env, callbacks=callbacks, **usual | settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "more"),
     [("ppo", {}), ("impala", {}), ("impala", {"inference": "learner"}), ("sac", {})],

@@ -24,6 +24,7 @@ def address(request):
         yield cluster.address
 
 
+@pytest.mark.slow
 def test_killed_and_hung_actors_are_named_and_replaced_while_others_go_on(
     address, tmp_path, capsys
 ):
@@ -53,6 +54,7 @@ def test_killed_and_hung_actors_are_named_and_replaced_while_others_go_on(
     assert wait_until(lambda: all(gone(pid) for pid in [*victims, others[0][0]]))
 
 
+@pytest.mark.slow
 def test_a_stop_saves_and_ends_an_actor_that_hangs(address, tmp_path):
     victims = []
 
@@ -90,6 +92,7 @@ def test_bad_environment_output_is_named_with_its_actor_and_step(tmp_path):
         counting.train(tmp_path, env_name="tests.probes:NanObs", actor_num=1)
 
 
+@pytest.mark.slow
 def test_a_slow_learner_makes_actors_wait_and_is_blamed(tmp_path, capsys):
     lags, pushes = [], {}
 
