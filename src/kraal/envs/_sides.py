@@ -16,7 +16,8 @@ from kraal.envs._adapters import GameError
 from kraal.envs._base import EnvOptions, EnvOutputError
 from kraal.envs._encoding import Encoding
 from kraal.envs._folders import staying_here
-from kraal.envs._gymnasium import MASK, lay_out
+from kraal.envs._gymnasium import MASK
+from kraal.envs._lay_out import lay_out
 from kraal.envs._make import describe, make_tables
 from kraal.envs._spaces import Game, MaskSource, Side, Spaces
 from kraal.envs._survey import Ranges
