@@ -145,22 +145,21 @@ class GameActor:
         actions, extras, after = agent.act(obs, before, self._rng)
         if before.size:  # `observe` completes it, once the reward is known
             states[rows, : after.shape[1]], self._last_actions[side][rows] = after, actions
-        if player == CURRENT and self._sides[side].name in self._brief.trained:
+        if self._learns(player, side):
             kept = np.array([self._seating[copy].teaches for copy, *_ in seats])
             arrays = rows, obs, before, actions, extras["behaviour_logits"]
             self._columns[side].add_actions(*(each[kept] for each in arrays))
         return actions
+
+    def _learns(self, player: str, side: int) -> bool:
+        return player == CURRENT and self._sides[side].name in self._brief.trained
 
     def _record(self, outcomes: list[Outcome]) -> None:
         remembered: dict[tuple[str, int], list[tuple[int, float, bool]]] = defaultdict(list)
         for copy, seat, reward, terminated, truncated, obs in outcomes:
             seating, (side, row) = self._seating[copy], self._envs.place(copy, seat)
             player, states = seating.players[seat], self._states[side]
-            if (
-                player == CURRENT
-                and seating.teaches
-                and self._sides[side].name in self._brief.trained
-            ):
+            if self._learns(player, side) and seating.teaches:
                 self._columns[side].add_outcome(row, reward, terminated, truncated, obs)
             if states is not None and states.size and player not in self._fixed:
                 remembered[player, side].append((row, reward, terminated or truncated))
