@@ -10,7 +10,8 @@ from kraal.envs import Spaces
 class Columns:
     """For each move of a row, `add_actions` and then `add_outcome`. A row's moves make one story.
 
-    Its extras are the `behaviour_logits`, and the discounted `returns` so far that scale rewards.
+    Its extras are the `behaviour_logits`, the discounted `returns` so far that scale rewards, and
+    the `ages` that fit the discount, which count an agent's moves in its game.
     """
 
     def __init__(self, spaces: Spaces, rows: int, steps: int, gamma: float) -> None:
@@ -23,11 +24,13 @@ class Columns:
             ),
             "rewards": np.zeros(shape, np.float32),
             "returns": np.zeros(shape),
+            "ages": np.zeros(shape, np.int64),
             "dones": np.zeros(shape, bool),
             "truncated": np.zeros(shape, bool),
         }
         self._open["state"] = np.zeros((rows, 0), np.float32)  # the agent's, at a column's start
         self._lengths, self._carried = np.zeros(rows, np.int64), np.zeros(rows)
+        self._ages = np.zeros(rows, np.int64)
         self._final_obs: list[list[np.ndarray]] = [[] for _ in range(rows)]
         self._full: list[dict[str, np.ndarray]] = []
         self._full_final_obs: list[np.ndarray] = []
@@ -56,6 +59,8 @@ class Columns:
         arrays["rewards"][row, t], arrays["returns"][row, t] = reward, so_far
         arrays["dones"][row, t], arrays["truncated"][row, t] = done, truncated
         self._carried[row] = 0 if done else self._gamma * so_far
+        arrays["ages"][row, t] = age = self._ages[row] + 1
+        self._ages[row] = 0 if done else age
         if truncated:
             self._final_obs[row].append(next_obs)
         self._lengths[row] = (t + 1) % self._steps
@@ -75,7 +80,7 @@ class Columns:
         final_obs = np.array(self._full_final_obs, bootstrap_obs.dtype)
         self._full, self._full_final_obs = [], []
         return Unroll(
-            extras={name: steps[name] for name in ("behaviour_logits", "returns")},
+            extras={name: steps[name] for name in ("behaviour_logits", "returns", "ages")},
             obs=steps["obs"],
             actions=steps["actions"],
             rewards=steps["rewards"],
@@ -94,10 +99,12 @@ class Columns:
             "open": {name: array.copy() for name, array in self._open.items()},
             "lengths": self._lengths.copy(),
             "carried": self._carried.copy(),
+            "ages": self._ages.copy(),
             "final_obs": [list(each) for each in self._final_obs],
         }
 
     def set_state(self, state: StateDict) -> None:
         self._open = {name: array.copy() for name, array in state["open"].items()}
         self._lengths, self._carried = state["lengths"].copy(), state["carried"].copy()
+        self._ages = state["ages"].copy()
         self._final_obs = [list(each) for each in state["final_obs"]]

@@ -37,6 +37,11 @@ class Unroll:
         return self.dones.shape[1]
 
     @property
+    def from_game(self) -> bool:
+        """Whether its rows are `Columns`, which do not continue those of the unroll before."""
+        return "ages" in self.extras
+
+    @property
     def steps(self) -> dict[str, np.ndarray]:
         """What every step has, by name."""
         names = ("obs", "actions", "rewards", "dones", "truncated", "active")

@@ -35,8 +35,12 @@ class Discount:
     ) -> None:
         carried = self._ages.get(str(source), np.zeros(real.shape[1]))
         ages, self._ages[str(source)] = running_returns(1.0 * real, real & ~dones, carried)
+        self.add_ages(ages, truncated & real)
+
+    def add_ages(self, ages: np.ndarray, truncated: np.ndarray) -> None:
+        """Take in steps whose places in their episodes are known, counted from 1."""
         self._longest = max(self._longest, float(ages.max()))
-        self._timed_out |= bool((truncated & real).any())
+        self._timed_out |= bool(truncated.any())
 
     def get_state(self) -> StateDict:
         return {"longest": self._longest, "timed_out": self._timed_out, "ages": dict(self._ages)}

@@ -99,9 +99,11 @@ class Rewards:
 
     def observe(self, unroll: Unroll, source: int) -> None:
         """Fit the discount and the scale. A source's unrolls continue one another."""
-        if self._settings.fit_gamma and "returns" not in unroll.extras:
+        if self._settings.fit_gamma and unroll.from_game:
+            self._discount.add_ages(unroll.extras["ages"], unroll.truncated)
+        elif self._settings.fit_gamma:
             self._discount.observe(unroll.dones, unroll.truncated, unroll.active, source)
-        if self._settings.scale_rewards and "returns" in unroll.extras:  # its rows are a game's
+        if self._settings.scale_rewards and unroll.from_game:
             self.scaler.add_returns(unroll.extras["returns"].ravel())
         elif self._settings.scale_rewards:
             self.scaler.observe(unroll.rewards, unroll.dones, unroll.active, source)

@@ -77,7 +77,7 @@ def describe_with_games(config: Config) -> Spaces:
 
 def game_defaults(game: Game) -> dict[str, Any]:
     """What PPO and IMPALA both change for a game."""
-    values: dict[str, Any] = {"fit_gamma": False}
+    values: dict[str, Any] = {}
     if game.opposed:
         features = max(part.shape[0] for side in game.sides for part in side.spaces.inputs)
         values |= {

@@ -40,7 +40,7 @@ class PpoTrainer:
     def train_on(self, unroll: Unroll) -> None:
         now = self.settings.coefficients(self.metrics.steps, self.updates)
         batch = self.prepare(unroll, now)
-        varies = "returns" in unroll.extras or not unroll.active.all()  # the first is a game's
+        varies = unroll.from_game or not unroll.active.all()
         with mode(self.algorithm, training=True):
             for minibatch in self.algorithm.minibatches(batch, self.rng, varies):
                 self.metrics.add(**self.algorithm.update(minibatch, now.lr))
