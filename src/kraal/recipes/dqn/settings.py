@@ -62,7 +62,7 @@ _PICTURES = {
     "eps_decay_steps": 10_000,
     "train_batch_size": 64,
     "eps_greedy": 0.01,
-    "updates_per_step": 1 / 6,
+    "updates_per_step": 0.22,
     "n_step": 5,
     "first_n_step": 10,
     "tau": 0.03,

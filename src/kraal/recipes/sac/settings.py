@@ -97,6 +97,8 @@ def defaults(spaces: Spaces | None) -> Config:
         values |= replay_defaults(spaces)
     if spaces is not None and spaces.pixels:
         values["train_batch_size"] = 64
+    elif spaces is not None and spaces.goals:  # values must be exact near any goal
+        values |= {"tau": 0.05, "optimizer": "soap", "hidden_layers": 3}
     return values
 
 
