@@ -135,7 +135,7 @@ def make_normaliser(
     def of(part: Part) -> Scale | Standardise:
         float_vector = part.kind == "vector" and part.dtype == "float32"
         if spaces.raw and not (standardise and float_vector):
-            return Scale(1)
+            return Scale(None)
         usual = normaliser(part, standardise)
         if gently and part.kind == "vector" and isinstance(usual, Standardise):
             return GentlyStandardise(part.shape, limits(part))

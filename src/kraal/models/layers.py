@@ -61,9 +61,9 @@ class Flatten(nn.Module):
 
 
 class Scale(nn.Module):
-    """A normaliser that only divides by `span`."""
+    """A normaliser that only divides by `span`. With None, even the dtype stays."""
 
-    def __init__(self, span: float) -> None:
+    def __init__(self, span: float | None) -> None:
         super().__init__()
         self.span = span
 
@@ -71,7 +71,9 @@ class Scale(nn.Module):
         """It has no statistics."""
 
     def forward(self, obs: Tensor) -> Tensor:
-        return obs if self.span == 1 else as_float(obs) / self.span
+        if self.span is None or (self.span == 1 and obs.is_floating_point()):
+            return obs
+        return as_float(obs) / self.span
 
 
 class Standardise(nn.Module):

@@ -64,7 +64,7 @@ class Scale(nn.Layer):
         """It has no statistics."""
 
     def forward(self, obs: Tensor) -> Tensor:
-        return obs if self.span == 1 else as_float(obs) / self.span
+        return as_float(obs) / self.span
 
 
 class Standardise(nn.Layer):
