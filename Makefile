@@ -1,9 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+# Only the standard library's types differ between systems, and without the rest it takes seconds.
+MYPY_FOR := $(BIN)/mypy --no-site-packages --ignore-missing-imports --no-warn-unused-ignores \
+	--cache-dir /dev/null --platform
 
-.PHONY: train test test-slow test-all lint docs bench check-wheel check-lowest install
+.PHONY: train test test-slow test-all lint docs bench check-wheel check-windows check-lowest install
 
 # Flags go in ARGS: make train ARGS="--env_name CartPole-v1"
 train: .venv/.runtime
@@ -24,6 +27,8 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(MYPY_FOR) win32
+	$(MYPY_FOR) darwin
 	$(BIN)/lint-imports
 
 # The manual, with the reference that is generated from the code. A warning is an error.
@@ -34,6 +39,10 @@ docs: install
 # Builds the wheel, and trains with it in a new environment away from this folder.
 check-wheel: install
 	$(BIN)/python .ci/check_wheel.py
+
+# Installs the wheel into a Windows Python under Wine, and runs tests/systems there.
+check-windows: install
+	$(BIN)/python .ci/check_windows.py $(ARGS)
 
 # Installs the lowest versions that pyproject.toml allows, then trains, evaluates and exports.
 check-lowest: install
@@ -63,5 +72,5 @@ $(BIN)/python:
 
 .venv/.development: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Kraal and its test tools into .venv. This takes a few minutes, once."
-	$(PIP) --editable ".[dev,paddle,gym,minari,mpe,mujoco,search,wandb,mlflow]"
+	$(PIP) --editable ".[dev]"
 	@touch $@ .venv/.runtime

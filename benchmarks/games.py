@@ -128,12 +128,16 @@ def particles(name):
 
 
 def judge_against_chance(result):
+    """Opposed sides that move together learn mixed policies, so their actions are drawn."""
+
     def chance(obs, agent, env):
         return int(rng.integers(env.action_space(agent).n))
 
     rng, env = np.random.default_rng(0), result.policy._env_options().opened().env_source
     opponent = "random" if result.policy.game.opposed else None
-    trained = kraal.evaluate(result, episodes=200, opponent=opponent).by_policy
+    trained = kraal.evaluate(
+        result, episodes=200, opponent=opponent, sample=bool(opponent)
+    ).by_policy
     random = kraal.evaluate(chance, env, episodes=200, opponent=opponent).by_policy
     return "; ".join(
         f"{name} {each:.1f}, at random {random[name]:.1f}" for name, each in trained.items()

@@ -1,4 +1,5 @@
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -10,6 +11,9 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile("kraal", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("kraal")
+
+if sys.platform != "linux":  # the others need its signals, its /proc or its namespaces
+    collect_ignore = [each for each in Path(__file__).parent.iterdir() if each.name != "systems"]
 
 CLUSTER_TESTS = Path(__file__).parent / "cluster"
 

@@ -5,6 +5,8 @@ import mmap
 
 import numpy as np
 
+from kraal._system.files import PRIVATE_MEMORY
+
 LARGE_BYTES = 2**20
 
 
@@ -26,7 +28,7 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype, room: int = 0) -> np.ndarr
     size = max(room, math.prod(shape) * dtype.itemsize)
     if size < LARGE_BYTES:
         return np.empty(shape, dtype)
-    return np.ndarray(shape, dtype, _Buffer(-1, size, flags=mmap.MAP_PRIVATE))
+    return np.ndarray(shape, dtype, _Buffer(-1, size, access=PRIVATE_MEMORY))
 
 
 def extended(rows: np.ndarray, count: int) -> np.ndarray:

@@ -2,9 +2,10 @@
 
 import math
 import os
-import resource
 
 import proclimits
+
+from kraal._system import machine
 
 _MEGABYTE = 2**20
 
@@ -37,8 +38,7 @@ def available_memory(alone: bool = True) -> int:
     limits = [
         proclimits.get_machine_memory_bytes(),
         budget.limit if budget else None,
-        resource.getrlimit(resource.RLIMIT_AS)[0] if alone else None,
-        resource.getrlimit(resource.RLIMIT_DATA)[0] if alone else None,
+        *(machine.memory_limits() if alone else ()),
         _slurm("MEM_PER_NODE") * _MEGABYTE,
         _slurm("MEM_PER_CPU") * (_slurm("CPUS_ON_NODE") or available_cores()) * _MEGABYTE,
     ]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kraal._names import Withheld, find_object, is_own_encoder
-from kraal._shell import command
+from kraal._system.shell import command
 from kraal._turns import spare_numbers
 from kraal._types import Config, Weights
 from kraal.envs import EnvOptions, Spaces

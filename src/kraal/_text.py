@@ -1,5 +1,7 @@
 """Users' text, made safe for a terminal or a page."""
 
+import io
+import sys
 import unicodedata
 
 import click
@@ -25,6 +27,12 @@ def as_lines(text: str) -> list[str]:
 def as_paragraph(text: str) -> str:
     """The same for text of several lines. Only a line feed starts a new one."""
     return "\n".join(map(as_text, text.split("\n")))
+
+
+def print_any_text() -> None:
+    """Have a command spell out what its output cannot encode. A path may hold any characters."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _steers(character: str) -> bool:

@@ -1,10 +1,9 @@
 """Settings for the shortest of runs, and run folders made without training."""
 
+import io
 import json
-import os
 import pickle
 from dataclasses import replace
-from types import SimpleNamespace
 
 from kraal.envs import Spaces
 from kraal.experiments import _trial_process, schedule, trial
@@ -34,10 +33,14 @@ def write_seeds(folder, scores, **config):
 
 
 class InlineTrial:
-    def __init__(self, command, stdin, pass_fds, **options):
-        pickle.load(stdin)  # the import path
-        _trial_process._train(**pickle.load(stdin).values)
-        os.write(pass_fds[1], b"finished")
+    def __init__(self, command, stdout, **options):
+        self.stdin, self._report = io.BytesIO(), stdout
+        self.stdin.flush = self._train
+
+    def _train(self):
+        _, orders = pickle.loads(self.stdin.getvalue())
+        _trial_process._train(**pickle.loads(orders).values)
+        self._report.write(b"finished")
 
     def wait(self, timeout=None):
         return 0
@@ -45,5 +48,5 @@ class InlineTrial:
 
 def train_trials_inline(replace=setattr):
     """Make sweeps train their trials in this process, which has imported PyTorch already."""
-    replace(trial, "subprocess", SimpleNamespace(Popen=InlineTrial))
+    replace(trial, "Child", InlineTrial)
     replace(schedule, "POLL_S", 0)

@@ -8,7 +8,7 @@ import pytest
 
 import kraal
 from kraal._secrets import HIDDEN, hide_secrets, without_secrets
-from kraal._shell import command
+from kraal._system.shell import command
 from kraal._text import as_text
 from kraal.store.folder import CONFIG, SECRETS
 from tests.cli.support import fail, succeed

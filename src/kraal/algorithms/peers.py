@@ -65,13 +65,14 @@ class Peers:
         store, timeout = dist.FileStore(meeting, size), timedelta(seconds=timeout_s)
         store.set_timeout(timeout)
         self._timeout_s, self._variables = timeout_s, ExitStack()
-        if device != "cpu":  # NCCL reads some only at its first exchange
+        nccl = device != "cpu" and dist.is_nccl_available()  # only Linux has it
+        if nccl:  # NCCL reads some only at its first exchange
             for name, value in NCCL_VARIABLES.items():
                 self._variables.enter_context(environ(name, value))
-        kind: Any = dist.ProcessGroupGloo if device == "cpu" else dist.ProcessGroupNCCL
-        options = kind._Options() if device == "cpu" else kind.Options()
+        kind: Any = dist.ProcessGroupNCCL if nccl else dist.ProcessGroupGloo
+        options = kind.Options() if nccl else kind._Options()
         options._timeout = timeout
-        if device == "cpu":  # by default it would listen on the machine's public address
+        if not nccl:  # by default it would listen on the machine's public address
             options._devices = [kind.create_device(hostname="127.0.0.1")]
         self._rank, self._group = rank, _or_lost(kind, store, rank, size, options)
 

@@ -10,7 +10,7 @@ import click
 
 from kraal import recipes
 from kraal._secrets import hide_secrets
-from kraal._shell import command
+from kraal._system.shell import command
 from kraal.cli import _options
 from kraal.experiments.text import printable
 

@@ -1,6 +1,5 @@
 """Flags and messages of each command. Each imports what it needs, so that `--help` is instant."""
 
-import io
 import sys
 from pathlib import Path
 
@@ -8,7 +7,8 @@ import click
 
 import kraal
 from kraal import recipes
-from kraal._shell import command
+from kraal._system.shell import command
+from kraal._text import print_any_text
 from kraal.cli import _options
 from kraal.cli._check_command import check
 from kraal.cli._eval_command import evaluate
@@ -22,8 +22,7 @@ from kraal.recipes.impala import files
 @click.version_option(kraal.__version__, prog_name="kraal")
 def main() -> None:
     """Train reinforcement-learning agents, and look at their runs."""
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="backslashreplace")  # a path may hold any bytes
+    print_any_text()
 
 
 @main.command(add_help_option=False, context_settings={"ignore_unknown_options": True})

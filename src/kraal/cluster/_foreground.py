@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from kraal._system.signals import stop_signals
 from kraal.remote import ClusterError
 from kraal.remote._ray import launch
-
-_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 @contextmanager
@@ -21,11 +20,7 @@ def exiting_on_signals(block: bool) -> Iterator[None]:
             signal.signal(each, signal.SIG_IGN)
         sys.exit(0)
 
-    handlers = {
-        number: signal.signal(number, leave)
-        for number in _SIGNALS
-        if block and (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN)  # nohup
-    }
+    handlers = {number: signal.signal(number, leave) for number in stop_signals() if block}
     try:
         yield
     finally:

@@ -12,9 +12,10 @@ from pathlib import Path
 import click
 
 from kraal._cores import available_cores
+from kraal._text import print_any_text
 from kraal.cluster import _flags, _foreground, _network, _overview, _status
 from kraal.cluster._network import EVERYWHERE, LOOPBACK
-from kraal.remote import ClusterError
+from kraal.remote import ClusterError, _addresses
 from kraal.remote._ray import board, home, keys, launch, tls
 from kraal.remote._ray.gcs import Head, Node, NotUpError
 
@@ -33,6 +34,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 def main() -> None:
     """Run a cluster for training and remote classes."""
+    print_any_text()
 
 
 @main.command()
@@ -86,6 +88,7 @@ def start(
     if gpu_cluster and cpu_num:
         click.echo("Ignoring --cpu_num: --gpu_cluster offers no CPU slots.", err=True)
     ip = ip or LOOPBACK
+    _addresses.require_reach(ip)
     address = f"{ip}:{port}"
     _network.check_port_is_free(ip if ip == LOOPBACK else EVERYWHERE, port, "--port")
     if gpu_cluster:
@@ -154,7 +157,8 @@ def _running(spec: launch.NodeSpec, credentials: dict[str, str]) -> Iterator[hom
     try:
         yield node.record
         if spec.tied:
-            node.process.wait()
+            while node.process.poll() is None:
+                time.sleep(0.1)  # on Windows, Ctrl-C could not end a plain wait
     except BaseException:
         launch.stop(node.record)
         raise

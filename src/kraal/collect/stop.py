@@ -5,10 +5,12 @@ import logging
 import signal
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from types import FrameType
+
+from kraal._system.signals import alarms, handling, stop_signals
 
 log = logging.getLogger("kraal")
 
@@ -51,20 +53,15 @@ def _imports_under_way() -> int:
 
 @contextmanager
 def stop_on_signals() -> Iterator[StopRequest]:
-    """A second Ctrl-C does not wait. Under nohup, a hang-up stays ignored."""
+    """A second Ctrl-C does not wait."""
     request, restore, outer_imports = StopRequest(), ExitStack(), _imports_under_way()
-
-    def install(number: int, handler: Callable[[int, FrameType | None], None]) -> None:
-        restore.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
 
     def handle(number: int, frame: FrameType | None) -> None:
         if request.signal == number == signal.SIGINT:
             raise KeyboardInterrupt
         earlier, request.signal = request.signal, signal.Signals(number)
         if not earlier:
-            install(signal.SIGALRM, interrupt)
-            timer = signal.setitimer(signal.ITIMER_REAL, GRACE_S, 1.0)
-            restore.callback(signal.setitimer, signal.ITIMER_REAL, *timer)
+            restore.enter_context(alarms(interrupt, GRACE_S, 1.0))
 
     def interrupt(number: int, frame: FrameType | None) -> None:
         # A module that is left half imported could fail the checkpoint.
@@ -78,8 +75,6 @@ def stop_on_signals() -> Iterator[StopRequest]:
 
     with restore:
         if threading.current_thread() is threading.main_thread():
-            install(signal.SIGINT, handle)
-            install(signal.SIGTERM, handle)
-            if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-                install(signal.SIGHUP, handle)
+            for number in stop_signals():
+                restore.enter_context(handling(number, handle))
         yield request

@@ -1,6 +1,5 @@
 """The process that trains one trial. It does not outlive its sweep."""
 
-import os
 import pickle
 import signal
 import sys
@@ -9,10 +8,12 @@ import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from kraal._allocator import keep_freed_memory
 from kraal._secrets import hide_secrets
+from kraal._system.processes import kill_own_family, take_standard_streams
+from kraal._system.signals import signal_self
 from kraal.errors import RunError
 
 if TYPE_CHECKING:
@@ -22,14 +23,11 @@ if TYPE_CHECKING:
 GRACE_S = 60.0  # for a checkpoint, once the sweep has gone or has said stop
 
 
-def main() -> None:
-    lifeline, report = map(int, sys.argv[-2:])
-    del sys.argv[1:]
-    for descriptor in (lifeline, report):
-        os.set_inheritable(descriptor, False)
+def main(orders: bytes) -> None:
+    lifeline, report = take_standard_streams()
     threading.Thread(target=_end_with, args=(lifeline,), daemon=True).start()
     try:
-        _train(**pickle.load(sys.stdin.buffer).values)
+        _train(**pickle.loads(orders).values)
         outcome, status = "finished", 0
     except RunError as error:
         print(error, file=sys.stderr)
@@ -37,20 +35,20 @@ def main() -> None:
     except Exception as error:
         print(hide_secrets(traceback.format_exc()), end="", file=sys.stderr)
         outcome, status = f"{type(error).__name__}: {error}", 1
-    os.write(report, hide_secrets(outcome).encode(errors="replace"))
+    report.write(hide_secrets(outcome).encode(errors="replace"))
     threading.Thread(target=_kill_after_grace, daemon=True).start()  # the user's threads may hang
     sys.exit(status)
 
 
-def _end_with(lifeline: int) -> None:
-    os.read(lifeline, 1)
-    os.kill(os.getpid(), signal.SIGTERM)
+def _end_with(lifeline: BinaryIO) -> None:
+    lifeline.read(1)
+    signal_self(signal.SIGTERM)
     _kill_after_grace()
 
 
 def _kill_after_grace() -> None:
     time.sleep(GRACE_S)
-    os.killpg(0, signal.SIGKILL)
+    kill_own_family()
 
 
 def _train(

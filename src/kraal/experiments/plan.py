@@ -11,7 +11,7 @@ from typing import Any
 from kraal._names import label
 from kraal._paths import user_path
 from kraal._secrets import without_secrets
-from kraal._shell import command
+from kraal._system.shell import command
 from kraal.errors import SettingsError
 from kraal.experiments.columns import is_number
 from kraal.experiments.groups import MARK_LENGTH, flattened

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from kraal._paths import user_path
-from kraal._shell import command
+from kraal._system.shell import command
 from kraal.collect.stop import stop_on_signals
 from kraal.errors import RunError, SettingsError, StoppedError
 from kraal.experiments.columns import EVALUATION, SCORE

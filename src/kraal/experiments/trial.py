@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import tempfile
@@ -13,13 +12,15 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from kraal._secrets import hide_secrets
+from kraal._system import files
+from kraal._system.processes import Child, describe_exit
 from kraal.capture import Capture
 from kraal.errors import RunError
 from kraal.experiments.columns import Columns
 from kraal.experiments.plan import Candidate
 from kraal.experiments.runs import TRIAL_FILE, read_trial
 from kraal.settings.run import RunSettings
-from kraal.store.folder import METRICS, Description, read_description
+from kraal.store.folder import METRICS, Description, read_description, require_short_path
 from kraal.store.storage import drop_link, own_folder, refuse_link
 from kraal.training.resolve import Resolved
 from kraal.training.start import disk_errors
@@ -29,8 +30,8 @@ log = logging.getLogger("kraal")
 LOG, SHORTER = "trial.log", ".shorter"
 SCHEDULED = {"lr", "policy_lr", "critic_lr", "entropy_bonus", "clip_ratio"}
 _BOOT = (
-    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
-    "from kraal.experiments._trial_process import main; main()"
+    "import pickle, sys; sys.path[:], orders = pickle.load(sys.stdin.buffer); "
+    "from kraal.experiments._trial_process import main; main(orders)"
 )
 
 
@@ -40,10 +41,11 @@ class Trial:
     def __init__(self, candidate: Candidate, seed: int, sweep_dir: Path, metric: str) -> None:
         self.candidate, self.seed, self._metric = candidate, seed, metric
         self.folder = candidate.folder(sweep_dir, seed)
+        require_short_path(self.folder)
         self.total_steps = self.settings.total_steps if candidate.resolved else 0
         self.state = "finished" if self._has_finished() else "waiting"
         self.reason = ""
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Child | None = None
         self._files = ExitStack()
         self._columns = Columns(self.folder, [metric])
 
@@ -88,7 +90,7 @@ class Trial:
         if spans_the_run and isinstance(before, int) and before != self.total_steps:
             place = self.folder.parent / SHORTER / f"{self.folder.name},total_steps={before}"
             own_folder(place.parent)
-            self.folder.rename(place)
+            files.once_closed(lambda: self.folder.rename(place))
             log.info(
                 "A schedule spans the run, so it starts anew. The shorter run is in %s.", place
             )
@@ -112,30 +114,28 @@ class Trial:
             self._set_aside_if_shorter()
             own_folder(self.folder)
             self.note("running")
-            drop_link(self.folder / LOG).touch(mode=0o600)  # the user's code may print a secret
+            files.touch_private(drop_link(self.folder / LOG))  # the user's code may print a secret
             output = handed_over.enter_context((self.folder / LOG).open("ab"))
             self._report = self._files.enter_context(tempfile.TemporaryFile())
-            orders = handed_over.enter_context(tempfile.TemporaryFile())
-            orders.write(pickle.dumps(sys.path) + pickle.dumps(captured))
-            orders.seek(0)
-            theirs, ours = os.pipe()  # it closes however this process ends, and the trial sees it
-            handed_over.callback(os.close, theirs)
-            self._lifeline = self._files.enter_context(os.fdopen(ours, "wb"))
-            passed = theirs, self._report.fileno()
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-c", _BOOT, *map(str, passed)],
-                stdin=orders,
-                stdout=output,
+            self._process = Child(
+                [sys.executable, "-P", "-u", "-c", _BOOT],
+                stdin=subprocess.PIPE,
+                stdout=self._report,
                 stderr=output,
                 env={**os.environ, **variables},
-                pass_fds=passed,
-                start_new_session=True,  # Ctrl-C is for the sweep, which then tells its trials
             )
+        assert self._process.stdin is not None
+        self._lifeline = self._process.stdin  # it closes however this process ends
+        self._files.callback(self.stop)
+        with suppress(OSError):  # it has died, as `has_ended` will say
+            self._lifeline.write(pickle.dumps((sys.path, pickle.dumps(captured))))
+            self._lifeline.flush()
 
     def stop(self) -> None:
         """Ask it to write a checkpoint and end."""
         if self._process is not None:
-            self._lifeline.close()
+            with suppress(OSError):
+                self._lifeline.close()
 
     def has_ended(self, timeout: float = 0) -> bool:
         """Once its process is gone, note how it went."""
@@ -156,13 +156,12 @@ class Trial:
         elif asked:
             self.note("waiting")
         else:
-            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            self.note("failed", reason or f"Its process ended ({cause}).")
+            self.note("failed", reason or f"Its process {describe_exit(status)}.")
         return True
 
     def kill(self) -> None:
         if self._process is not None:
-            self._process.kill()
+            self._process.kill_family()
             self._process.wait()
             self.has_ended()
 
@@ -183,4 +182,4 @@ class Trial:
             with disk_errors():
                 refuse_link(self.folder)
                 drop_link(partial).write_text(content + "\n")
-                partial.replace(self.folder / TRIAL_FILE)
+                files.replace(partial, self.folder / TRIAL_FILE)

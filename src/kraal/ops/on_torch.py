@@ -141,7 +141,7 @@ def backward(loss: Tensor, parameters: Sequence[Tensor]) -> list[Tensor | None]:
 
 def clip_norm(gradients: list[Tensor], max_norm: float) -> Tensor:
     """Shorten the gradients in place, and return the norm that they had."""
-    norm: Tensor = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+    norm: Tensor = torch.linalg.vector_norm(torch.cat([each.flatten() for each in gradients]))
     torch._foreach_mul_(gradients, (max_norm / norm).clamp(max=1))
     return norm
 

@@ -99,7 +99,11 @@ class GamePolicy(Policy):
         file = user_path(path)
         if len(self.policies) == 1:
             return dict.fromkeys(self.policies, file)
-        return {name: file.with_stem(f"{file.stem}-{name}") for name in self.policies}
+        clash = len({name.lower() for name in self.policies}) < len(self.policies)
+        return {  # a file system may ignore case
+            name: file.with_stem(f"{file.stem}-{name}-{index}" if clash else f"{file.stem}-{name}")
+            for index, name in enumerate(self.policies)
+        }
 
 
 class _SidePolicy(Policy):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from kraal._system import files
 from kraal.errors import RunError
 
 
@@ -19,7 +20,7 @@ def writing(path: Path, suffixes: Sequence[str]) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix=".kraal-", dir=path.parent) as scratch:
             partial = Path(scratch, f"output{path.suffix.lower()}").resolve()
             yield partial
-            partial.replace(path)
+            files.replace(partial, path)
     except OSError as error:
         raise RunError(
             f"{path} cannot be written ({error.strerror or error}). "

@@ -3,7 +3,6 @@
 import ctypes.util
 import os
 import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from imageio_ffmpeg import get_ffmpeg_exe  # type: ignore[import-untyped]
 
+from kraal._system import machine
 from kraal.errors import RunError
 from kraal.policies.output import writing
 
@@ -23,7 +23,7 @@ def render_without_display() -> None:
     """Tell pygame and MuJoCo, before they load, to draw off screen."""
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+    if machine.may_lack_a_display() and not os.environ.get("DISPLAY"):
         os.environ.setdefault(
             "MUJOCO_GL", "osmesa" if ctypes.util.find_library("OSMesa") else "egl"
         )
@@ -63,7 +63,7 @@ class Video:
         assert self._ffmpeg.stdin is not None
         try:
             self._ffmpeg.stdin.write(frame.tobytes())
-        except BrokenPipeError:
+        except OSError:  # it has ended, and its log says why
             self._wait()
             raise
 
@@ -81,7 +81,7 @@ class Video:
     def close(self) -> None:
         if self._ffmpeg is not None and self._ffmpeg.returncode is None:
             self._ffmpeg.kill()
-            with suppress(BrokenPipeError):
+            with suppress(OSError):
                 self._ffmpeg.communicate()
 
     def _open(self, height: int, width: int) -> subprocess.Popen[bytes]:

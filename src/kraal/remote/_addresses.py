@@ -3,7 +3,8 @@
 import re
 import socket
 
-from kraal.remote._errors import AddressError
+from kraal._system import machine
+from kraal.remote._errors import AddressError, ClusterError
 
 _HOST = r"(?=.{1,254}$)(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?"
 
@@ -41,6 +42,15 @@ def resolve(address: str) -> str:
     if address not in ("local", "auto"):
         split(address)
     return address
+
+
+def require_reach(ip: str) -> None:
+    """Refuse an address beyond loopback, where a cluster can have only one machine."""
+    if not (machine.clusters_span_machines() or ip.startswith("127.")):
+        raise ClusterError(
+            f"A cluster cannot use {ip} from here, since Ray joins several machines only on Linux. "
+            "Use localhost, or run this on Linux."
+        )
 
 
 def same(first: str, second: str) -> bool:

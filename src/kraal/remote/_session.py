@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 
+from kraal._system.processes import after_fork
 from kraal.remote import _current, _host, _pickling
 from kraal.remote._engine import ActorRef, Blueprint, Engine, Options, Shared, pack_call
 from kraal.remote._errors import ClusterError, SerializationError
@@ -211,4 +212,4 @@ def _forget_after_fork() -> None:
     _current.engine, _lock, _borrowers, _temporary = None, threading.RLock(), 0, False
 
 
-os.register_at_fork(after_in_child=_forget_after_fork)
+after_fork(_forget_after_fork)

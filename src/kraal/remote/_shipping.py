@@ -7,12 +7,14 @@ paths that start from a module's `__file__`, then lead to the same files as in t
 import glob
 import importlib
 import os
-import subprocess
+import re
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from kraal._system.processes import remove_at_death
 
 _MOST_BYTES = 2**29
 
@@ -100,7 +102,10 @@ def _walk(root: str) -> Iterator[Path]:
 
 def as_in_driver(text: str) -> str:
     """Turn a path in this actor's private folder into the one that it mirrors."""
-    return text if _root is None else text.removeprefix(str(_root))
+    if _root is None or not text.startswith(str(_root)):
+        return text
+    rest = text.removeprefix(str(_root))
+    return f"{rest[1:2]}:{rest[2:]}" if _root.drive else rest
 
 
 def search_path() -> SearchPath:
@@ -117,10 +122,11 @@ def unpack(bundles: Sequence[Bundle], path: SearchPath, parent: str | None) -> N
     global _inherited, _root
     _inherited = path
     root = _root = Path(tempfile.mkdtemp(prefix="kraal-actor-", dir=parent)).resolve()
-    _remove_at_death(root)
+    remove_at_death(root)
 
     def mirror(original: Path) -> Path:
-        return root / original.relative_to("/")
+        drive = re.sub(r"\W", "", original.drive)
+        return root / drive / original.relative_to(original.anchor)
 
     first: list[Path] = []
     for bundle in bundles:
@@ -146,13 +152,3 @@ def unpack(bundles: Sequence[Bundle], path: SearchPath, parent: str | None) -> N
         [*map(str, first), *places(path.before), *installed, *places(path.after)]
     )
     importlib.invalidate_caches()
-
-
-def _remove_at_death(folder: Path) -> None:
-    """A shell outside this process's family waits for a pipe that closes however we end."""
-    readable, held = os.pipe()
-    script = 'exec 3<&0; (trap "" TERM; read _ <&3; rm -rf -- "$0") &'
-    subprocess.run(["sh", "-c", script, folder], stdin=readable, cwd="/", start_new_session=True)
-    os.close(readable)
-    pipe = [held]
-    os.register_at_fork(after_in_child=lambda: os.close(pipe.pop()) if pipe else None)

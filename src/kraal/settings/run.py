@@ -23,6 +23,8 @@ class Problem(NamedTuple):
 
 
 def _device(name: str) -> str:
+    if name.startswith("mps"):
+        raise ValueError("Apple's GPUs lack the float64 that Kraal needs, so use cpu")
     if not re.fullmatch("auto|cpu|cuda(:(0|[1-9][0-9]{0,2}))?", name):
         raise ValueError("It is not the name of a device")
     return name

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kraal._system import files
 from kraal._types import StateDict, Weights
 from kraal.errors import RunError, require_numbers
 from kraal.store import migrations
@@ -93,7 +94,7 @@ class Checkpoints:
             self.offer(steps, Rank(trust, score), lambda: policy)
         self.write_best()
         for old in self._newest_first()[self._keep :]:
-            old.unlink()
+            files.once_closed(old.unlink)
 
     def load(self, recipe: str) -> StateDict | None:
         """Return the newest sound state, or None if no checkpoint was ever written."""
@@ -121,7 +122,7 @@ class Checkpoints:
     def set_damaged_aside(self) -> None:
         """Rename the files that `load` passed over."""
         for path in self._damaged:
-            path.rename(path.with_suffix(".damaged"))
+            files.replace(path, path.with_suffix(".damaged"))
 
 
 def _load_twice(path: Path) -> StateDict:

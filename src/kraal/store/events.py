@@ -10,13 +10,22 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+_last_ns = 0
+
+
+def _unique_time_ns() -> int:
+    """On Windows the clock moves only 64 times a second."""
+    global _last_ns
+    _last_ns = max(_last_ns + 1, time.time_ns())
+    return _last_ns
+
 
 class EventWriter:
     """Writes in the caller's thread, so that a full disk raises where it can be reported."""
 
     def __init__(self, folder: str | Path) -> None:
         Path(folder).mkdir(parents=True, exist_ok=True)
-        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+        seconds, nanoseconds = divmod(_unique_time_ns(), 10**9)
         path = Path(folder, f"events.out.tfevents.{seconds}.{nanoseconds:09}")
         self._records = RecordWriter(path.open("xb"))
         self._write(file_version="brain.Event:2")

@@ -16,7 +16,8 @@ from pydantic.dataclasses import dataclass
 from typing_extensions import TypedDict
 
 from kraal._secrets import hide_secrets, remember_secrets, without_secrets
-from kraal._shell import command
+from kraal._system import files
+from kraal._system.shell import command
 from kraal.envs import Spaces
 from kraal.errors import RunError
 from kraal.store import migrations
@@ -33,6 +34,7 @@ from kraal.store.storage import (
 CONFIG, METRICS, POLICY = "config.json", "metrics.jsonl", "policy.safetensors"
 CHECKPOINTS, SECRETS = "checkpoints", "secrets.json"
 RUNS = Path("runs")
+LONGEST_INSIDE = len("/checkpoints/demonstrations/.partial/page-000000001.safetensors")
 
 
 class Origin(NamedTuple):
@@ -109,7 +111,7 @@ def _set_secrets_aside(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
     public: dict[str, Any] = without_secrets(config)
 
     def write(path: Path) -> None:
-        path.touch(mode=0o600)
+        files.touch_private(path)
         path.write_text(json.dumps(private, indent=2) + "\n")
 
     if private := {key: value for key, value in config.items() if value != public[key]}:
@@ -181,9 +183,19 @@ def holds_run(folder: Path) -> str | None:
     return next((n for n in (CONFIG, METRICS, POLICY, CHECKPOINTS) if (folder / n).exists()), None)
 
 
+def require_short_path(folder: Path) -> None:
+    most, length = files.longest_path(), len(str(folder.resolve())) + LONGEST_INSIDE
+    if most is not None and length > most:
+        raise RunError(
+            f"The files in {folder} would have paths of {length} characters, and Windows allows "
+            f"{most}. Choose a shorter path, or turn on its setting LongPathsEnabled."
+        )
+
+
 @contextmanager
 def claim(folder: Path, resuming: bool) -> Iterator[Callable[[], None]]:
     """Be the folder's only writer. Before writing, call the function that this yields."""
+    require_short_path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     with only_writer(folder) as require_claim:
         if not resuming and (held := holds_run(folder)):

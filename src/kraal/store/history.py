@@ -54,7 +54,10 @@ def find_last_row(folder: Path, up_to: int) -> tuple[Row | None, slice]:
     """Return the last row up to this step, and where its line is. It searches from the end."""
     path = folder / METRICS
     if path.exists() and path.stat().st_size:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+        with (
+            path.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
+        ):
             end = len(content)
             while end:
                 start = content.rfind(b"\n", 0, end - 1) + 1
@@ -89,8 +92,8 @@ class History:
     def append(self, row: Row) -> None:
         if _steps(row) > self.last_steps:
             self.last_row = row
-            with self._path.open("a") as file:
-                file.write(json.dumps(row, allow_nan=False) + "\n")
+            with self._path.open("ab") as file:
+                file.write(json.dumps(row, allow_nan=False).encode() + b"\n")
             self._add_events(row)
 
     def add_to_last_row(self, figures: Row) -> None:

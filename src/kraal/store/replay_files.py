@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kraal._system import files
 from kraal.store.folder import CHECKPOINTS
 from kraal.store.storage import (
     DamagedFileError,
@@ -57,4 +58,4 @@ class ReplayFiles:
 
     def keep_only(self, names: Collection[str]) -> None:
         for name in set(self.names()).difference(names):
-            (own_folder(self._folder) / name).unlink()
+            files.once_closed((own_folder(self._folder) / name).unlink)

@@ -15,6 +15,7 @@ import safetensors
 from safetensors.numpy import save_file
 
 from kraal._buffers import allocate, room_of
+from kraal._system import files
 from kraal._types import StateDict
 from kraal.errors import RunError
 
@@ -83,22 +84,11 @@ def write_atomically(path: Path, write: Callable[[Path], object]) -> None:
     try:
         partial.unlink(missing_ok=True)
         write(partial)
-        _sync(partial)
-        partial.replace(path)
-        _sync(path.parent)
+        files.sync(partial)
+        files.replace(partial, path)
+        files.sync(path.parent)
     finally:
-        shutil.rmtree(scratch)  # with what a writer that was killed has left
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some file systems sync no folders
-            raise
-    finally:
-        os.close(descriptor)
+        files.once_closed(lambda: shutil.rmtree(scratch))  # with what a killed writer has left
 
 
 def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], notes: dict[str, str] | None) -> None:

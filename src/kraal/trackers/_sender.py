@@ -3,7 +3,6 @@
 import importlib
 import json
 import os
-import signal
 import sys
 import threading
 import time
@@ -11,9 +10,11 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, NamedTuple
 
 from kraal._secrets import hide_secrets
+from kraal._system import files
+from kraal._system.processes import kill_own_family, take_standard_streams
 from kraal.store.history import find_last_row
 from kraal.store.storage import drop_link
 from kraal.trackers._protocol import LONGEST_S, Job
@@ -21,6 +22,13 @@ from kraal.trackers._services import SERVICES, STEPS, VARIABLES, Service, locked
 
 POLL_S, LONGEST_PAUSE_S, BATCH_ROWS = 1.0, 60.0, 20
 TIME, EVALUATION = "elapsed_time_s", "eval_mean_reward"
+
+
+class _Place(NamedTuple):
+    """The last line of metrics that was read. If it is no longer there, the file was replaced."""
+
+    start: int = 0
+    line: bytes = b""
 
 
 class Sender:
@@ -31,7 +39,7 @@ class Sender:
 
     def __init__(self, job: Job, say: Callable[[str, str], None]) -> None:
         self._job, self._say = job, say
-        self._metrics: BinaryIO | None = None
+        self._place = _Place()
         self._folder = Path(job.folder)
         self._path = self._folder / f"{job.tracker}.json"
         self._service: Service | None = None
@@ -58,7 +66,7 @@ class Sender:
         if not self._unconfirmed:
             state["evaluated"] = self._evaluated
         drop_link(partial).write_text(json.dumps(state) + "\n")
-        partial.replace(self._path)
+        files.replace(partial, self._path)
 
     def attempt(self, ending: str | None) -> bool:
         """Send all that is new, and then the ending if there is one. Say whether that worked."""
@@ -93,36 +101,14 @@ class Sender:
         service.describe({"recipe": recipe, **self._job.settings})
         return service
 
-    def _current_metrics(self) -> BinaryIO:
-        """A run replaces the file to go back to its checkpoint, or to add a late evaluation."""
-        path = self._folder / "metrics.jsonl"
-        if self._metrics and not os.path.samestat(os.fstat(self._metrics.fileno()), path.stat()):
-            self._metrics.close()
-            self._metrics = None
-            row = find_last_row(self._folder, self._queued)[0] or {}
-            if self._last_time is None or row.get(TIME) != self._last_time:
-                self._go_back_to(self._job.steps)
-        self._metrics = self._metrics or path.open("rb")
-        return self._metrics
-
     def _send(self, service: Service) -> None:
-        metrics = self._current_metrics()
         while True:
-            start, rows = metrics.tell(), list[dict[str, float]]()
-            while len(rows) < BATCH_ROWS and (line := metrics.readline()):
-                if not line.endswith(b"\n"):  # it is being written
-                    metrics.seek(-len(line), os.SEEK_CUR)
-                    break
-                with suppress(ValueError, LookupError, TypeError):  # a damaged line
-                    if news := self._news_in(json.loads(line)):
-                        rows.append(news)
+            rows, place = self._read_news()
+            if rows:
+                service.send(rows)
+            self._place = place
             if not rows:
                 return
-            try:
-                service.send(rows)
-            except Exception:
-                metrics.seek(start)
-                raise
             self._say("busy", "")
             self._queued, self._last_time = int(rows[-1][STEPS]), rows[-1].get(TIME)
             if EVALUATION in rows[-1]:
@@ -131,6 +117,29 @@ class Sender:
             if not service.queues:
                 self._sent = self._queued
             self._save()
+
+    def _read_news(self) -> tuple[list[dict[str, float]], _Place]:
+        """The file is open only for a moment, since Windows could not replace it meanwhile."""
+        rows = list[dict[str, float]]()
+        with (self._folder / "metrics.jsonl").open("rb") as metrics:
+            metrics.seek(self._place.start)
+            if metrics.read(len(self._place.line)) != self._place.line:
+                self._start_over()
+                metrics.seek(0)
+            place = self._place
+            while len(rows) < BATCH_ROWS and (line := metrics.readline()).endswith(b"\n"):
+                place = _Place(place.start + len(place.line), line)
+                with suppress(ValueError, LookupError, TypeError):  # a damaged line
+                    if news := self._news_in(json.loads(line)):
+                        rows.append(news)
+        return rows, place
+
+    def _start_over(self) -> None:
+        """A run replaces the file to go back to its checkpoint, or to add a late evaluation."""
+        self._place = _Place()
+        row = find_last_row(self._folder, self._queued)[0] or {}
+        if self._last_time is None or row.get(TIME) != self._last_time:
+            self._go_back_to(self._job.steps)
 
     def _news_in(self, row: dict[str, Any]) -> dict[str, float]:
         """Return the figures that the tracker lacks. Its last row may have gained an evaluation."""
@@ -143,10 +152,8 @@ class Sender:
 
 
 def main() -> None:
-    run_input, reports = os.fdopen(os.dup(0), "rb", 0), os.fdopen(os.dup(1), "wb", 0)
+    run_input, reports = take_standard_streams()
     job, ended, endings = Job(*json.loads(run_input.readline())), threading.Event(), list[str]()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # what the library prints goes to the log
 
     def say(kind: str, text: str) -> None:
         with suppress(OSError):
@@ -156,7 +163,7 @@ def main() -> None:
         endings.append(run_input.read().decode() or "killed")
         ended.set()
         time.sleep(LONGEST_S)
-        os.killpg(0, signal.SIGKILL)
+        kill_own_family()
 
     threading.Thread(target=watch_run, daemon=True).start()
     os.environ.update(VARIABLES | dict(os.environ))

@@ -8,7 +8,6 @@ import json
 import logging
 import math
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -20,7 +19,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from kraal._lazy import installed
 from kraal._secrets import without_secrets
-from kraal._shell import command
+from kraal._system.files import touch_private
+from kraal._system.processes import Child
+from kraal._system.shell import command
 from kraal.errors import RunError, SettingsError
 from kraal.store.folder import read_description
 from kraal.store.storage import drop_link
@@ -136,14 +137,13 @@ class _Sender:
         self._job, self._log = job, Path(job.folder, f"{job.tracker}.log")
         self._down = self._complete = False
         self._heard_at = math.inf  # a library may take long to load, and that is no silence
-        drop_link(self._log).touch(mode=0o600)  # a library may print a URL with its password
+        touch_private(drop_link(self._log))  # a library may print a URL with its password
         with self._log.open("ab") as errors:
-            self._process = subprocess.Popen(
+            self._process = Child(  # Ctrl-C is for the run, which then tells the sender
                 [sys.executable, "-P", "-m", "kraal.trackers._sender"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,
-                start_new_session=True,  # Ctrl-C is for the run, which then tells the sender
             )
         assert self._process.stdin is not None
         self._process.stdin.write(json.dumps(job).encode() + b"\n")  # `ps` would show a password
@@ -178,8 +178,7 @@ class _Sender:
                     break
                 self._listener.join(0.2)
         finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+            process.kill_family()
             process.wait()
         if not self._complete:
             log.warning("%s lacks some rows; see %s. %s", name, self._log, self._remedy())

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from kraal import remote
 from kraal._allocator import keep_freed_memory
 from kraal._cores import available_cores
-from kraal._shell import command
+from kraal._system.shell import command
 from kraal._text import as_paragraph, as_text
 from kraal._turns import turn
 from kraal.collect.pool import CLOSE_S

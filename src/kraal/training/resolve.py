@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from kraal._names import is_own_encoder
 from kraal._paths import user_path
 from kraal._secrets import without_secrets
-from kraal._shell import command
+from kraal._system.shell import command
 from kraal._turns import turn
 from kraal._types import Config
 from kraal.collect.demonstrations import encode_episodes

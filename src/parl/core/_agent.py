@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from kraal._system import files
 from kraal.ops import framework_of
 from parl._checks import require
 from parl.core._algorithm import Algorithm
@@ -47,7 +48,7 @@ class Agent(AgentBase):
                 import torch
 
                 torch.save(model.state_dict(), partial)
-            partial.replace(path)
+            files.replace(partial, path)
         finally:
             partial.unlink(missing_ok=True)
 

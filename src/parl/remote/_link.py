@@ -1,6 +1,5 @@
 """One actor under PARL's rules: an exception ends it, and its `__dict__` hides its methods."""
 
-import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -8,6 +7,8 @@ from functools import partial
 from typing import Any
 
 from kraal import remote
+from kraal._system.processes import after_fork
+from kraal._system.signals import wait_for
 from kraal.remote import _handles, _session
 from parl.remote import exceptions
 from parl.remote.future_mode import FutureObject
@@ -16,7 +17,7 @@ from parl.utils.exceptions import DeserializeError, SerializeError
 SLOT_WAIT_S = 300.0
 
 living: "weakref.WeakSet[Link]" = weakref.WeakSet()
-os.register_at_fork(after_in_child=living.clear)
+after_fork(living.clear)
 
 
 class Link:
@@ -76,7 +77,7 @@ class Link:
     def settle(self) -> None:
         """Wait for the `wait=False` call in flight, and raise if it failed."""
         if (future := self._in_flight) is not None:
-            future._done.wait()
+            wait_for(future._done)
             future._raise_if_failed()
 
     def in_background(self, name: str, start: Callable[[], Callable[[], object]]) -> FutureObject:

@@ -72,6 +72,7 @@ def get_dir() -> str | None:
 def set_dir(dirname: str | os.PathLike[str]) -> None:
     """Start a new `log.log` in `dirname`. Nothing is deleted: an older log gets a dated name."""
     log = Path(dirname, "log.log")
+    _close_file()  # Windows renames and deletes no file that is open
     if log.exists():
         log.rename(_dated(log))
     _use(dirname)
@@ -93,6 +94,7 @@ def auto_set_dir(action: str | None = None) -> str:
                 action = ""
         match action.strip().lower():
             case "d":
+                _close_file()
                 shutil.rmtree(folder)
             case "n":
                 folder = _dated(folder)
@@ -112,6 +114,12 @@ def _use(folder: str | os.PathLike[str]) -> None:
     if previous is not None:
         _logger.removeHandler(previous)
         previous.close()
+
+
+def _close_file() -> None:
+    """The handler opens it again if it has to."""
+    if _file is not None:
+        _file.close()
 
 
 def _dated(path: Path) -> Path:

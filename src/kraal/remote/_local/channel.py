@@ -1,21 +1,15 @@
-"""Messages over a Unix socket. Neither end ever blocks on the other."""
+"""Messages over a socket. Neither end ever blocks on the other."""
 
-import array
-import errno
 import os
-import select
 import socket
 import struct
-import sys
-import tempfile
 import threading
-import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
+from kraal._system import sockets
 from kraal.remote._local.memory import Descriptor, Segment
 from kraal.remote._pickling import Parts
 
@@ -23,9 +17,8 @@ from kraal.remote._pickling import Parts
 _HEADER = struct.Struct("<QQIb?H")
 _INLINE = -1
 _SEGMENTS = 3  # when all are busy, messages queue in the socket instead
-_SEGMENT_RANGE = range(2**15, 2**27)  # message sizes; a larger segment would hoard memory
-_TRY_LATER = (errno.ETOOMANYREFS, errno.ENOBUFS)  # too many descriptors are waiting to be read
-_ANCILLARY_BYTES = socket.CMSG_SPACE(253 * 4)
+# The sizes of messages that go through one. A larger segment would hoard memory.
+_SEGMENT_RANGE = range(2**15, 2**27) if sockets.CARRIES_FILES else range(0)
 
 
 class Message(NamedTuple):
@@ -38,7 +31,7 @@ class Channel:
     """Any thread may send; one thread at a time may receive."""
 
     def __init__(self, sock: socket.socket) -> None:
-        sock.setblocking(False)
+        sockets.prepare(sock)
         self.sock = sock
         self._send_lock = threading.Lock()
         self._backlog: deque[tuple[memoryview, Sequence[Descriptor]]] = deque()
@@ -90,22 +83,15 @@ class Channel:
 
     def _write(self, data: bytes | memoryview, files: Sequence[Descriptor]) -> int:
         try:
-            if files:
-                return socket.send_fds(self.sock, [data], [file.fd for file in files])
-            return self.sock.send(data)
-        except BlockingIOError:
-            return 0
-        except OSError as error:
-            if error.errno in _TRY_LATER:
-                time.sleep(0.001)
-                return 0
+            return sockets.send(self.sock, data, [file.fd for file in files] if files else ())
+        except OSError:
             self.hang_up()  # half a message is worse than none
             return len(data)
 
     def _drain(self) -> None:
-        writable = select.poll()
+        writable = sockets.Poller()
         with suppress(ValueError):  # already closed: the writes below then fail at once
-            writable.register(self.sock, select.POLLOUT)
+            writable.register(self.sock, sockets.WRITABLE)
         while True:
             with self._send_lock:
                 data, files = self._backlog[0]
@@ -122,7 +108,7 @@ class Channel:
     def receive(self) -> list[Message]:
         """The messages that one read completes. Raises EOFError once the peer is gone."""
         try:
-            count, ancillary, _, _ = self.sock.recvmsg_into([self._chunk], _ANCILLARY_BYTES)
+            count, fds = sockets.receive(self.sock, self._chunk)
         except BlockingIOError:
             return []
         except OSError as error:
@@ -130,10 +116,9 @@ class Channel:
         if not count:
             raise EOFError
         self._inbox += self._chunk[:count]
-        for _, _, data in ancillary:
-            for fd in array.array("i", data):
-                os.set_inheritable(fd, False)
-                self._files.append(Descriptor(fd))
+        for fd in fds:
+            os.set_inheritable(fd, False)
+            self._files.append(Descriptor(fd))
         messages = []
         while len(self._inbox) >= _HEADER.size and (message := self._parse()):
             messages.append(message)
@@ -173,24 +158,3 @@ class Channel:
 
     def __del__(self) -> None:
         self.sock.close()
-
-
-def listen() -> tuple[socket.socket, str]:
-    """A socket at which other actors can reach a new one, and its address."""
-    name = f"kraal-{os.urandom(12).hex()}"
-    # Linux has addresses that vanish with their socket; macOS has a private temporary folder.
-    address = f"\0{name}" if sys.platform == "linux" else str(Path(tempfile.gettempdir(), name))
-    listener = socket.socket(socket.AF_UNIX)
-    listener.bind(address)
-    if sys.platform != "linux":
-        Path(address).chmod(0o600)
-    listener.listen(socket.SOMAXCONN)
-    return listener, address
-
-
-def peer_is_same_user(sock: socket.socket) -> bool:
-    """Addresses without a file have no permissions, and whoever may send a pickle may run code."""
-    if sys.platform != "linux":
-        return True
-    _, uid, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    return bool(uid == os.geteuid())

@@ -1,17 +1,17 @@
 """The caller's end of a channel. Whoever waits does the reading, which saves a thread switch."""
 
 import itertools
-import select
 import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
 
+from kraal._system import sockets
+from kraal._system.signals import LONGEST_WAIT_S
 from kraal.remote._local.channel import Channel
 from kraal.remote._local.memory import Descriptor
 from kraal.remote._pickling import Parts
 
-_LONGEST_POLL_S = 3600.0
 _UNREAD_REPLIES = 8  # beyond this many, a caller that never waits reads as it sends
 
 
@@ -36,8 +36,8 @@ class Client:
         self.channel = Channel(sock)
         self.closed = False
         self._explain_death = explain_death
-        self._readable = select.poll()
-        self._readable.register(sock, select.POLLIN)
+        self._readable = sockets.Poller()
+        self._readable.register(sock, sockets.READABLE)
         self._numbers = itertools.count()
         self._pending: dict[int, LocalReply] = {}
         self._reading = threading.Lock()
@@ -70,7 +70,7 @@ class Client:
         """Return once `reply` has come, the actor is gone, or time is up."""
         deadline = None if timeout is None else time.monotonic() + timeout
         while reply.parts is None and not self.closed:
-            left = _LONGEST_POLL_S
+            left = LONGEST_WAIT_S
             if deadline is not None:
                 left = min(max(deadline - time.monotonic(), 0), left)
             if self._reading.acquire(blocking=False):

@@ -1,7 +1,6 @@
 """Actors as child processes of the driver."""
 
 import os
-import signal
 import socket
 import threading
 import time
@@ -9,6 +8,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 
+from kraal._system import machine, sockets
+from kraal._system.processes import KILL, Reaper
 from kraal.remote import _janitor, _pickling
 from kraal.remote._engine import (
     ActorRef,
@@ -23,10 +24,9 @@ from kraal.remote._engine import (
 )
 from kraal.remote._errors import ActorDiedError
 from kraal.remote._local import memory
-from kraal.remote._local.channel import peer_is_same_user
 from kraal.remote._local.client import Client, LocalReply
 from kraal.remote._local.gpus import Gpus, visible_devices
-from kraal.remote._local.process import ActorProcess, Reaper
+from kraal.remote._local.process import ActorProcess
 from kraal.remote._pickling import Parts
 from kraal.remote._status import RunStatus
 
@@ -39,6 +39,7 @@ class LocalEngine:
     address = "local"
 
     def __init__(self) -> None:
+        machine.allow_many_open_files()
         self._gpus = Gpus()
         self._reaper: Reaper | None = None
         self._processes: set[ActorProcess] = set()
@@ -54,7 +55,7 @@ class LocalEngine:
 
     def put(self, parts: Parts) -> Shared:
         small = sum(map(len, parts)) < _INLINE_BYTES
-        return InlineShared(parts) if small else LocalShared(parts)
+        return LocalShared(parts) if sockets.CARRIES_FILES and not small else InlineShared(parts)
 
     def shipping(self, files: list[str]) -> AbstractContextManager[None]:
         return nullcontext()  # actors see this machine's files
@@ -173,11 +174,9 @@ class BorrowedActor(ActorRef):
 
     def __init__(self, name: str, address: str, pid: int | None) -> None:
         self.name, self._address, self._pid = name, address, pid
-        sock = socket.socket(socket.AF_UNIX)
-        sock.settimeout(_GRACE_S)  # a hung actor's queue of callers may be full
-        if sock.connect_ex(address) or not peer_is_same_user(sock):
-            sock.close()
-            sock, peer = socket.socketpair()  # behaves as a dead actor's channel does
+        sock = sockets.connect(address, _GRACE_S)  # a hung actor's queue of callers may be full
+        if sock is None:
+            sock, peer = sockets.pair()  # behaves as a dead actor's channel does
             peer.close()
         self._client = Client(sock, partial(ActorDiedError, f"{name} ({self.location}) has died."))
         self._constructed = Future(self._send(pack_call(_own_pid, (), {}, name)), f"{name}()")
@@ -198,10 +197,10 @@ class BorrowedActor(ActorRef):
 
     def _kill_once_known(self) -> None:
         # An open channel shows that the process id is still the actor's.
-        with suppress(ActorDiedError, ProcessLookupError):
+        with suppress(ActorDiedError, OSError):
             pid = self._pid or self._constructed.get()
             self._check_alive()
-            os.kill(pid, signal.SIGKILL)
+            os.kill(pid, KILL)
 
     def _send(self, call: Call) -> Reply:
         return _request(self._client, call)

@@ -2,18 +2,17 @@
 
 import json
 import os
-import signal
 import socket
-import subprocess
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from kraal._system import sockets
+from kraal._system.processes import NO_GPUS, Child, Reaper, describe_exit
 from kraal.remote._engine import THREAD_VARIABLES, Blueprint
 from kraal.remote._host import OUT_OF_MEMORY_EXIT
-from kraal.remote._local import channel
 from kraal.remote._local.gpus import Gpus
 
 _BOOT = (
@@ -23,33 +22,6 @@ _BOOT = (
 _EXIT_S = 3.0
 
 _overdue: list[threading.Event] = []  # the end of the last process that outlasted its kill
-
-
-class Reaper:
-    """The driver's end of `reaper.py`."""
-
-    def __init__(self) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-IS", str(Path(__file__).with_name("reaper.py"))],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            bufsize=0,
-            start_new_session=True,
-        )
-        assert self._process.stdin is not None
-        self._pipe = self._process.stdin
-        os.set_blocking(self._pipe.fileno(), False)  # a stopped reaper must hold nothing up
-        os.register_at_fork(after_in_child=self._pipe.close)
-
-    def tell(self, group: int) -> None:
-        with suppress(OSError, ValueError):
-            self._pipe.write(b"%d\n" % group)
-
-    def close(self) -> None:
-        self._pipe.close()
-        self._process.kill()  # every actor has been dealt with
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(1)
 
 
 class ActorProcess:
@@ -66,16 +38,18 @@ class ActorProcess:
         self.pid: int | None = None
         self.fate: str | None = None  # completes "The actor ..."
         self.ended = threading.Event()
-        self.sock, self._actor_end = socket.socketpair()
-        self._listener, self.address = channel.listen()
+        self.sock, self._actor_end = sockets.pair()
+        self._listener = sockets.Listener()
+        self.address = self._listener.address
         self._gpus, self._reaper, self._on_exit = gpus, reaper, on_exit
         self._lock = threading.RLock()
-        self._running = False
+        self._child: Child | None = None  # while it runs
         self._cwd = Path.cwd()
         self._environ = {
             **dict.fromkeys(THREAD_VARIABLES, "1"),
             **os.environ,
             "KRAAL_SYS_PATH": json.dumps([str(entry) for entry in sys.path]),
+            "KRAAL_ADDRESS": json.dumps(self.address),
         }
 
     def start(self) -> None:
@@ -84,8 +58,8 @@ class ActorProcess:
     def kill(self, fate: str) -> None:
         with self._lock:
             self.fate = self.fate or fate
-            if self._running:
-                self._kill_group()
+            if self._child is not None:
+                self._child.kill_family()
         self._gpus.wake()
         # A dead disk keeps killed processes alive, often all at once. Only the first is waited for.
         if not (_overdue and not _overdue[0].is_set()) and not self.ended.wait(_EXIT_S):
@@ -105,49 +79,41 @@ class ActorProcess:
         except Exception as error:
             self.fate = self.fate or f"could not start: {error}"
         finally:
-            self._close_actor_ends()
-            if not self.address.startswith("\0"):
-                Path(self.address).unlink(missing_ok=True)
+            self._listener.close()
+            with suppress(OSError):
+                self._actor_end.shutdown(socket.SHUT_WR)
             self._on_exit(self)
             self.ended.set()
+            self._linger()
 
     def _run(self, devices: list[str]) -> None:
-        fds = self._actor_end.fileno(), self._listener.fileno()
         with self._lock:
             if self.fate is not None:
                 return
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOT, self.blueprint.name, *map(str, fds)],
-                stdin=subprocess.DEVNULL,
-                pass_fds=fds,
+            child = self._child = Child(
+                [sys.executable, "-P", "-c", _BOOT, self.blueprint.name],
+                [self._actor_end, self._listener.sock],
                 cwd=self._cwd,
-                env={**self._environ, "CUDA_VISIBLE_DEVICES": ",".join(devices)},
-                start_new_session=True,  # out of reach of signals meant for the driver
+                env={**self._environ, "CUDA_VISIBLE_DEVICES": ",".join(devices) or NO_GPUS},
             )
-            self._reaper.tell(process.pid)
-            self.pid, self._running = process.pid, True
-        self._close_actor_ends()
-        status = process.wait()
+            self._reaper.add(child)
+            self.pid = child.pid
+        self._listener.hand_over()
+        status = child.wait()
         with self._lock:
-            self._running = False
+            self._child = None
             self.fate = self.fate or self._describe(status)
-            self._kill_group()  # whatever the actor started
-            self._reaper.tell(-process.pid)
+            child.kill_family()  # whatever the actor started
+            self._reaper.discard(child)
 
-    def _close_actor_ends(self) -> None:
-        self._actor_end.close()
-        self._listener.close()
-
-    def _kill_group(self) -> None:
-        assert self.pid is not None
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
+    def _linger(self) -> None:
+        """Keep the actor's end until the caller hangs up. TCP would else drop its last answers."""
+        with self._actor_end as sock, suppress(OSError):
+            sock.setblocking(True)
+            while sock.recv(2**16):
+                pass
 
     def _describe(self, status: int) -> str:
         if status == OUT_OF_MEMORY_EXIT and self.blueprint.max_memory is not None:
             return f"outgrew its max_memory={self.blueprint.max_memory:g} MB"
-        if status == -signal.SIGKILL:
-            return "was killed by SIGKILL, which the system also sends when memory runs out"
-        if status < 0:
-            return f"was killed by signal {-status} ({signal.strsignal(-status)})"
-        return f"exited with status {status}"
+        return describe_exit(status)

@@ -1,14 +1,16 @@
 """The main loop of a local actor."""
 
+import json
 import os
-import select
 import socket
 import sys
 
+from kraal._system import sockets
+from kraal._system.processes import after_fork, inherited_sockets
 from kraal.remote import _pickling
 from kraal.remote._host import Host
 from kraal.remote._local import memory
-from kraal.remote._local.channel import Channel, Message, peer_is_same_user
+from kraal.remote._local.channel import Channel, Message
 
 _IMPORT_REMEDY = "Install that module, or put its folder on sys.path before creating the actor."
 
@@ -16,12 +18,12 @@ _IMPORT_REMEDY = "Install that module, or put its folder on sys.path before crea
 class Worker:
     """Serves its creator, whose first two messages build the instance, and then other actors."""
 
-    def __init__(self, owner: socket.socket, listener: socket.socket) -> None:
+    def __init__(self, owner: socket.socket, listener: socket.socket, address: str) -> None:
         self._owner = Channel(owner)
-        self._listener = listener
+        self._listener, self._address = listener, address
         self._channels = {owner.fileno(): self._owner}
-        self._readable = select.poll()
-        self._readable.register(owner, select.POLLIN)
+        self._readable = sockets.Poller()
+        self._readable.register(owner, sockets.READABLE)
         self._host: Host | None = None
 
     def run(self) -> None:
@@ -52,19 +54,16 @@ class Worker:
         shared = [memory.fetch(file) for file in message.files]
         if channel is self._owner and message.number == 1:
             answer = self._host.construct(message.parts, shared)
-            self._readable.register(self._listener, select.POLLIN)
+            self._readable.register(self._listener, sockets.READABLE)
         else:
             answer = self._host.call(message.parts, shared)
         channel.send(message.number, answer)
         return not self._host.failed
 
     def _accept(self) -> None:
-        sock, _ = self._listener.accept()
-        if peer_is_same_user(sock):
+        if sock := sockets.accept(self._listener, self._address):
             self._channels[sock.fileno()] = Channel(sock)
-            self._readable.register(sock, select.POLLIN)
-        else:
-            sock.close()
+            self._readable.register(sock, sockets.READABLE)
 
     def close_sockets(self) -> None:
         """A forked child that kept them would hide this process's death from its callers."""
@@ -76,15 +75,14 @@ class Worker:
         self._owner.flush(timeout=5)
         if self._host is not None:
             self._host.finish()
+        self._owner.hang_up()
+        self.close_sockets()
 
 
 def main() -> None:
-    owner, listener = (socket.socket(fileno=int(fd)) for fd in sys.argv[-2:])
-    owner.set_inheritable(False)
-    listener.set_inheritable(False)
+    owner, listener = inherited_sockets()
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    worker = Worker(owner, listener)
-    os.register_at_fork(after_in_child=worker.close_sockets)
+    worker = Worker(owner, listener, json.loads(os.environ.pop("KRAAL_ADDRESS")))
+    after_fork(worker.close_sockets)
     worker.run()
     worker.finish()
-    worker.close_sockets()

@@ -1,7 +1,6 @@
 """How a program joins a cluster and leaves it, keeping its own signal handlers and its life."""
 
 import atexit
-import ctypes
 import logging
 import os
 import signal
@@ -15,12 +14,14 @@ from pathlib import Path
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from kraal._system import sockets
+from kraal._system.processes import after_fork, skip_native_teardown
+from kraal._system.relay import Relay, open_sockets
 from kraal.remote import _addresses, _shipping
 from kraal.remote._errors import ClusterError, VersionError
 from kraal.remote._ray import gcs, home, launch, settings
 from kraal.remote._ray.engine import RayEngine
 from kraal.remote._ray.gcs import Head
-from kraal.remote._ray.relay import Relay, open_sockets
 from kraal.remote._ray.reports import Reports
 from kraal.remote._ray.watch import in_thread
 from kraal.remote._status import RunStatus
@@ -79,7 +80,8 @@ class Driver(RayEngine):
                 ray_folder, open_before = self._node_here(head), open_sockets()
                 bundle = bundle._replace(added_by_ray=_init(head, ray_folder))
                 node = ray._private.worker.global_worker.node
-                relay = Relay([node.plasma_store_socket_name, node.raylet_socket_name], open_before)
+                paths = [node.plasma_store_socket_name, node.raylet_socket_name]
+                relay = Relay(paths, open_before) if sockets.CARRIES_FILES else None
             super().__init__(head.address, [ray.put(bundle)])
             if not head.is_xparl:
                 _check_kraal_there(head)
@@ -109,7 +111,7 @@ class Driver(RayEngine):
         )
         self._own_node = launch.start(spec, head.credentials)
         assert self._own_node.process.stdin is not None
-        os.register_at_fork(after_in_child=self._own_node.process.stdin.close)
+        after_fork(self._own_node.process.stdin.close)
         return self._own_node.record.ray_folder
 
     def report(self, run_id: str, status: RunStatus) -> None:
@@ -132,7 +134,8 @@ class Driver(RayEngine):
             _leaving = in_thread(self._leave)
             if wait([_leaving], _LEAVING_S).done:
                 return
-        _skip_native_teardown()  # Ray stays attached, and our own node ends with this process
+        # Ray stays attached, and its threads would crash at exit. Our own node ends with us.
+        skip_native_teardown()
 
     def _leave(self) -> None:
         if settings.joined:
@@ -177,16 +180,6 @@ def _check_kraal_there(head: Head) -> None:
             "Install it in the Python that runs Ray, on every machine."
         )
     gcs.check_same_versions(head.address, {"Kraal": found}, gcs.versions())
-
-
-def _skip_native_teardown() -> None:
-    """Ray's threads crash in C++'s exit handlers, and that would replace the exit status.
-
-    This one runs before them, and after Python has finished and flushed its files.
-    """
-    libc = ctypes.CDLL(None)
-    if hasattr(libc, "on_exit"):
-        libc.on_exit(libc._exit, None)
 
 
 def _init(head: Head, ray_folder: str) -> list[str]:

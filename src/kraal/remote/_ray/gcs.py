@@ -78,6 +78,8 @@ class Head:
             self.ip = socket.gethostbyname(host)
             if self.ip.startswith("127."):  # Debian gives a machine's own name 127.0.1.1
                 self.ip = "127.0.0.1"
+            if not settings.ray_is_running():
+                _addresses.require_reach(self.ip)
             with socket.create_connection((self.ip, self.port), TIMEOUT_S) as connection:
                 self._source_ip: str = connection.getsockname()[0]
                 security = None if settings.ray_is_running() else tls.probe(connection)

@@ -5,7 +5,6 @@ import json
 import os
 import secrets
 import shutil
-import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from kraal._system import files, machine
 from kraal.remote._errors import ClusterError
 
 
@@ -64,14 +64,13 @@ def _create_secret(path: Path, content: bytes) -> None:
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         if not path.exists():  # asked first, since a mounted secret is read-only
             with suppress(FileExistsError):
-                path.touch(0o600, exist_ok=False)
+                files.touch_private(path, exist_ok=False)
                 path.write_bytes(content)
 
 
 def _read_secret(path: Path) -> bytes:
-    if path.stat().st_mode & 0o077:
-        with suppress(OSError):  # a copy that lost its mode; a mounted secret is read-only
-            path.chmod(0o600)
+    with suppress(OSError):  # a copy may have lost its mode; a mounted secret is read-only
+        files.make_private(path)
     for _ in range(20):
         if content := path.read_bytes():
             break
@@ -133,7 +132,7 @@ class NodeRecord:
             _records().mkdir(parents=True, exist_ok=True)
             draft = self._path().with_suffix(".draft")
             draft.write_text(json.dumps(dataclasses.asdict(self)))
-            draft.replace(self._path())
+            files.replace(draft, self._path())
 
     def erase(self) -> None:
         if Path(self.folder).name.startswith("kraal-"):
@@ -146,7 +145,7 @@ class NodeRecord:
 
 
 def _records() -> Path:
-    return folder() / "nodes" / socket.gethostname()  # machines may share a home folder
+    return folder() / "nodes" / machine.name()
 
 
 def records() -> list[NodeRecord]:

@@ -2,10 +2,11 @@
 
 import json
 import os
-import select
+import queue
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,13 +15,15 @@ from typing import NamedTuple
 
 import psutil
 
+from kraal._system import files, sockets
+from kraal._system.processes import NO_GPUS, Child
 from kraal.remote._engine import THREAD_VARIABLES
 from kraal.remote._errors import ClusterError
 from kraal.remote._ray import home, settings, tls
 from kraal.remote._ray.home import NodeRecord
 
 _START_TIMEOUT_S = 120
-_LONGEST_TEMP_PATH = 16  # Ray's socket paths must fit in 103 bytes
+_LONGEST_TEMP_PATH = 16  # the paths of Ray's Unix sockets must fit in 103 bytes
 
 
 class NodeSpec(NamedTuple):
@@ -37,25 +40,25 @@ class NodeSpec(NamedTuple):
 
 class Launched(NamedTuple):
     record: NodeRecord
-    process: "subprocess.Popen[bytes]"
+    process: Child
 
 
 def start(spec: NodeSpec, credentials: dict[str, str]) -> Launched:
     """Return once the node has joined its cluster, or raise with the cause."""
-    short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH
-    folder = tempfile.mkdtemp(prefix="kraal-", dir=None if short else "/tmp")
+    fits = not sockets.CARRIES_FILES or len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH
+    folder = tempfile.mkdtemp(prefix="kraal-", dir=None if fits else "/tmp")
+    files.make_private(Path(folder))
     python = os.environ.get("XPARL_PYTHON", "").split() or [sys.executable]
     log = Path(folder, "node.log")
     record = NodeRecord(spec.address, spec.head, 0, folder)
     try:
         with log.open("wb") as errors:
-            process = subprocess.Popen(
+            process = Child(
                 [*python, "-P", "-m", "kraal.remote._ray.node", folder, json.dumps(spec)],
                 stdin=subprocess.PIPE if spec.tied else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=errors,
                 env=_environ(spec, folder) | credentials,
-                start_new_session=True,
             )
     except OSError as error:
         record.erase()
@@ -90,26 +93,31 @@ def _environ(spec: NodeSpec, folder: str) -> dict[str, str]:
     environ |= tls.issue(Path(folder)) if spec.tls else tls.without_own_certificates()
     return environ | {
         "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",
-        "CUDA_VISIBLE_DEVICES": ",".join(spec.gpus),
+        "CUDA_VISIBLE_DEVICES": ",".join(spec.gpus) or NO_GPUS,
         "KRAAL_HOME": str(home.folder()),  # a node has another working folder
         "KRAAL_NODE_FOLDER": folder,
     }
 
 
-def _await_node_id(process: "subprocess.Popen[bytes]", log: Path) -> str:
+def _await_node_id(process: Child, log: Path) -> str:
     assert process.stdout is not None
-    with process.stdout as pipe:
-        answer = select.poll()
-        answer.register(pipe, select.POLLIN)
-        deadline = time.monotonic() + _START_TIMEOUT_S
-        line = b"\n"
-        while line and answer.poll(max(deadline - time.monotonic(), 0) * 1000):
-            if (line := pipe.raw.readline()).startswith(b"node "):  # type: ignore[attr-defined]
-                return line.split()[1].decode()
+    lines, pipe = queue.SimpleQueue[bytes](), process.stdout
+
+    def read() -> None:
+        with pipe:
+            lines.put(next((line for line in pipe if line.startswith(b"node ")), b""))
+
+    threading.Thread(target=read, name="kraal-launch", daemon=True).start()
+    deadline, line = time.monotonic() + _START_TIMEOUT_S, None
+    while line is None and time.monotonic() < deadline:
+        with suppress(queue.Empty):
+            line = lines.get(timeout=0.2)
+    if line:
+        return line.split()[1].decode()
     logs = [log, *log.parent.glob("r/session_latest/logs/*.err")]
     tails = [path.read_text(errors="replace").splitlines()[-8:] for path in logs]
     cause = "\n".join(line[:300] for tail in tails for line in tail)
-    outcome = f"did not come up in {_START_TIMEOUT_S} s" if line else "failed to start"
+    outcome = f"did not come up in {_START_TIMEOUT_S} s" if line is None else "failed to start"
     raise ClusterError(f"The node {outcome}.\n{cause}".rstrip())
 
 

@@ -14,6 +14,7 @@ import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 import psutil
 import ray
@@ -23,6 +24,8 @@ from ray._private.parameter import RayParams
 from ray._private.ray_constants import OBJECT_STORE_MINIMUM_MEMORY_BYTES
 
 from kraal._cores import available_memory
+from kraal._system.processes import IDLE, take_standard_streams
+from kraal._system.signals import signal_self
 from kraal.remote._ray import board, gcs, keys, launch, output
 from kraal.remote._ray.home import NodeRecord
 from kraal.remote._ray.launch import NodeSpec
@@ -70,8 +73,7 @@ class _QuietNode(Node):
         """
         for name in _AGENT_PORTS:
             ray._raylet.persist_port(self.get_session_dir_path(), self.node_id, name, -1)
-        idle = ["sh", "-c", "read _", "idle"]  # its input is a pipe that closes with the raylet
-        services._build_python_executable_command_memory_profileable = lambda *_: idle
+        services._build_python_executable_command_memory_profileable = lambda *_: list(IDLE)
         super().start_raylet(*args, **kwargs)
 
 
@@ -131,11 +133,10 @@ def _leave(node: Node | None) -> None:
     launch.kill_all(family)
 
 
-def _end_with_starter() -> None:
-    while os.read(0, 1):
-        pass
+def _end_with_starter(lifeline: BinaryIO) -> None:
+    lifeline.read()
     time.sleep(0.2)  # the raylet first reports the driver's end, which frees its actors
-    os.kill(os.getpid(), signal.SIGTERM)
+    signal_self(signal.SIGTERM)
 
 
 def main() -> None:
@@ -144,17 +145,16 @@ def main() -> None:
     os.chdir(record.folder)
     Path(output.FOLDER).mkdir()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    lifeline, answer = take_standard_streams()
     if spec.tied:
-        threading.Thread(target=_end_with_starter, daemon=True).start()
+        threading.Thread(target=_end_with_starter, args=(lifeline,), daemon=True).start()
     node = None
     try:
-        answer = os.dup(1)
-        os.dup2(2, 1)
         node = _start(spec, record)
         if not spec.for_driver:
             _serve(spec, record, node)
-        os.write(answer, f"node {node.node_id}\n".encode())
-        os.close(answer)
+        with answer:
+            answer.write(f"node {node.node_id}\n".encode())
         while not (dead := [name for name, _ in node.dead_processes()]):
             time.sleep(0.5)
         print(f"Ray's {dead[0]} has ended, so this node stops.", file=sys.stderr)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 import psutil
 
+from kraal._system.processes import write_utf8
 from kraal.remote._ray import board
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ _LONGEST_KEPT_LINE = 1000
 
 def redirect(node_folder: str, actor_id: str, name: str) -> None:
     """Runs in the actor."""
+    write_utf8()
     for stream, kind in [(sys.stdout, "out"), (sys.stderr, "err")]:
         stream.flush()
         path = Path(node_folder, FOLDER, f"{actor_id}-{os.getpid()}.{kind}")
@@ -148,4 +150,5 @@ def keep_following(folder: Path, ray_logs: Path, client: "GcsClient", ip: str) -
             if ended:
                 del actors[stem]
                 for path in [*folder.glob(f"{stem}.*"), *ray_logs.rglob(f"*[-_]{actor.pid}.*")]:
-                    path.unlink(missing_ok=True)
+                    with suppress(OSError):  # on Windows, a child of the actor's may have it open
+                        path.unlink()

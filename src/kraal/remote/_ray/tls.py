@@ -22,6 +22,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from kraal._system import files
 from kraal.remote import _addresses
 from kraal.remote._errors import ClusterError
 from kraal.remote._ray import keys
@@ -73,6 +74,7 @@ def issue_for(owner: object) -> dict[str, str]:
             shutil.rmtree(folder, ignore_errors=True)
 
     weakref.finalize(owner, remove)
+    files.make_private(Path(folder))
     return issue(Path(folder))
 
 

@@ -9,9 +9,9 @@ from typing import TypeVar
 
 import ray
 
+from kraal._system.relay import Relay
 from kraal.remote._errors import ActorDiedError, ClusterError
 from kraal.remote._ray.gcs import Head
-from kraal.remote._ray.relay import Relay
 
 T = TypeVar("T")
 

@@ -11,12 +11,13 @@ from typing import NamedTuple, cast
 import ray
 
 from kraal._secrets import hide_secrets
+from kraal._system.processes import NO_GPUS, after_fork
+from kraal._system.relay import open_sockets, socket_inode
 from kraal.remote import _current, _pickling, _shipping
 from kraal.remote._engine import Blueprint, Engine
 from kraal.remote._host import Host
 from kraal.remote._pickling import Part, Parts
 from kraal.remote._ray import board, gcs, output
-from kraal.remote._ray.relay import open_sockets, socket_inode
 
 Wire = bytes | list[Part | pickle.PickleBuffer]  # a pickle's parts, as they are handed to Ray
 
@@ -58,7 +59,7 @@ def _keep_sockets_from_forks() -> None:
                 if fd > 2 and inode == socket_inode(fd):
                     os.dup2(nothing.fileno(), fd, inheritable=False)
 
-    os.register_at_fork(after_in_child=let_go)
+    after_fork(let_go)
 
 
 def _post_error(actor_id: str, text: str) -> None:
@@ -74,7 +75,7 @@ class Worker:
     ) -> None:
         gcs.check_same_versions(setup.address, gcs.versions(), ours=setup.versions)
         if not blueprint.n_gpu:
-            os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray would leave them all visible
+            os.environ["CUDA_VISIBLE_DEVICES"] = NO_GPUS  # Ray would leave them all visible
         _keep_sockets_from_forks()
         self._host = Host(blueprint, _pickling.loads_copy, _IMPORT_REMEDY)
         if node_folder := os.environ.get("KRAAL_NODE_FOLDER"):

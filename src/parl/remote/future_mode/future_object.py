@@ -3,6 +3,7 @@
 import threading
 from typing import Any
 
+from kraal._system.signals import wait_for
 from parl.remote.exceptions import FutureFunctionError, FutureGetRepeatedlyError, FutureObjectEmpty
 
 __all__ = ["FutureObject"]
@@ -19,7 +20,7 @@ class FutureObject:
         """Take the result. After `FutureObjectEmpty`, ask again."""
         if timeout is not None and timeout <= 0:
             raise AssertionError(f"timeout={timeout} must be positive. To poll, use get_nowait().")
-        if not self._done.wait(timeout if block else 0):
+        if not wait_for(self._done, timeout if block else 0):
             raise FutureObjectEmpty
         self._raise_if_failed()
         try:

@@ -1,12 +1,15 @@
 """Ends a driver's actors when the driver dies, even by SIGKILL, and even if they are stuck.
 
-Runs as a script. Each line of input adds (123) or removes (-123) a process group.
+Runs as a script, on Linux and macOS. Each line of input adds (123) or removes (-123) a process
+group.
 """
 
 import contextlib
 import os
 import signal
 import sys
+
+assert sys.platform != "win32"
 
 
 def main() -> None:

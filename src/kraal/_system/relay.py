@@ -6,8 +6,10 @@ value that was lost. A training run would never get to save itself.
 
 So the program's sockets to its node lead through a relay, which is this file run as a script. Once
 the node has gone, the relay still takes every request, and answers with zeros. Ray takes those for
-a damaged message, and that is an ordinary error.
+a damaged message, and that is an ordinary error. Windows cannot swap a socket so, and goes without.
 """
+
+# mypy: disable-error-code="attr-defined"
 
 import os
 import select
@@ -28,6 +30,8 @@ _HEADER = struct.Struct("qqq")  # of Ray's messages: a cookie, the type, and the
 
 def open_sockets() -> dict[int, int]:
     """The inode of each of this process's sockets, by file descriptor."""
+    if sys.platform == "win32":
+        return {}
     inodes = {int(entry.name): socket_inode(int(entry.name)) for entry in Path("/dev/fd").iterdir()}
     return {fd: inode for fd, inode in inodes.items() if inode is not None}
 
