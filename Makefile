@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 # Only the standard library's types differ between systems, and without the rest it takes seconds.
 MYPY_FOR := $(BIN)/mypy --no-site-packages --ignore-missing-imports --no-warn-unused-ignores \
 	--cache-dir /dev/null --platform
+
+# The tests start hundreds of processes, and each would compile Kraal anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: train test test-slow test-all lint docs bench check-wheel check-windows check-lowest install
 

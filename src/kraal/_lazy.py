@@ -21,6 +21,14 @@ def no_collecting() -> Iterator[None]:
             gc.enable()
 
 
+@contextmanager
+def lasting_imports() -> Iterator[None]:
+    """For a command's own process: no later search for garbage looks at what exists by the end."""
+    with no_collecting():
+        yield
+        gc.freeze()
+
+
 def installed(module: str) -> bool:
     """Say whether `module` can be imported, without importing it."""
     return sys.modules.get(module) is not None or importlib.util.find_spec(module) is not None

@@ -8,7 +8,6 @@ A graph is used only if it has given the very bits that the update itself gives.
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -17,6 +16,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from kraal.algorithms.cpu_kernels import calls_for
 from kraal.algorithms.graphs import needs_values
 
 log = logging.getLogger("kraal")
@@ -66,6 +66,11 @@ class _Operation(NamedTuple):
     reads: set[int]
     makes: set[int]
     changes: set[int]
+
+    def calls(self, buffers: Mapping[int, UntypedStorage]) -> Iterator[Callable[[], object]]:
+        described = self.args, self.kwargs, self.results
+        args, kwargs, results = tree_map_only(_View, lambda view: view.on(buffers), described)
+        return calls_for(self.kernel, args, kwargs, results if self.makes else None)
 
 
 class _Recorder(TorchDispatchMode):
@@ -161,59 +166,13 @@ def _share_buffers(operations: list[_Operation], kept: set[int]) -> dict[int, Un
     return buffers
 
 
-@cache
-def _with_outputs(kernel: OpOverload) -> tuple[OpOverload, list[str]] | None:
-    """Return the form of a kernel that writes into given tensors, and the names of those."""
-
-    def inputs(overload: OpOverload) -> list[str]:
-        return [
-            f"{each.type} {each.name}" for each in overload._schema.arguments if not each.is_out
-        ]
-
-    for name in kernel.overloadpacket.overloads():
-        other = getattr(kernel.overloadpacket, name)
-        outputs = [each.name for each in other._schema.arguments if each.is_out]
-        if outputs and inputs(other) == inputs(kernel):
-            return other, outputs
-    return None
-
-
-def _calls(operation: _Operation, buffers: Mapping[int, UntypedStorage]) -> Iterator[Callable]:
-    kernel, described = operation.kernel, (operation.args, operation.kwargs, operation.results)
-    args, kwargs, results = tree_map_only(_View, lambda view: view.on(buffers), described)
-    if not operation.makes:
-        yield partial(kernel._op, *args, **kwargs)
-    elif "empty" in kernel.name():
-        return
-    elif kernel is aten._to_copy.default or kernel is aten.clone.default:
-        yield partial(results[0].copy_, args[0])
-    elif kernel is aten.relu.default:  # its own form with an output makes a copy
-        yield partial(torch.clamp_min, args[0], 0, out=results[0])
-    elif (form := _with_outputs(kernel)) and _fills(form[1], results, kernel):
-        yield partial(form[0]._op, *args, **kwargs, **dict(zip(form[1], results, strict=True)))
-    else:
-        yield partial(_copy_results, partial(kernel._op, *args, **kwargs), results)
-
-
-def _fills(names: list[str], results: Sequence[Tensor | None], kernel: OpOverload) -> bool:
-    lists = any("List" in str(each.type) for each in kernel._schema.returns)
-    return not lists and len(names) == len(results) and all(each is not None for each in results)
-
-
-def _copy_results(call: Callable[[], Any], results: Sequence[Tensor | None]) -> None:
-    found = call()
-    for place, each in zip(results, [found] if isinstance(found, Tensor) else found, strict=True):
-        if place is not None:
-            place.copy_(each)
-
-
 class _Graph:
     def __init__(self, recorder: _Recorder, inputs: list[Tensor], results: Results) -> None:
         views = {name: _View(each) for name, each in results.items()}
         kept = _memories(views) | recorder.before.keys()
         operations = _needed(recorder.operations, kept)
         buffers = _share_buffers(operations, kept)
-        self._calls = [call for each in operations for call in _calls(each, buffers)]
+        self._calls = [call for each in operations for call in each.calls(buffers)]
         self._inputs, self._results = inputs, {k: v.on(buffers) for k, v in views.items()}
 
     def __call__(self, leaves: list[Tensor | float]) -> Results:
@@ -289,7 +248,10 @@ class CpuGraphed:
         try:
             graph = _Graph(recorder, inputs, recorded)
             results = graph(leaves)
-        except RuntimeError as error:  # another release of PyTorch may have other kernels
+        except (
+            RuntimeError,
+            TypeError,
+        ) as error:  # another release of PyTorch may have other kernels
             log.debug("An update runs without a graph: %s", error)
             results = {}
         state = recorder.undo()

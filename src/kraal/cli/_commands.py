@@ -7,6 +7,7 @@ import click
 
 import kraal
 from kraal import recipes
+from kraal._lazy import lasting_imports
 from kraal._system.shell import command
 from kraal._text import print_any_text
 from kraal.cli import _options
@@ -46,9 +47,10 @@ def train(context: click.Context, words: tuple[str, ...]) -> None:
         click.echo(context.get_help())
         return
 
-    from kraal import training
-    from kraal._stored import describe_run
-    from kraal.settings.inputs import read_flags
+    with lasting_imports():
+        from kraal import training
+        from kraal._stored import describe_run
+        from kraal.settings.inputs import read_flags
 
     if isinstance(resumed := read_flags(flags)[0].get("resume"), str):
         with one_line_errors():
@@ -65,7 +67,9 @@ def train(context: click.Context, words: tuple[str, ...]) -> None:
             err=True,
         )
     sys.path.insert(0, str(Path.cwd()))  # for module:name; actors inherit the path
-    context.exit(training.main(recipes.find_recipe(recipe), flags))
+    with lasting_imports():
+        found = recipes.find_recipe(recipe)
+    context.exit(training.main(found, flags))
 
 
 main.add_command(evaluate)

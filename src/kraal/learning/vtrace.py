@@ -43,11 +43,20 @@ def vtrace(
     weighted = _clipped(rhos, clip_rho) * td_errors
     decays = discounts * lambda_ * _clipped(rhos, 1.0)
     corrections = values - values
-    for t in reversed(range(len(rewards))):
-        corrections[t] = weighted[t] + decays[t] * corrections[t + 1]
+    corrections[:-1] = _discounted_sums(weighted, decays)
     advantages = td_errors + discounts * lambda_ * corrections[1:]
     pg_advantages = _clipped(rhos, clip_pg_rho) * advantages
     return VTrace(values[:-1] + corrections[:-1], pg_advantages, advantages)
+
+
+def _discounted_sums(terms: Array, decays: Array) -> Array:  # each [T, B], and both are changed
+    """Return x[t] = terms[t] + decays[t] * x[t + 1]. Each round doubles the steps that x spans."""
+    span = 1
+    while span < len(terms):
+        terms[:-span] = terms[:-span] + decays[:-span] * terms[span:]
+        decays[:-span] = decays[:-span] * decays[span:]
+        span *= 2
+    return terms
 
 
 def _clipped(rhos: Array, threshold: float | None) -> Array:

@@ -57,11 +57,11 @@ class Metrics:
     def add(self, /, **values: Any) -> None:
         """Record numbers, or 0-d tensors, of which the next row shows the mean.
 
-        Tensors are summed on their device, and read only once a row.
+        A GPU's tensors are summed there, and read only once a row.
         """
         for name, value in values.items():
             try:
-                if hasattr(value, "detach"):
+                if hasattr(value, "detach") and not getattr(value, "is_cpu", False):
                     value = value.detach().reshape(()) if value.ndim else value.detach()
                 else:
                     value = float(value.item() if hasattr(value, "item") else value)
