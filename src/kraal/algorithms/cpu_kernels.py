@@ -38,8 +38,12 @@ def calls_for(
         yield partial(results[0].copy_, args[0])
     elif name == "relu":  # its own form with an output makes a copy
         yield partial(torch.clamp_min, args[0], 0, out=results[0])
-    elif name in _DIRECT or kernel is aten.sum.dim_IntList:
+    elif name in _DIRECT:
         yield partial(getattr(torch, name), *args, **kwargs, out=results[0])
+    elif name in ("sum", "mean") and not kwargs and args[0].dtype == torch.float32:
+        yield partial(torch.sum, args[0], *(args[1:] or [None]), out=results[0])
+        if name == "mean":
+            yield partial(results[0].div_, *_as_tensors([args[0].numel() / results[0].numel()]))
     elif (form := _with_outputs(kernel)) and _fills(form[1], results, kernel):
         yield partial(form[0]._op, *args, **kwargs, **dict(zip(form[1], results, strict=True)))
     else:

@@ -14,6 +14,7 @@ from kraal.settings.groups import PolicyGradientSettings
 from kraal.settings.run import Problem
 
 MANY_ROWS = 64  # in one copy of the environment
+THREADED_BATCH = 2048  # steps; a smaller update of a dense network gains nothing from threads
 
 
 class PpoSettings(PolicyGradientSettings):
@@ -25,6 +26,12 @@ class PpoSettings(PolicyGradientSettings):
     """For pictures: fast (two small convolutions) or nature (three, meant for 84x84)."""
     clip_value: bool = False
     """Clip each value's change to clip_ratio too."""
+
+    @classmethod
+    def fit_defaults(cls, defaults: dict[str, Any], chosen: Config) -> dict[str, Any]:
+        if (defaults | chosen).get("train_batch_size", 0) >= THREADED_BATCH:
+            defaults = defaults | {"learner_threads": min(4, available_cores())}
+        return super().fit_defaults(defaults, chosen)
 
     @property
     def convolutions(self) -> tuple[Design, bool]:
