@@ -1,5 +1,6 @@
 """What a sweep checks, draws and stops. Here a trial's process only writes a made-up curve."""
 
+import io
 import json
 import re
 import shlex
@@ -36,7 +37,7 @@ class Pretence:
     """Each wait adds a tenth of the run. A gamma of 0.8 scores best."""
 
     def __init__(self, trial):
-        self.trial, self.tenths = trial, 0
+        self.trial, self.tenths, self.stdin = trial, 0, io.BytesIO()
         resolved = trial.candidate.resolved
         config = resolved.settings.model_dump(mode="json") | {"seed": trial.seed}
         write_description(
@@ -68,7 +69,7 @@ def quick_trials(monkeypatch, tmp_path):
 
     def pretend(trial, *arguments):
         with monkeypatch.context() as patch:
-            patch.setattr(subprocess, "Popen", lambda *args, **options: Pretence(trial))
+            patch.setattr("kraal.experiments.trial.Child", lambda *args, **options: Pretence(trial))
             start(trial, *arguments)
         started.append(trial.folder.name)
 

@@ -8,7 +8,6 @@ import tempfile
 import threading
 from contextlib import chdir
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -107,7 +106,7 @@ def try_a_command(words):
 
 @pytest.mark.parametrize("name", ["eval", "export", "check", "plot", "compare", "init", "sweep"])
 def test_any_flags_end_in_a_result_or_a_message(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(trial, "subprocess", SimpleNamespace(Popen=InlineTrial))
+    monkeypatch.setattr(trial, "Child", InlineTrial)
     monkeypatch.setattr(schedule, "POLL_S", 0)
     make_run(tmp_path, "CartPole-v1")
     (tmp_path / "metrics.jsonl").write_text('{"sample_steps": 1, "mean_episode_rewards": 1}\n')

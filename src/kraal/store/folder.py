@@ -184,7 +184,7 @@ def holds_run(folder: Path) -> str | None:
 
 
 def require_short_path(folder: Path) -> None:
-    most, length = files.longest_path(), len(str(folder.resolve())) + LONGEST_INSIDE
+    most, length = files.longest_path(), len(str(folder.absolute())) + LONGEST_INSIDE
     if most is not None and length > most:
         raise RunError(
             f"The files in {folder} would have paths of {length} characters, and Windows allows "
