@@ -159,6 +159,18 @@ class Lopsided(OneRound):
         return {"player_0": paid, "player_1": -paid}
 
 
+class TwentyRounds(Lopsided):
+    def reset(self, seed=None, options=None):
+        self.rounds = 0
+        return super().reset(seed)
+
+    def step(self, actions):
+        obs, self.rounds = self.observe(), self.rounds + 1
+        self.agents = self.agents if self.rounds < 20 else []
+        timed_out = dict.fromkeys(actions, not self.agents)
+        return obs, self.pay(actions), dict.fromkeys(actions, False), timed_out, {}
+
+
 class Unlike(OneRound):
     """The pointer names the bit that it sees, and the steerers steer by it. Each has its pay."""
 

@@ -59,6 +59,14 @@ def test_its_score_and_rating_come_from_games_against_others(nim):
     assert last["snapshots"] >= 1
 
 
+@pytest.mark.parametrize("recipe", ["ppo", "impala"])
+def test_the_discount_suits_games_that_time_out(recipe, tmp_path):
+    settings = SMALL | {"actor_num": 1, "master_address": "local", "total_steps": 1000}
+    with inline_engine():
+        result = kraal.train(recipe, games.TwentyRounds, run_dir=tmp_path, **settings)
+    assert result.metrics[-1]["gamma"] == pytest.approx(1 - 1 / 20)
+
+
 def test_the_command_plays_matches_records_one_and_exports(nim, tmp_path):
     flags = ["--env-name", "tests.games.games:Nim", "--opponent", str(nim.folder), "--best"]
     flags += ["--video", str(tmp_path / "game.gif")]

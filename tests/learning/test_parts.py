@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 from kraal.algorithms.descent import Optimiser
 from kraal.algorithms.optimisers import make_rule
 from kraal.collect import unrolls
+from kraal.envs import Part
 from kraal.learning.moments import Moments, add_batch
 from kraal.learning.schedules import Schedule
 from kraal.models.distributions import Categorical
-from kraal.models.layers import Dense
+from kraal.models.layers import Dense, normaliser
 from parl.algorithms import IMPALA
 
 
@@ -88,3 +89,8 @@ def test_a_non_finite_loss_leaves_the_weights_alone():
     with pytest.raises(FloatingPointError, match="nan"):
         IMPALA(model, 2, 0.9, 0.5, 1.0, 1.0).minimise(model.weight.sum() * np.nan, 0.1)
     assert torch.equal(model.weight, before)
+
+
+def test_a_grid_of_flags_reaches_the_layers_as_floats_without_standardising():
+    scale = normaliser(Part("", "grid", (2, 6, 7), "uint8", span=1.0), standardise=False)
+    assert scale(torch.ones(1, 2, 6, 7, dtype=torch.uint8)).dtype == torch.float32
