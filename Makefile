@@ -2,10 +2,6 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
-# Only the standard library's types differ between systems, and without the rest it takes seconds.
-MYPY_FOR := $(BIN)/mypy --no-site-packages --ignore-missing-imports --no-warn-unused-ignores \
-	--cache-dir /dev/null --platform
-
 # The tests start hundreds of processes, and each would compile Kraal anew.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -30,8 +26,8 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(MYPY_FOR) win32
-	$(MYPY_FOR) darwin
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
 	$(BIN)/lint-imports
 
 # The manual, with the reference that is generated from the code. A warning is an error.

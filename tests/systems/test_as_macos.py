@@ -96,6 +96,8 @@ def test_descriptors_that_do_not_fit_the_buffer_are_sent_later(monkeypatch):
     sender.send(7, [content := os.urandom(100_000)])
     assert select.select([receiver.sock], [], [], 20)[0]
     assert receiver.receive() == [(7, [content], [])]
+    sender.close()
+    receiver.close()
 
 
 def test_the_limit_of_256_descriptors_is_raised(monkeypatch):

@@ -29,7 +29,7 @@ class PpoSettings(PolicyGradientSettings):
 
     @classmethod
     def fit_defaults(cls, defaults: dict[str, Any], chosen: Config) -> dict[str, Any]:
-        if (defaults | chosen).get("train_batch_size", 0) >= THREADED_BATCH:
+        if {**defaults, **chosen}.get("train_batch_size", 0) >= THREADED_BATCH:
             defaults = defaults | {"learner_threads": min(4, available_cores())}
         return super().fit_defaults(defaults, chosen)
 
