@@ -25,6 +25,8 @@ GRACE_S = 60.0  # for a checkpoint, once the sweep has gone or has said stop
 
 def main(orders: bytes) -> None:
     lifeline, report = take_standard_streams()
+    report.seek(0)
+    report.truncate()  # Python's own start may have printed something
     threading.Thread(target=_end_with, args=(lifeline,), daemon=True).start()
     try:
         _train(**pickle.loads(orders).values)
