@@ -8,7 +8,8 @@ with warnings.catch_warnings(action="ignore"):
     from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.filterwarnings("ignore::ResourceWarning")  # from other tests' garbage
+@pytest.mark.filterwarnings("error")
 def test_the_parallel_interface():
     parallel_api_test(parallel_env((5, 8), agents=5, max_steps=30), num_cycles=100)
     parallel_seed_test(lambda: parallel_env((5, 8), agents=9, max_steps=30), num_cycles=50)
