@@ -25,7 +25,6 @@ CARRIES_FILES = sys.platform != "win32"
 _TRY_LATER = (errno.ETOOMANYREFS, errno.ENOBUFS, errno.EMSGSIZE)
 _BUFFER_BYTES = 2**18  # macOS starts with 8 KB
 _SECRET_BYTES, _SECRET_S = 32, 5.0
-_NO_FILES: Sequence[int] = ()
 
 if sys.platform == "win32":
     READABLE, WRITABLE = 0, 1
@@ -86,11 +85,11 @@ def send(sock: socket.socket, data: bytes | memoryview, fds: Sequence[int]) -> i
 def receive(sock: socket.socket, buffer: memoryview) -> tuple[int, Sequence[int]]:
     """Return how many bytes have come, and any descriptors."""
     if sys.platform == "win32":
-        return sock.recv_into(buffer), _NO_FILES
+        return sock.recv_into(buffer), ()
     else:
         count, ancillary, _, _ = sock.recvmsg_into([buffer], _ANCILLARY_BYTES)
         if not ancillary:
-            return count, _NO_FILES
+            return count, ()
         return count, [fd for _, _, data in ancillary for fd in array.array("i", data)]
 
 

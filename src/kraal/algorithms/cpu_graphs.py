@@ -248,10 +248,7 @@ class CpuGraphed:
         try:
             graph = _Graph(recorder, inputs, recorded)
             results = graph(leaves)
-        except (
-            RuntimeError,
-            TypeError,
-        ) as error:  # another release of PyTorch may have other kernels
+        except (RuntimeError, TypeError) as error:  # another PyTorch may have other kernels
             log.debug("An update runs without a graph: %s", error)
             results = {}
         state = recorder.undo()
