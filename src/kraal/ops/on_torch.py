@@ -110,6 +110,8 @@ def to_numpy(tensor: np.ndarray | Tensor) -> np.ndarray:
 
 def as_float(tensor: Tensor) -> Tensor:
     """Return a float32 copy."""
+    if tensor.dtype is torch.uint8 and tensor.is_cpu:  # the direct kernel takes five times as long
+        tensor = tensor.int()
     return tensor.to(torch.float32, copy=True)
 
 
