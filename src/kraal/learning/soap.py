@@ -104,7 +104,7 @@ class Plan(NamedTuple):
     rate: float
     epsilon: float
     track: bool  # add to the covariances
-    renew: bool  # take new bases
+    first: bool  # there are no bases yet
 
 
 class Soap:
@@ -129,15 +129,17 @@ class Soap:
         self.apply(gradients, self.plan(lr))
 
     def plan(self, lr: float) -> Plan:
-        """Count a step, which `apply` then takes."""
+        """Count a step, which `apply` then takes. New bases come here, where no graph records."""
         (first, second), earlier = self._betas, self._count
+        if earlier and earlier % BASIS_INTERVAL == 0:
+            self._change_bases()
         self._count += 1
         correction = math.sqrt(1 - second**self._count)
         return Plan(
             rate=lr * correction / (1 - first**self._count),
             epsilon=self._epsilon * correction,
             track=earlier % COVARIANCE_INTERVAL == 0,
-            renew=earlier % BASIS_INTERVAL == 0,
+            first=earlier == 0,
         )
 
     def apply(self, gradients: Sequence[Tensor | None], plan: Plan) -> None:
@@ -153,7 +155,7 @@ class Soap:
         if plan.track:
             for rotation, gradient in pairs:
                 rotation.track(gradient)
-        if plan.renew:
+        if plan.first:
             self._change_bases()
         rotated = self._ops.concat([each.apply(g, each.there) for each, g in pairs])
         self._mean.lerp_(rotated, 1 - first)
