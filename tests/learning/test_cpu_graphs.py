@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from kraal.algorithms import cpu_graphs
+from kraal.algorithms import Impala, cpu_graphs
 from kraal.algorithms.cpu_graphs import CpuGraphed
+from kraal.recipes.impala import trainer
 from kraal.store.folder import read_policy
 from tests.api import tasks
 from tests.api.conftest import train  # noqa: F401
@@ -60,3 +61,23 @@ def test_a_graph_changes_state_once_a_call_and_takes_new_floats():
     results = [graphed(torch.ones(2), float(rate))["total"].item() for rate in range(100)]
     assert results == [rate * (rate + 1) for rate in range(100)]
     assert graphed.graphs
+
+
+def test_impala_has_one_graph_for_any_few_time_outs_and_learns_the_same(train, monkeypatch):  # noqa: F811
+    counts, real = {1: set(), 8: set()}, Impala.update
+    weights = []
+    for multiple, seen in counts.items():
+
+        def update(self, batch, lr, seen=seen):
+            seen.add(len(batch.final_places))
+            return real(self, batch, lr)
+
+        monkeypatch.setattr(Impala, "update", update)
+        monkeypatch.setattr(trainer, "TIME_OUTS", multiple)
+        sizes = {"env_num": 4, "train_batch_size": 32, "max_episode_steps": 11, "epochs": 1}
+        settings = sizes | {"total_steps": 320, "optimizer": "adam", "deterministic": True}
+        weights.append(read_policy(train("impala", "CartPole-v1", **settings).folder))
+    assert len(counts[1] - {0}) > 1
+    assert counts[8] - {0} == {8}
+    for name, expected in weights[0].items():
+        np.testing.assert_allclose(weights[1][name], expected, atol=1e-4)

@@ -1,5 +1,7 @@
 """From IMPALA's samples to batches, and an update for each."""
 
+import math
+
 import numpy as np
 from torch import Tensor
 
@@ -17,6 +19,8 @@ from kraal.recipes.policy_gradient import Magnet, history_of, start_algorithm
 from kraal.settings.groups import Coefficients
 from kraal.training import Run
 
+TIME_OUTS = 8  # for a graph, a batch has a multiple of this many
+
 
 class ImpalaTrainer:
     def __init__(self, run: Run, batcher: Batcher | None = None) -> None:
@@ -26,6 +30,7 @@ class ImpalaTrainer:
         self.network = ActorCritic(run.spaces, self.settings, run.encoder)
         self.algorithm = start_algorithm(Impala, self.network, run)
         self._magnet, self.updates = Magnet(self.network, run), 0
+        self._graphs = run.captures_graphs and run.device == "cpu" and self.network.memory is None
         self.metrics.set(updates=0)
 
     def train_on(self, unroll: Unroll) -> None:
@@ -57,6 +62,11 @@ class ImpalaTrainer:
             return upload(array, self.device).contiguous()
 
         places, final_obs = unroll.time_outs()
+        if self._graphs and len(places):
+            # Each number of them would need a graph of its own, and repeats change nothing.
+            count = math.ceil(len(places) / TIME_OUTS) * TIME_OUTS
+            chosen = np.resize(np.arange(len(places)), count)
+            places, final_obs = places[chosen], final_obs[chosen]
         obs, history = tensor(unroll.obs), history_of(unroll, self.device)
         return Batch(
             obs=obs,
