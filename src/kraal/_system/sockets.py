@@ -19,7 +19,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-CARRIES_FILES = sys.platform != "win32"
+ARE_UNIX = sys.platform != "win32"
 
 # Too many descriptors are waiting to be read. macOS says the last if they do not fit its buffer.
 _TRY_LATER = (errno.ETOOMANYREFS, errno.ENOBUFS, errno.EMSGSIZE)

@@ -10,6 +10,7 @@ from pathlib import Path
 import flask
 from waitress.server import create_server
 
+from kraal._system import files
 from kraal._text import as_lines, as_text
 from kraal.cluster._overview import overview
 from kraal.remote import ClusterError
@@ -100,7 +101,7 @@ def main() -> None:
     host = head.ip if ip == "0.0.0.0" else ip
     draft = Path(f"{link_file}.draft")
     draft.write_text(f"http://{host}:{port}/?key={key}")
-    draft.replace(link_file)
+    files.replace(draft, Path(link_file))
     server.run()
 
 

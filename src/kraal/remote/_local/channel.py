@@ -18,7 +18,7 @@ _HEADER = struct.Struct("<QQIb?H")
 _INLINE = -1
 _SEGMENTS = 3  # when all are busy, messages queue in the socket instead
 # The sizes of messages that go through one. A larger segment would hoard memory.
-_SEGMENT_RANGE = range(2**15, 2**27) if sockets.CARRIES_FILES else range(0)
+_SEGMENT_RANGE = range(2**15, 2**27) if sockets.ARE_UNIX else range(0)
 
 
 class Message(NamedTuple):

@@ -55,7 +55,7 @@ class LocalEngine:
 
     def put(self, parts: Parts) -> Shared:
         small = sum(map(len, parts)) < _INLINE_BYTES
-        return LocalShared(parts) if sockets.CARRIES_FILES and not small else InlineShared(parts)
+        return LocalShared(parts) if sockets.ARE_UNIX and not small else InlineShared(parts)
 
     def shipping(self, files: list[str]) -> AbstractContextManager[None]:
         return nullcontext()  # actors see this machine's files

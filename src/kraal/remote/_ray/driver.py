@@ -81,7 +81,7 @@ class Driver(RayEngine):
                 bundle = bundle._replace(added_by_ray=_init(head, ray_folder))
                 node = ray._private.worker.global_worker.node
                 paths = [node.plasma_store_socket_name, node.raylet_socket_name]
-                relay = Relay(paths, open_before) if sockets.CARRIES_FILES else None
+                relay = Relay(paths, open_before) if sockets.ARE_UNIX else None
             super().__init__(head.address, [ray.put(bundle)])
             if not head.is_xparl:
                 _check_kraal_there(head)

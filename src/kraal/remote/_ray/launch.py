@@ -45,7 +45,7 @@ class Launched(NamedTuple):
 
 def start(spec: NodeSpec, credentials: dict[str, str]) -> Launched:
     """Return once the node has joined its cluster, or raise with the cause."""
-    fits = not sockets.CARRIES_FILES or len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH
+    fits = not sockets.ARE_UNIX or len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH
     folder = tempfile.mkdtemp(prefix="kraal-", dir=None if fits else "/tmp")
     files.make_private(Path(folder))
     python = os.environ.get("XPARL_PYTHON", "").split() or [sys.executable]
