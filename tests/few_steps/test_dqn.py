@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -9,6 +10,7 @@ import torch
 import kraal
 from kraal.algorithms import Dqn
 from kraal.envs import Spaces
+from kraal.learning.augmentation import shifted
 from kraal.learning.losses import quantile_loss
 from kraal.recipes.dqn.actor import Explorer, exploration_rate
 from kraal.store.folder import read_policy
@@ -40,7 +42,7 @@ def test_the_quantile_loss_and_its_gradient_are_the_papers():
 
 def test_it_finds_a_reward_at_the_end_of_several_right_actions(train):
     settings = {"eps_greedy": 0.5, "n_step": 1, "deterministic": True}
-    result = train("dqn", partial(Lock, 3), total_steps=600, **settings)
+    result = train("dqn", partial(Lock, 3), total_steps=800, **settings)
     assert kraal.evaluate(result, episodes=1).mean == 1
     assert values(result, [1, 0, 0, 0]).max() == pytest.approx(0.99**2, abs=0.3)
 
@@ -64,6 +66,48 @@ def test_it_learns_with_masks_pictures_and_dicts(train, task):
     env = getattr(tasks, task)
     result = train("dqn", env, total_steps=400)
     assert play(result.policy, env()) > 0.9
+
+
+def test_each_picture_moves_by_its_own_shift_and_repeats_its_edges():
+    pictures = torch.arange(24.0).view(2, 2, 2, 3)
+    moved = shifted(pictures, torch.tensor([[1, 0], [0, -1]]))
+    assert moved[0].tolist() == [[[0, 1, 2], [0, 1, 2]], [[6, 7, 8], [6, 7, 8]]]
+    assert moved[1].tolist() == [[[13, 14, 14], [16, 17, 17]], [[19, 20, 20], [22, 23, 23]]]
+
+
+class Dot(gymnasium.Env):
+    """Any action pays 1 if the dot is near the upper corner, and -1 if it is near the lower."""
+
+    observation_space = gymnasium.spaces.Box(0, 255, (2, 40, 40), np.uint8)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    @staticmethod
+    def picture(row, column):
+        obs = np.zeros((2, 40, 40), np.uint8)
+        obs[:, row, column] = 255
+        return obs
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.np_random.choice([10, 30])
+        return self.picture(self.place, self.place), {}
+
+    def step(self, action):
+        return self.picture(0, 0), 1.0 if self.place == 10 else -1.0, True, False, {}
+
+
+def test_what_it_learns_of_a_picture_holds_one_pixel_further(train):
+    """With random_shift=0 these values are under a third as large."""
+    result = train("dqn", Dot, total_steps=400, normalise_obs=False, deterministic=True)
+    unseen = np.stack([Dot.picture(11, 9), Dot.picture(29, 31)])
+    found = result.metrics[-1]["reward_scale"] * result.policy.outputs(unseen)["logits"]
+    assert found.mean(1) == pytest.approx([1, -1], abs=0.3)
+    assert 0.97 < result.metrics[-1]["gamma"] < 0.971
+
+
+def test_a_shift_needs_a_picture(train):
+    with pytest.raises(kraal.SettingsError, match="has no picture"):
+        train("dqn", tasks.Masked, random_shift=1)
 
 
 @pytest.mark.slow

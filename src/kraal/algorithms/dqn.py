@@ -1,4 +1,4 @@
-"""DQN's update (Mnih et al. 2015), with double Q-learning, n-step returns and quantiles."""
+"""DQN's update (Mnih et al. 2015), with n-step returns and quantiles."""
 
 import copy
 from typing import NamedTuple, Protocol
@@ -33,6 +33,7 @@ class Batch(NamedTuple):
     truncated: Tensor  # [N]
     discounts: Tensor  # [N] the weight of the value of `next_obs`: 0 where it terminated
     weights: Tensor  # [N] they undo the bias of drawing by priority
+    shifts: Tensor | None = None  # [N, 2] the pixels by which to move the pictures in `obs`
 
 
 class Dqn(SingleLoss[Batch]):
@@ -63,13 +64,12 @@ class Dqn(SingleLoss[Batch]):
         self._lagging, self._leading = [own[k] for k in names], [followed[k] for k in names]
 
     def loss(self, batch: Batch) -> tuple[Tensor, Figures]:
-        network, target = self.network, self.target
+        network = self.network
         with torch.no_grad():
-            best = network.action_head.distribution(network.policy(batch.next_obs)).mode()
-            future = target.returns(target.features(batch.next_obs), best)
+            future = self.target.best_returns(batch.next_obs)
             targets = batch.rewards[:, None] + batch.discounts[:, None] * future
         with mode(network.trunk, training=True):
-            self.features = network.features(batch.obs)
+            self.features = network.features(batch.obs, batch.shifts)
         returns = network.returns(self.features, batch.actions)
         errors = returns[:, 0] - targets[:, 0]
         losses = 0.5 * errors.square() + quantile_loss(returns[:, 1:], targets[:, 1:])

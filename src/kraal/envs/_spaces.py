@@ -21,7 +21,8 @@ MaskSource = Literal["info", "observation", "method"]
 #   float64: float32 would lose some value's changes, so the vectors are in float64 too.
 #   floored: as usual, but changes below about 1e-6 are lost. Only stored runs have this.
 Precision = Literal["usual", "extreme", "float64", "floored"]
-SPATIAL = ("picture", "frames", "grid")
+PICTURES = ("picture", "frames")  # the kinds of part that may be stacks
+SPATIAL = (*PICTURES, "grid")
 
 
 @dataclass(frozen=True)

@@ -38,8 +38,6 @@ def _unused(recipe: str, config: Config, spaces: Spaces) -> Iterator[str]:
         yield "tau"
     if off("magnet_weight"):
         yield "magnet_interval_steps"
-    if spaces.game is not None:
-        yield "fit_gamma"
     if optimizer != "soap":
         yield "soap_beta2"
     if optimizer != "adam":

@@ -26,3 +26,9 @@ class Schedule:
         if self.decay_steps is None:
             return value
         return value * max(self.floor, 1 - steps / self.decay_steps)
+
+
+def geometric(first: float, last: float, done: float) -> float:
+    """Go from `first` to `last` by equal factors as `done` goes from 0 to 1, and stay there."""
+    done = min(1.0, done)
+    return first ** (1 - done) * last**done

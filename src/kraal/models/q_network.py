@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from kraal.envs import Part, Spaces
+from kraal.envs._spaces import PICTURES
+from kraal.learning.augmentation import shifted
 from kraal.models import encoders
 from kraal.models.distributions import ActionHead
 from kraal.models.layers import Dense
@@ -47,14 +49,30 @@ class QNetwork(nn.Module):
         self.starts = nn.Buffer(starts, persistent=False)
         self.eval()
 
-    def features(self, obs: Tensor) -> Tensor:  # [N, ...] -> [N, width]
-        return self.trunk(self.standardise(obs))
+    def features(self, obs: Tensor, shifts: Tensor | None = None) -> Tensor:  # -> [N, width]
+        """Pictures move by `shifts` [N, 2] once they are standardised, which goes by the pixel."""
+        inputs = self.standardise(obs)
+        if shifts is not None and isinstance(inputs, list):
+            parts = zip(inputs, self.spaces.inputs, strict=True)
+            inputs = [shifted(x, shifts) if part.kind in PICTURES else x for x, part in parts]
+        elif shifts is not None:
+            inputs = shifted(inputs, shifts)
+        return self.trunk(inputs)
 
     def policy(self, obs: Tensor) -> Tensor:  # [N, ...] -> [N, A]
         """Return each choice's value. One that a mask forbids has a very low one."""
-        means = _duel(self.value_head(features := self.features(obs)), self.policy_head(features))
+        features = self.features(obs)
+        return self._masked(_duel(self.value_head(features), self.policy_head(features)), obs)
+
+    def best_returns(self, obs: Tensor) -> Tensor:  # [N, ...] -> [N, 1 + quantiles]
+        """Return the `returns` of the best action that is allowed."""
+        features = self.features(obs)
+        advantages = self._masked(self.policy_head(features), obs)
+        return self.returns(features, self.action_head.distribution(advantages).mode())
+
+    def _masked(self, values: Tensor, obs: Tensor) -> Tensor:
         mask = encoders.split_parts(self.spaces, obs)[-1] if self.spaces.masked else None
-        return self.action_head.outputs(means, None, mask)
+        return self.action_head.outputs(values, None, mask)
 
     def returns(self, features: Tensor, actions: Tensor) -> Tensor:  # -> [N, 1 + quantiles]
         """Return the mean of these actions' returns, and then their quantiles."""

@@ -9,10 +9,10 @@ import numpy as np
 from kraal._types import StateDict
 from kraal.collect.record import Unroll
 from kraal.envs._goals import GOALS_PER_STEP, Relabelled
+from kraal.envs._spaces import PICTURES
 from kraal.errors import RunError
 from kraal.learning.advantages import ReturnScale
 from kraal.replay import PrioritisedSampler, RowStorage
-from kraal.replay.frames import STACKED
 from kraal.replay.hindsight import Hindsight
 from kraal.replay.steps import StepReplay, Transitions
 from kraal.replay.uniform import uniform_ids
@@ -62,7 +62,7 @@ class Experience:
     def add_demonstrations(self, episodes: list[Unroll]) -> None:
         # An episode's first observation takes a row, and each of its older frames another.
         frames = max(
-            part.shape[0] if part.kind in STACKED else 1 for part in self._run.spaces.layout
+            part.shape[0] if part.kind in PICTURES else 1 for part in self._run.spaces.layout
         )
         replay = self._demonstrations_replay(sum(len(each.dones) + frames for each in episodes))
         for episode in episodes:
@@ -95,9 +95,10 @@ class Experience:
             pages.keep_up()
         return seen
 
-    def draw(self, rng: np.random.Generator, n_step: int, priority_beta: float = 1.0) -> Draw:
-        count, gamma = self._settings.train_batch_size, self._settings.gamma
-        others = []
+    def draw(
+        self, rng: np.random.Generator, gamma: float, n_step: int, priority_beta: float = 1.0
+    ) -> Draw:
+        count, others = self._settings.train_batch_size, []
         if (shown := self._demonstrated) is not None:
             ids = _usable(shown.rows, shown.are_steps, int(DEMONSTRATED_SHARE * count), rng)
             others.append(shown.transitions(ids, gamma, n_step))

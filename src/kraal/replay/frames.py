@@ -6,7 +6,6 @@ import numpy as np
 
 from kraal.envs import STACKED_FRAMES, Part, Spaces
 
-STACKED = ("picture", "frames")  # the kinds of part that may be stacks
 CHANNELS = (1, 3, 4)  # that one frame may have
 MOST_FRAMES = 16
 

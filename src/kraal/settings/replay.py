@@ -9,7 +9,7 @@ from kraal._cores import available_memory
 from kraal._names import is_own_encoder
 from kraal._types import Config
 from kraal.envs import STACKED_FRAMES, Spaces
-from kraal.replay.frames import STACKED
+from kraal.envs._spaces import PICTURES
 from kraal.settings.groups import AlgorithmSettings, EpisodeSettings
 from kraal.settings.run import Problem
 
@@ -70,7 +70,7 @@ class ReplaySettings(EpisodeSettings, AlgorithmSettings):
 
 def row_bytes(spaces: Spaces, frames: int = 1) -> int:
     """The size of a replay's row, if it keeps one in `frames` of each stack of pictures."""
-    stacks = sum(part.nbytes for part in spaces.layout if part.kind in STACKED)
+    stacks = sum(part.nbytes for part in spaces.layout if part.kind in PICTURES)
     others = sum(part.nbytes for part in spaces.layout) - stacks
     return stacks // frames + others + spaces.action_type.itemsize + ROW_BYTES
 

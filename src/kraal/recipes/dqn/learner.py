@@ -6,6 +6,7 @@ from kraal._types import StateDict, Weights
 from kraal.algorithms.base import build
 from kraal.algorithms.dqn import Batch, Dqn
 from kraal.envs import Spaces
+from kraal.learning.schedules import geometric
 from kraal.models.encoders import Encoder
 from kraal.models.q_network import QNetwork
 from kraal.models.weights import load_weights
@@ -17,6 +18,7 @@ from kraal.training import Run
 # Long returns spread the first rewards quickly, and short ones are less biased by old actions
 # (Schwarzer et al. 2023, arXiv:2305.19452).
 SHORTENING_UPDATES = 10_000
+LENGTHENING_UPDATES = 100_000  # a short horizon adds up fewer errors, while those are still large
 FIRST_PRIORITY_BETA = 0.5  # it rises to 1 over the run, where priorities leave no bias
 
 
@@ -43,19 +45,25 @@ class DqnLearner(OffPolicyLearner):
 
     def update(self) -> None:
         settings, steps = self.settings, self.metrics.steps
-        shortened = min(1.0, self.updates / SHORTENING_UPDATES)
-        n_step = round(settings.first_n_step ** (1 - shortened) * settings.n_step**shortened)
+        shortened = self.updates / SHORTENING_UPDATES
+        n_step = round(geometric(settings.first_n_step, settings.n_step, shortened))
+        gamma = settings.gamma
+        if settings.first_gamma is not None:
+            lengthened = self.updates / LENGTHENING_UPDATES
+            gamma = 1 - geometric(1 - settings.first_gamma, 1 - gamma, lengthened)
         done = min(1.0, steps / settings.total_steps)
         beta = FIRST_PRIORITY_BETA + (1 - FIRST_PRIORITY_BETA) * done
         lr = settings.rate(steps, self.updates)
 
-        transitions, weights, ids = self.experience.draw(self.rng, n_step, beta)
-        batch = Batch._make(map(self.tensor, [*transitions, weights]))
-        self.metrics.add(**self.algorithm.update(batch, lr))
+        transitions, weights, ids = self.experience.draw(self.rng, gamma, n_step, beta)
+        arrays = [*transitions, weights]
+        if most := settings.random_shift:
+            arrays.append(self.rng.integers(-most, most + 1, (len(weights), 2)))
+        self.metrics.add(**self.algorithm.update(Batch(*map(self.tensor, arrays)), lr))
         if settings.priority_alpha:
             self.experience.reprioritise(ids, self.algorithm.errors.numpy(force=True))
         self._updates += 1
-        self.metrics.set(lr=lr, n_step=n_step)
+        self.metrics.set(lr=lr, n_step=n_step, gamma=gamma)
 
     def exploration(self) -> float:
         settings = self.settings

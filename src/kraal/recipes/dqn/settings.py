@@ -5,13 +5,16 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
+from kraal._names import is_own_encoder
 from kraal._types import Config
 from kraal.envs import Spaces
+from kraal.envs._spaces import PICTURES
 from kraal.settings.groups import OptimiserSettings
 from kraal.settings.replay import ReplaySettings, replay_defaults
 from kraal.settings.run import Problem
 
 MOST_OUTPUTS = 2048  # many actions get fewer quantiles
+PIXELS_PER_SHIFT = 40  # in a smaller picture, one pixel may be all that tells two states apart
 
 
 class DqnSettings(ReplaySettings, OptimiserSettings):
@@ -24,6 +27,10 @@ class DqnSettings(ReplaySettings, OptimiserSettings):
     """After the warm-up, the share of random actions falls to that over this many steps."""
     first_n_step: int = Field(3, ge=1, le=1000)
     """n_step starts at this, and shortens over the first 10,000 updates. n_step if you set that."""
+    first_gamma: float | None = Field(None, ge=0, lt=1)
+    """The discount goes from this to gamma over 100,000 updates. none if you set gamma."""
+    random_shift: int = Field(0, ge=0, le=64)
+    """Pictures that are learnt from move by up to this many pixels. 0 with your own encoder."""
     quantiles: int = Field(16, ge=1, le=256)
     """Quantiles of the return that the network learns for each action, beside its mean."""
     priority_alpha: float = Field(0.5, ge=0, le=1)
@@ -33,12 +40,25 @@ class DqnSettings(ReplaySettings, OptimiserSettings):
     def fit_defaults(cls, defaults: dict[str, Any], chosen: Config) -> dict[str, Any]:
         if "n_step" in chosen:
             defaults = defaults | {"first_n_step": chosen["n_step"]}
+        if "gamma" in chosen:
+            defaults = defaults | {"first_gamma": None}
+        if is_own_encoder(chosen.get("encoder")):
+            defaults = defaults | {"random_shift": 0}
         return super().fit_defaults(defaults, chosen)
 
     def problems(self, spaces: Spaces | None) -> Iterator[Problem]:
         yield from super().problems(spaces)
         if self.critic_obs:
             yield Problem(("critic_obs",), "DQN acts by its values, so it needs all. Leave it out")
+        if self.random_shift and is_own_encoder(self.encoder):
+            remedy = "your encoder gets pictures as they are. Leave it out, or move them there"
+            yield Problem(("random_shift", "encoder"), remedy)
+        elif self.random_shift and spaces and not _picture_sides(spaces):
+            yield Problem(("random_shift",), "the observation has no picture. Leave it out")
+
+
+def _picture_sides(spaces: Spaces) -> list[int]:
+    return [side for part in spaces.inputs if part.kind in PICTURES for side in part.shape[-2:]]
 
 
 _EVERY_KIND: dict[str, Any] = {
@@ -62,8 +82,9 @@ _PICTURES = {
     "eps_decay_steps": 10_000,
     "train_batch_size": 64,
     "eps_greedy": 0.01,
-    "updates_per_step": 0.22,
-    "n_step": 5,
+    "updates_per_step": 0.28,
+    "first_gamma": 0.97,
+    "n_step": 7,
     "first_n_step": 10,
     "tau": 0.03,
     "lr": 2e-3,
@@ -78,6 +99,7 @@ def defaults(spaces: Spaces | None) -> Config:
     )
     values["env_num"] = max(1, values["env_num"] // spaces.rows)
     values["quantiles"] = max(1, min(16, MOST_OUTPUTS // spaces.act_dim))
+    values["random_shift"] = min(_picture_sides(spaces), default=0) // PIXELS_PER_SHIFT
     if spaces.goals:  # steps with other goals have no priorities, and no steps that follow them
-        values |= {"priority_alpha": 0.0, "n_step": 1, "first_n_step": 1}
+        values |= {"priority_alpha": 0.0, "n_step": 1, "first_n_step": 1, "first_gamma": None}
     return values | {"scale_rewards": not spaces.atari}  # there they are clipped

@@ -45,7 +45,8 @@ class SacLearner(OffPolicyLearner):
     def update(self) -> None:
         policy_lr = self._policy_lr.at(self.metrics.steps, self.updates)
         critic_lr = self._critic_lr.at(self.metrics.steps, self.updates)
-        drawn = self.experience.draw(self._sac.rng, self.settings.n_step).transitions
+        gamma, n_step = self.settings.gamma, self.settings.n_step
+        drawn = self.experience.draw(self._sac.rng, gamma, n_step).transitions
         batch = Batch._make(map(self.tensor, drawn))
         self.metrics.add(**self._sac.update(batch, policy_lr, critic_lr))
         self.metrics.set(lr=policy_lr, critic_lr=critic_lr)
