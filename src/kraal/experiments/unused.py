@@ -28,6 +28,8 @@ def _unused(recipe: str, config: Config, spaces: Spaces) -> Iterator[str]:
         yield "normalise_steps"
     if off("entropy_bonus"):
         yield "entropy_decay_steps"
+    if off("entropy_bonus") or off("entropy_decay_steps"):
+        yield "entropy_floor"
     if off("tune_alpha"):
         yield "target_entropy"
     if off("standardise_advantages"):

@@ -12,6 +12,7 @@ from kraal.envs._spaces import Game
 from kraal.settings.run import Problem, RunSettings
 
 INITIAL = "initial"  # for `frozen`: the side keeps the weights that it starts with
+FROZEN_ENTROPY_BONUS = 0.05
 
 
 def _as_list(value: object) -> object:
@@ -39,7 +40,8 @@ class GameSettings(RunSettings):
     @classmethod
     def fit_defaults(cls, defaults: dict[str, Any], chosen: Config) -> dict[str, Any]:
         if chosen.get("frozen"):  # the best answer to a given opponent needs no mixing
-            defaults = defaults | {"magnet_weight": 0.0}
+            bonus = min(defaults["entropy_bonus"], FROZEN_ENTROPY_BONUS)
+            defaults = defaults | {"magnet_weight": 0.0, "entropy_bonus": bonus}
         return super().fit_defaults(defaults, chosen)
 
     def is_self_play(self, game: Game | None) -> bool:
@@ -82,11 +84,17 @@ def game_defaults(game: Game) -> dict[str, Any]:
         features = max(part.shape[0] for side in game.sides for part in side.spaces.inputs)
         values |= {
             "total_steps": 1_000_000,
+            "train_batch_size": 512,
+            "gae_lambda": 0.8,
             "lr": 1.5e-3,
             "lr_decay_steps": 1_000_000,
             "hidden_size": 128 if features < 64 else 256,
-            "entropy_bonus": 0.05,
+            "entropy_bonus": 0.15,  # high, so that play reaches positions that good play avoids
             "entropy_decay_steps": 1_000_000,
+            "entropy_floor": 0.4,  # with less, a mixed policy swings round its equilibrium
             "magnet_weight": 0.2,
+            "magnet_interval_steps": 100_000,
         }
+        pictures = any(side.spaces.pixels for side in game.sides)
+        values["epochs"] = 2 if pictures else 4
     return values

@@ -19,7 +19,6 @@ Scheduled = float | Pieces | Code
 BUILT_IN_CORES = ("lstm", "gru")
 CLONED_LR, CLONED_MAGNET_WEIGHT = 3e-4, 0.5
 USUAL_BONUS = 0.05
-LEAST_ENTROPY_SHARE = 0.15  # of the bonus, that is left after its decay
 # A decay takes at least this share of a run, unless the user says how long it takes.
 DECAY_SHARES = {"lr_decay_steps": 1.0, "entropy_decay_steps": 0.25}
 
@@ -234,7 +233,9 @@ class PolicyGradientSettings(
     entropy_bonus: Annotated[Scheduled, schedule()] = 0.002
     """Weight of the policy's entropy. It may be scheduled like lr."""
     entropy_decay_steps: int | None = Field(None, ge=1)
-    """The bonus also falls linearly over this many steps, to 15%. none if you set the bonus."""
+    """The bonus also falls linearly over this many steps. none if you set the bonus."""
+    entropy_floor: float = Field(0.15, ge=0, le=1)
+    """The share of the bonus that is left after that."""
 
     exploration_bonus: Annotated[bool | float, AfterValidator(_bonus_weight)] = 0.0
     """Reward new observations, for tasks whose own rewards are rare: true, or a weight."""
@@ -259,7 +260,7 @@ class PolicyGradientSettings(
         """Return the learning rate, the entropy bonus and the clip range at this point of a run."""
         total = self.total_steps
         bonus = Schedule(
-            self.curve("entropy_bonus"), total, self.entropy_decay_steps, LEAST_ENTROPY_SHARE
+            self.curve("entropy_bonus"), total, self.entropy_decay_steps, self.entropy_floor
         )
         clip_ratio = None
         if self.clip_ratio is not None:

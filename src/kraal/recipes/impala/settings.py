@@ -191,11 +191,8 @@ def defaults(spaces: Spaces | None) -> Config:
         obs_bytes = sum(part.nbytes for part in spaces.layout)
         values["replay_size"] = min(values["replay_size"], REPLAY_BYTES // obs_bytes)
     if spaces.game is not None:
-        return (
-            values
-            | game_defaults(spaces.game)
-            | {"cores": None, "train_batch_size": 512, "epochs": 2}
-        )
+        values |= {"cores": None, "train_batch_size": 512, "epochs": 2}
+        return values | game_defaults(spaces.game)
     return values | {"env_num": max(1, values["env_num"] // spaces.rows)}
 
 

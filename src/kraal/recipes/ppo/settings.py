@@ -64,8 +64,7 @@ def defaults(spaces: Spaces | None) -> Config:
         )
     agents = len(spaces.game.agents)
     rows = 64 if spaces.game.opposed and not spaces.pixels else 16
-    values |= _spread(max(1, rows // agents), most_actors=8) | game_defaults(spaces.game)
-    return values | ({"train_batch_size": 512, "epochs": 2} if spaces.game.opposed else {})
+    return values | _spread(max(1, rows // agents), most_actors=8) | game_defaults(spaces.game)
 
 
 def many_rows(rows: int, usual: Config) -> dict[str, Any]:
@@ -83,8 +82,11 @@ def many_rows(rows: int, usual: Config) -> dict[str, Any]:
     }
 
 
+# Dense networks this small gain nothing from a GPU, so only pictures look for one.
+_VECTORS: dict[str, Any] = {"device": "cpu", "epochs": 3, "lr": 4e-3}
+
+
 def _for_kind(spaces: Spaces | None) -> dict[str, Any]:
-    """Dense networks this small gain nothing from a GPU, so only pictures look for one."""
     if spaces is not None and spaces.pixels:
         return _spread(16, 8, spaces) | {
             "total_steps": 2_000_000,
@@ -108,13 +110,9 @@ def _for_kind(spaces: Spaces | None) -> dict[str, Any]:
             "soap_beta2": 0.999,
         }
     if spaces is not None and spaces.continuous:  # such tasks pay at every step, not at a goal
-        return _spread(16, 4, spaces) | {
-            "device": "cpu",
-            "gamma": 0.99,
-            "gae_lambda": 0.9,
-            "entropy_bonus": 0.0,
-        }
-    return _spread(16, 2, spaces) | {"device": "cpu", "total_steps": 300_000}
+        own = {"gamma": 0.99, "gae_lambda": 0.9, "entropy_bonus": 0.0}
+        return _spread(16, 4, spaces) | _VECTORS | own
+    return _spread(16, 2, spaces) | _VECTORS | {"total_steps": 300_000}
 
 
 PRESETS: dict[str, Config] = {
