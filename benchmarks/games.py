@@ -148,7 +148,7 @@ partial = functools.partial
 TASKS = {
     "tictactoe": (tictactoe_v3.env, 500_000, judge_tictactoe),
     "connect-four": (connect_four_v3.env, 3_000_000, judge_connect_four),
-    "kuhn": (partial(open_spiel, "kuhn_poker"), 500_000, partial(judge_poker, "kuhn_poker")),
+    "kuhn": (partial(open_spiel, "kuhn_poker"), 1_000_000, partial(judge_poker, "kuhn_poker")),
     "leduc": (partial(open_spiel, "leduc_poker"), 1_000_000, partial(judge_poker, "leduc_poker")),
     "speaker": (partial(particles, "simple_speaker_listener_v4"), 300_000, judge_against_chance),
     "tag": (partial(particles, "simple_tag_v4"), 400_000, judge_against_chance),

@@ -1,4 +1,4 @@
-"""DQN's update (Mnih et al. 2015), with n-step returns and quantiles."""
+"""DQN's update (Mnih et al. 2015), with double Q-learning, n-step returns and quantiles."""
 
 import copy
 from typing import NamedTuple, Protocol
@@ -18,6 +18,7 @@ from kraal.ops import mode
 class DqnOptions(OptimiserOptions, Protocol):
     """The settings of the same names say what these mean."""
 
+    double_q: bool
     tau: float
     train_batch_size: int
 
@@ -64,9 +65,14 @@ class Dqn(SingleLoss[Batch]):
         self._lagging, self._leading = [own[k] for k in names], [followed[k] for k in names]
 
     def loss(self, batch: Batch) -> tuple[Tensor, Figures]:
-        network = self.network
+        network, target, next_obs = self.network, self.target, batch.next_obs
         with torch.no_grad():
-            future = self.target.best_returns(batch.next_obs)
+            next_features = target.features(next_obs)
+            if self.settings.double_q:
+                best = network.best_actions(network.features(next_obs), next_obs)
+            else:
+                best = target.best_actions(next_features, next_obs)
+            future = target.returns(next_features, best)
             targets = batch.rewards[:, None] + batch.discounts[:, None] * future
         with mode(network.trunk, training=True):
             self.features = network.features(batch.obs, batch.shifts)

@@ -64,11 +64,9 @@ class QNetwork(nn.Module):
         features = self.features(obs)
         return self._masked(_duel(self.value_head(features), self.policy_head(features)), obs)
 
-    def best_returns(self, obs: Tensor) -> Tensor:  # [N, ...] -> [N, 1 + quantiles]
-        """Return the `returns` of the best action that is allowed."""
-        features = self.features(obs)
-        advantages = self._masked(self.policy_head(features), obs)
-        return self.returns(features, self.action_head.distribution(advantages).mode())
+    def best_actions(self, features: Tensor, obs: Tensor) -> Tensor:  # -> [N, ...]
+        """Return the best that are allowed. The `features` are those of `obs`."""
+        return self.action_head.distribution(self._masked(self.policy_head(features), obs)).mode()
 
     def _masked(self, values: Tensor, obs: Tensor) -> Tensor:
         mask = encoders.split_parts(self.spaces, obs)[-1] if self.spaces.masked else None

@@ -29,6 +29,8 @@ class DqnSettings(ReplaySettings, OptimiserSettings):
     """n_step starts at this, and shortens over the first 10,000 updates. n_step if you set that."""
     first_gamma: float | None = Field(None, ge=0, lt=1)
     """The discount goes from this to gamma over 100,000 updates. none if you set gamma."""
+    double_q: bool = True
+    """The trained network picks the next action, not the slow copy. That takes one more pass."""
     random_shift: int = Field(0, ge=0, le=64)
     """Pictures that are learnt from move by up to this many pixels. 0 with your own encoder."""
     quantiles: int = Field(16, ge=1, le=256)
@@ -71,7 +73,7 @@ _EVERY_KIND: dict[str, Any] = {
     "n_step": 3,
     "tau": 0.05,
     "lr": 1e-3,
-    "lr_decay_steps": 100_000,
+    "lr_decay_steps": 50_000,
     "optimizer_epsilon": 1e-8,
     "weight_decay": 0.1,
     "max_grad_norm": 10.0,
@@ -83,11 +85,13 @@ _PICTURES = {
     "train_batch_size": 64,
     "eps_greedy": 0.01,
     "updates_per_step": 0.28,
+    "double_q": False,
     "first_gamma": 0.97,
     "n_step": 7,
     "first_n_step": 10,
     "tau": 0.03,
     "lr": 2e-3,
+    "lr_decay_steps": 100_000,
 }
 
 
