@@ -77,6 +77,7 @@ def many_rows(rows: int, usual: Config) -> dict[str, Any]:
         "sample_batch_steps": steps,
         "train_batch_size": min(4096, rows * steps // 4),
         "epochs": 2 if rows < 4 * MANY_ROWS else 1,
+        "lr": 3e-3,
         "total_steps": total,
         "lr_decay_steps": total,
     }
